@@ -1,0 +1,117 @@
+#include "check.h"
+#include "probe.h"
+#include "tensor.h"
+#include "verdicts.h"
+
+static bool is_aligned(const Layout *layout, int bytes)
+{
+    u64 combined = layout->data;
+    for (int i = 0; i < layout->rank; i++)
+        combined |= (u64)layout->axes[i].stride;
+    return combined % (u64)bytes == 0;
+}
+
+static u64 divide_up(u64 amount, u64 unit)
+{
+    return (amount + unit - 1) / unit;
+}
+
+static Status launch_check(Check *check, Slot *slot, bool capturing, bool *launched)
+{
+    const Device *device = slot->device;
+    CheckLaunch *launch = &check->launch;
+    launch->verdict = device_address(device, &device->pinned->verdicts[slot->index]);
+    launch->ticket = slot->ticket;
+    launch->slot = slot->index;
+
+    int bytes = check->view.dtype->bytes;
+    u64 per_load = launch->layout.dense ? VECTOR_BYTES / (u64)bytes : 1;
+    u64 wanted = divide_up(launch->layout.count, per_load * VECTORS_PER_STEP);
+    u64 threads = Py_MIN(divide_up(wanted, WARP_THREADS) * WARP_THREADS, (u64)BLOCK_THREADS);
+    u64 blocks =
+        Py_MIN(divide_up(wanted, BLOCK_THREADS), (u64)device->multiprocessors * RESIDENT_BLOCKS);
+
+    if (!capturing && !slot->event) {
+        CUevent event = NULL;
+        TRY(CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
+        slot->event = event;
+    }
+    TRY(device_launch(device->check[__builtin_ctz((unsigned)bytes)], (unsigned)blocks,
+                      (unsigned)threads, check->view.stream, launch));
+    *launched = true;
+    return capturing ? STATUS_OK : CU(cuEventRecord, slot->event, check->view.stream);
+}
+
+static Status inspect(const View *view, const Device *device, bool *capturing, const char **refusal)
+{
+    TRY(device_is_capturing(view->stream, capturing));
+    /* Memory that a graph allocates for itself does not exist until a replay. */
+    if (!*capturing)
+        return view_verify_on_device(view, device->context, refusal);
+    if (view->stream == NULL || view->stream == CU_STREAM_LEGACY)
+        *refusal = "capturing";
+    return STATUS_OK;
+}
+
+/* Returns the slot of the launched kernel, or NULL with an exception set. */
+static Slot *submit(Check *check, bool *capturing)
+{
+    const View *view = &check->view;
+    const char *refusal = NULL;
+    Status status;
+    Visit visit;
+    Py_BEGIN_ALLOW_THREADS
+    status = device_enter(&visit, view->device, NEED_PINNED | NEED_CHECKS);
+    if (!status.code)
+        status = inspect(view, visit.device, capturing, &refusal);
+    /* Left before taking a slot, which can run Python code. */
+    status = device_leave(&visit, status);
+    Py_END_ALLOW_THREADS
+    if (status.code || refusal) {
+        (void)(status.code ? raise_driver_error(status, view->device) : refuse(refusal, ""));
+        return NULL;
+    }
+
+    Slot *slot = slot_take(visit.device, *capturing);
+    if (!slot)
+        return NULL;
+    if (subject_fill(&slot->subject, check->note, view, &check->launch.layout) < 0) {
+        slot_give_back(slot);
+        return NULL;
+    }
+    if (tensor_must_be_kept(check->array))
+        slot->kept = Py_NewRef(check->array);
+
+    bool launched = false;
+    Py_BEGIN_ALLOW_THREADS
+    status = device_enter(&visit, view->device, 0);
+    if (!status.code)
+        status = launch_check(check, slot, *capturing, &launched);
+    status = device_leave(&visit, status);
+    Py_END_ALLOW_THREADS
+    if (!status.code)
+        return slot;
+    (launched ? slot_retire : slot_give_back)(slot);
+    raise_driver_error(status, view->device);
+    return NULL;
+}
+
+PyObject *check_on_device(Check *check)
+{
+    if (!is_aligned(&check->launch.layout, check->view.dtype->bytes)) {
+        refuse("misaligned", "%d", check->view.dtype->bytes);
+        return NULL;
+    }
+    bool capturing = false;
+    Slot *slot = submit(check, &capturing);
+    if (!slot)
+        return NULL;
+    if (capturing || check->defer) {
+        (capturing ? slot_keep_for_replays : slot_defer)(slot);
+        Py_RETURN_NONE;
+    }
+    PyObject *finding = slot_await(slot);
+    if (finding)
+        probe_note_alive(check->view.device);
+    return finding;
+}

@@ -1,0 +1,70 @@
+/* What cudadbg keeps for each GPU. Nothing here needs the GIL, and any of it can block. */
+#ifndef CUDADBG_DEVICE_H
+#define CUDADBG_DEVICE_H
+
+#include "driver.h"
+#include "launch.h"
+
+#include <stdatomic.h>
+
+enum { MAX_DEVICES = 64, MARKER_SLOTS = 1024, ELEMENT_WIDTHS = 4 };
+
+/* Host memory that the GPU writes to. It is our own mapping and is never unmapped, because it is
+ * read after the context has died. */
+typedef struct {
+    Verdict verdicts[VERDICT_SLOTS];
+    unsigned markers[MARKER_SLOTS];
+} Pinned;
+
+/* Parts are set up on first need: a probe must not load a module, which can wait for the GPU. */
+enum { NEED_STREAM = 1, NEED_PINNED = 2, NEED_CHECKS = 4, NEED_SMALL_KERNELS = 8 };
+
+/* One life of a device's primary context. Never freed: after a reset a new one takes over. */
+typedef struct {
+    int ordinal;
+    CUcontext context;
+    unsigned long long context_id;
+    atomic_int parts;
+
+    CUstream stream; /* private and non-blocking */
+
+    Pinned *pinned;
+    CUdeviceptr pinned_on_device;
+
+    CUmodule checks_module, small_module;
+    CUfunction check[ELEMENT_WIDTHS]; /* by log2 of the element's size */
+    CUfunction spin, mark;
+    int multiprocessors;
+} Device;
+
+/* While a Visit lasts, the device's context is current and this thread's capture mode is relaxed,
+ * so that our queries cannot spoil a graph capture on another stream. */
+typedef struct {
+    Device *device;
+    bool pushed, relaxed;
+    CUstreamCaptureMode mode;
+} Visit;
+
+/* Never creates a context: without one it fails with INVALID_CONTEXT. Whatever it returns, pass
+ * that on to device_leave, which returns the first failure. */
+Status device_enter(Visit *visit, int ordinal, int needs);
+Status device_leave(Visit *visit, Status outcome);
+
+Status device_has_context(int ordinal, bool *active);
+
+/* The following need a Visit. */
+Status device_is_capturing(CUstream stream, bool *capturing);
+Status device_launch(CUfunction kernel, unsigned blocks, unsigned threads, CUstream stream,
+                     void *parameter);
+
+static inline CUdeviceptr device_address(const Device *device, const void *in_pinned)
+{
+    return device->pinned_on_device + ((uintptr_t)in_pinned - (uintptr_t)device->pinned);
+}
+
+/* The kernels, as text. */
+extern const char kernels_ptx[], small_kernels_ptx[];
+
+void device_after_fork(void);
+
+#endif

@@ -1,0 +1,36 @@
+#include "driver.h"
+#include "system.h"
+
+#include <stdatomic.h>
+
+Driver driver;
+
+static atomic_bool opened;
+static Lock opening = LOCK_INITIALIZER;
+
+bool driver_open(bool may_load)
+{
+    if (atomic_load_explicit(&opened, memory_order_acquire))
+        return true;
+    /* The loader is called outside the lock: a launch from a library's constructor comes here
+     * with the loader's own lock held. */
+    void *library = system_library("libcuda.so.1", may_load);
+    if (!library)
+        return false;
+    Driver found;
+#define FIND(name) found.name = (__typeof__(found.name))system_symbol(library, #name);
+    DRIVER_FUNCTIONS(FIND)
+#undef FIND
+    lock_acquire(&opening);
+    if (!atomic_load(&opened)) {
+        driver = found;
+        atomic_store(&opened, true);
+    }
+    lock_release(&opening);
+    return true;
+}
+
+void driver_after_fork(void)
+{
+    lock_reset(&opening);
+}

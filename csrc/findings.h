@@ -1,0 +1,29 @@
+/* The facts of a failed check, as Python receives them. */
+#ifndef CUDADBG_FINDINGS_H
+#define CUDADBG_FINDINGS_H
+
+#include "stacks.h"
+#include "view.h"
+
+/* What is known of a check before its verdict. It holds no tensor and no frame. */
+typedef struct {
+    PyObject *note; /* Python's own description of the check */
+    PyObject *shape;
+    Stack *stack;
+    const Dtype *dtype;
+    int device;
+    u64 repeats; /* how many broadcast elements each scanned one stands for */
+    u64 order;   /* counts checks in the order they were made */
+    unsigned long thread;
+} Subject;
+
+int findings_init(PyObject *module);
+
+/* Describes the check that the calling line makes. */
+int subject_fill(Subject *subject, PyObject *note, const View *view, const Layout *layout);
+void subject_clear(Subject *subject);
+
+/* A _core.Finding. */
+PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key);
+
+#endif

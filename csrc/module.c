@@ -1,0 +1,57 @@
+#include "check.h"
+#include "download.h"
+#include "probe.h"
+#include "simd.h"
+#include "system.h"
+#include "tensor.h"
+#include "verdicts.h"
+
+static void after_fork(void)
+{
+    driver_after_fork();
+    device_after_fork();
+    verdicts_after_fork();
+}
+
+static int add_functions(PyObject *module)
+{
+    PyMethodDef *tables[] = {check_methods,  download_methods, probe_methods,   simd_methods,
+                             stacks_methods, tensor_methods,   verdicts_methods};
+    for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
+        if (PyModule_AddFunctions(module, tables[i]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int add_constants(PyObject *module)
+{
+    if (PyModule_AddIntMacro(module, KIND_BOOL) < 0 ||
+        PyModule_AddIntMacro(module, KIND_SIGNED) < 0 ||
+        PyModule_AddIntMacro(module, KIND_UNSIGNED) < 0 ||
+        PyModule_AddIntMacro(module, KIND_FLOAT) < 0 || PyModule_AddIntMacro(module, ON_HOST) < 0)
+        return -1;
+    return 0;
+}
+
+static PyObject *ptx(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return Py_BuildValue("(ss)", kernels_ptx, small_kernels_ptx);
+}
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    /* The state is the process's, as the GPU's is, so there is one module for one interpreter. */
+    static PyMethodDef methods[] = {{"ptx", ptx, METH_NOARGS, NULL}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "cudadbg._core", .m_size = -1,
+                                     .m_methods = methods};
+    if (!system_on_fork(NULL, NULL, after_fork))
+        return PyErr_NoMemory();
+    simd_init();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (add_functions(module) < 0 || add_constants(module) < 0 ||
+                   errors_init(module) < 0 || stacks_init() < 0 || tensor_init(module) < 0 ||
+                   findings_init(module) < 0 || verdicts_init(module) < 0))
+        Py_CLEAR(module);
+    return module;
+}

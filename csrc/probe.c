@@ -1,0 +1,232 @@
+#include "probe.h"
+#include "stacks.h"
+#include "system.h"
+#include "wait.h"
+
+static Stack *last_alive[MAX_DEVICES];
+
+void probe_note_alive(int ordinal)
+{
+    if (ordinal < 0 || ordinal >= MAX_DEVICES)
+        return;
+    stack_release(last_alive[ordinal]);
+    last_alive[ordinal] = stack_capture();
+}
+
+static PyObject *note_alive(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int ordinal = 0;
+    if (!PyArg_ParseTuple(args, "i", &ordinal))
+        return NULL;
+    probe_note_alive(ordinal);
+    Py_RETURN_NONE;
+}
+
+static PyObject *last_seen_alive(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int ordinal = 0;
+    if (!PyArg_ParseTuple(args, "i", &ordinal))
+        return NULL;
+    /* Retained, since building the result can run other threads. */
+    Stack *stack = stack_retain(ordinal >= 0 && ordinal < MAX_DEVICES ? last_alive[ordinal] : NULL);
+    PyObject *frames = stack_to_python(stack);
+    stack_release(stack);
+    return frames;
+}
+
+/* driver_state(start) -> (code, device_count, version), or None without a driver. Unless `start`,
+ * the driver is neither loaded nor initialised: after cuInit, no forked child can use CUDA. */
+static PyObject *driver_state(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int start = 0;
+    if (!PyArg_ParseTuple(args, "p", &start))
+        return NULL;
+    bool found = false;
+    int count = 0;
+    int version = 0;
+    Status status = STATUS_OK;
+    Py_BEGIN_ALLOW_THREADS
+    found = driver_open(start);
+    if (found) {
+        status = CU(cuDriverGetVersion, &version);
+        if (!status.code && start)
+            status = CU(cuInit, 0);
+        if (!status.code)
+            status = CU(cuDeviceGetCount, &count);
+    }
+    Py_END_ALLOW_THREADS
+    return found ? Py_BuildValue("(iii)", status.code, count, version) : Py_NewRef(Py_None);
+}
+
+static PyObject *error_name(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int code = 0;
+    if (!PyArg_ParseTuple(args, "i", &code))
+        return NULL;
+    const char *name = NULL;
+    if (!driver_open(false) || CU(cuGetErrorName, (CUresult)code, &name).code)
+        name = NULL;
+    return Py_BuildValue("z", name);
+}
+
+/* One question to the driver about one GPU, asked without the GIL. */
+typedef struct {
+    int ordinal;
+    Device *device;
+    CUstream stream;
+    bool yes;
+    size_t free_bytes, total_bytes;
+    int major, minor;
+    char name[256], bus_id[32];
+} Question;
+
+enum { NO_VISIT = -1 };
+
+static int ask(Question *question, int needs, Status (*answer)(Question *))
+{
+    Status status = {CUDA_ERROR_NO_DEVICE, "dlopen"};
+    Py_BEGIN_ALLOW_THREADS
+    if (needs != NO_VISIT) {
+        Visit visit;
+        status = device_enter(&visit, question->ordinal, needs);
+        question->device = visit.device;
+        status = device_leave(&visit, status.code ? status : answer(question));
+    } else if (driver_open(false)) {
+        status = answer(question);
+    }
+    Py_END_ALLOW_THREADS
+    return status.code ? raise_driver_error(status, question->ordinal) : 0;
+}
+
+static int ask_about(PyObject *args, Question *question, int needs, Status (*answer)(Question *))
+{
+    unsigned long long stream = 0;
+    *question = (Question){0};
+    if (!PyArg_ParseTuple(args, "i|K", &question->ordinal, &stream))
+        return -1;
+    question->stream = (CUstream)(uintptr_t)stream;
+    return ask(question, needs, answer);
+}
+
+static Status read_identity(Question *q)
+{
+    CUdevice handle = 0;
+    TRY(CU(cuDeviceGet, &handle, q->ordinal));
+    TRY(CU(cuDeviceGetName, q->name, (int)sizeof q->name - 1, handle));
+    TRY(CU(cuDeviceGetPCIBusId, q->bus_id, (int)sizeof q->bus_id - 1, handle));
+    TRY(CU(cuDeviceTotalMem_v2, &q->total_bytes, handle));
+    TRY(CU(cuDeviceGetAttribute, &q->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle));
+    return CU(cuDeviceGetAttribute, &q->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+              handle);
+}
+
+/* identity(ordinal) -> (name, pci_bus_id, total_bytes, (major, minor)) */
+static PyObject *identity(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    if (ask_about(args, &q, NO_VISIT, read_identity) < 0)
+        return NULL;
+    return Py_BuildValue("(ssK(ii))", q.name, q.bus_id, (u64)q.total_bytes, q.major, q.minor);
+}
+
+static Status read_has_context(Question *q)
+{
+    return device_has_context(q->ordinal, &q->yes);
+}
+
+static PyObject *has_context(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    return ask_about(args, &q, NO_VISIT, read_has_context) < 0 ? NULL : PyBool_FromLong(q.yes);
+}
+
+/* Both calls are reported to give a sticky error back, and neither waits or touches a capture. */
+static Status touch_context(Question *q)
+{
+    Status status = CU(cuStreamQuery, q->device->stream);
+    if (status.code && status.code != CUDA_ERROR_NOT_READY)
+        return status;
+    return CU(cuMemGetInfo_v2, &q->free_bytes, &q->total_bytes);
+}
+
+/* probe(ordinal) -> free bytes. Raises DriverError if the context has seen a fault. */
+static PyObject *probe(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    return ask_about(args, &q, NEED_STREAM, touch_context) < 0 ? NULL
+                                                               : PyLong_FromSize_t(q.free_bytes);
+}
+
+static Status read_is_capturing(Question *q)
+{
+    return device_is_capturing(q->stream, &q->yes);
+}
+
+static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    return ask_about(args, &q, 0, read_is_capturing) < 0 ? NULL : PyBool_FromLong(q.yes);
+}
+
+static Status wait_for_context(Question *Py_UNUSED(q))
+{
+    return (Status){driver.cuCtxSynchronize ? (int)driver.cuCtxSynchronize() : CUDA_ERROR_NOT_FOUND,
+                    "cuCtxSynchronize"};
+}
+
+/* Deaf to Ctrl-C, and it spoils any capture in the context: the caller sees to both. */
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    return ask_about(args, &q, 0, wait_for_context) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* wait_stream(ordinal, stream, seconds) -> whether the work now in it finished in time. */
+static PyObject *wait_stream(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int ordinal = 0;
+    unsigned long long stream = 0;
+    double seconds = 0;
+    if (!PyArg_ParseTuple(args, "iKd", &ordinal, &stream, &seconds))
+        return NULL;
+    int64_t deadline = WAIT_FOREVER;
+    if (seconds < 1e9)
+        deadline = system_now_ns() + (seconds > 0 ? (int64_t)(seconds * 1e9) : 0);
+    int done = wait_for_stream(ordinal, (CUstream)(uintptr_t)stream, deadline);
+    return done < 0 ? NULL : PyBool_FromLong(done);
+}
+
+static Status spin_once(Question *q)
+{
+    SpinLaunch launch = {.cycles = 4000000}; /* 2 ms at 2 GHz */
+    CUstream stream = q->device->stream;
+    TRY(device_launch(q->device->spin, 1, 1, stream, &launch));
+    Status status = CU(cuStreamQuery, stream);
+    q->yes = status.code == CUDA_ERROR_NOT_READY;
+    return q->yes ? CU(cuStreamSynchronize, stream) : status;
+}
+
+/* Whether a launch returned while its kernel was still running, which launch blocking forbids.
+ * Waits for that kernel, deaf to Ctrl-C. */
+static PyObject *launch_returns_early(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Question q;
+    if (ask_about(args, &q, NEED_STREAM | NEED_SMALL_KERNELS, spin_once) < 0)
+        return NULL;
+    return PyBool_FromLong(q.yes);
+}
+
+PyMethodDef probe_methods[] = {
+    {"driver_state", driver_state, METH_VARARGS, NULL},
+    {"error_name", error_name, METH_VARARGS, NULL},
+    {"has_context", has_context, METH_VARARGS, NULL},
+    {"identity", identity, METH_VARARGS, NULL},
+    {"is_capturing", is_capturing, METH_VARARGS, NULL},
+    {"last_seen_alive", last_seen_alive, METH_VARARGS, NULL},
+    {"launch_returns_early", launch_returns_early, METH_VARARGS, NULL},
+    {"note_alive", note_alive, METH_VARARGS, NULL},
+    {"probe", probe, METH_VARARGS, NULL},
+    {"synchronize", synchronize, METH_VARARGS, NULL},
+    {"wait_stream", wait_stream, METH_VARARGS, NULL},
+    {0},
+};

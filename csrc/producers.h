@@ -1,0 +1,19 @@
+/* DLPack's two routes to a View. A producer's description is checked before it is believed. */
+#ifndef CUDADBG_PRODUCERS_H
+#define CUDADBG_PRODUCERS_H
+
+#include "view.h"
+
+#include <dlpack/dlpack.h>
+
+/* The table that `type` offers, or NULL. Only on failure is an exception set. */
+const DLPackExchangeAPI *exchange_api_of(PyObject *type);
+
+/* The view borrows from `object`, and has the producer's current stream. */
+int exchange_view(const DLPackExchangeAPI *api, PyObject *object, View *view);
+
+/* The view borrows from `capsule`. That is left unconsumed, so that its own destructor gives the
+ * memory back to the producer. */
+int capsule_view(PyObject *capsule, CUstream stream, View *view);
+
+#endif

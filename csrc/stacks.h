@@ -1,0 +1,48 @@
+/* Python stacks, read without the GIL and interned: a repeated call site allocates nothing. */
+#ifndef CUDADBG_STACKS_H
+#define CUDADBG_STACKS_H
+
+#include "errors.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+/* Names one instruction of one code object. `version` tells apart code objects that lived at the
+ * same address. `code` is never followed after interning: the object may be gone. */
+typedef struct {
+    const void *code;
+    uint32_t version;
+    uint32_t offset;
+} FrameKey;
+
+typedef struct {
+    atomic_int references;
+    FrameKey key;
+    int line, end_line, column, end_column; /* -1 where Python has none */
+    const char *function;                   /* UTF-8, stored after `filename` */
+    char filename[];
+} Frame;
+
+typedef struct {
+    atomic_int references;
+    int depth;
+    uint64_t hash;
+    Frame *frames[]; /* innermost first */
+} Stack;
+
+int stacks_init(void);
+
+/* The calling thread's stack, as a new reference; NULL if it has no Python frames or memory is
+ * short. It works with or without the GIL, and never takes it. */
+Stack *stack_capture(void);
+
+/* These accept NULL and need no GIL. */
+Stack *stack_retain(Stack *stack);
+void stack_release(Stack *stack);
+
+/* A tuple of (filename, line, function, end_line, column, end_column), outermost first. */
+PyObject *stack_to_python(const Stack *stack);
+
+extern PyMethodDef stacks_methods[];
+
+#endif

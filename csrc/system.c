@@ -1,0 +1,66 @@
+#include "system.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { NS_PER_SECOND = 1000000000 };
+
+void *system_library(const char *name, bool may_load)
+{
+    return dlopen(name, RTLD_LAZY | RTLD_LOCAL | (may_load ? 0 : RTLD_NOLOAD));
+}
+
+void *system_symbol(void *library, const char *name)
+{
+    return dlsym(library, name);
+}
+
+int64_t system_now_ns(void)
+{
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+void system_sleep_ns(int64_t duration)
+{
+    struct timespec span = {duration / NS_PER_SECOND, duration % NS_PER_SECOND};
+    nanosleep(&span, NULL);
+}
+
+void *system_map(size_t bytes)
+{
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    /* Copy-on-write after a fork could move the parent off the pages that the GPU writes to.
+     * Kernels that refuse the advice (some sandboxes) copy pinned pages for the child instead. */
+    (void)madvise(pages, bytes, MADV_DONTFORK);
+    return pages;
+}
+
+void system_unmap(void *pages, size_t bytes)
+{
+    munmap(pages, bytes);
+}
+
+void lock_acquire(Lock *lock)
+{
+    pthread_mutex_lock(lock);
+}
+
+void lock_release(Lock *lock)
+{
+    pthread_mutex_unlock(lock);
+}
+
+void lock_reset(Lock *lock)
+{
+    pthread_mutex_init(lock, NULL);
+}
+
+bool system_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void))
+{
+    return pthread_atfork(before, in_parent, in_child) == 0;
+}

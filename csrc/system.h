@@ -1,0 +1,33 @@
+/* The operating system: libraries, clock, memory, locks and fork. */
+#ifndef CUDADBG_SYSTEM_H
+#define CUDADBG_SYSTEM_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* NULL if the library is missing or, unless `may_load`, not in the process yet. */
+void *system_library(const char *name, bool may_load);
+void *system_symbol(void *library, const char *name);
+
+int64_t system_now_ns(void);
+void system_sleep_ns(int64_t duration);
+
+/* Zeroed pages that a forked child does not inherit, or NULL. */
+void *system_map(size_t bytes);
+void system_unmap(void *pages, size_t bytes);
+
+typedef pthread_mutex_t Lock;
+#define LOCK_INITIALIZER PTHREAD_MUTEX_INITIALIZER
+
+void lock_acquire(Lock *lock);
+void lock_release(Lock *lock);
+
+/* For a forked child, in which the lock's holder may not exist. */
+void lock_reset(Lock *lock);
+
+/* Any of the three may be NULL. Returns whether they were registered. */
+bool system_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+
+#endif

@@ -1,0 +1,226 @@
+#include "tensor.h"
+#include "device.h"
+#include "ndarray.h"
+#include "producers.h"
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *owner;
+    View view;
+} Array;
+
+static PyTypeObject array_type;
+
+/* torch.Tensor and Parameter, once Python has met one. Subclasses may have no memory behind them.
+ */
+static PyObject *plain_types;
+static const DLPackExchangeAPI *plain_api;
+static PyObject *is_neg_name;
+
+static bool is_plain_tensor(PyObject *object)
+{
+    for (Py_ssize_t i = 0; plain_types && i < PyTuple_GET_SIZE(plain_types); i++) {
+        if ((PyObject *)Py_TYPE(object) == PyTuple_GET_ITEM(plain_types, i))
+            return true;
+    }
+    return false;
+}
+
+static int plain_tensor_view(PyObject *tensor, View *view)
+{
+    /* The export ignores the negative bit, so the memory would have the wrong sign. */
+    PyObject *negated = PyObject_CallMethodNoArgs(tensor, is_neg_name);
+    if (!negated)
+        return -1;
+    bool as_stored = negated == Py_False;
+    Py_DECREF(negated);
+    if (!as_stored)
+        return 0;
+    if (exchange_view(plain_api, tensor, view) == 0)
+        return 1;
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return -1;
+    /* Sparse, meta and the like: Python can tell which, and say so. */
+    PyErr_Clear();
+    return 0;
+}
+
+int tensor_view(PyObject *object, View *view)
+{
+    if (is_plain_tensor(object))
+        return plain_tensor_view(object, view);
+    if (ndarray_check(object))
+        return ndarray_view(object, view) < 0 ? -1 : 1;
+    if (!Py_IS_TYPE(object, &array_type))
+        return 0;
+    *view = ((Array *)object)->view;
+    return 1;
+}
+
+bool tensor_must_be_kept(PyObject *object)
+{
+    return Py_IS_TYPE(object, &array_type);
+}
+
+static PyObject *new_array(PyObject *owner, const View *view)
+{
+    Array *array = PyObject_New(Array, &array_type);
+    if (array) {
+        array->owner = Py_NewRef(owner);
+        array->view = *view;
+    }
+    return (PyObject *)array;
+}
+
+static void array_dealloc(PyObject *self)
+{
+    Py_DECREF(((Array *)self)->owner);
+    PyObject_Free(self);
+}
+
+static PyObject *array_describe(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    const View *view = &((Array *)self)->view;
+    PyObject *shape = sizes_to_python(view->shape, view->rank);
+    PyObject *strides = shape ? sizes_to_python(view->strides, view->rank) : NULL;
+    PyObject *facts = strides ? Py_BuildValue("(sOOKKi)", view->dtype->name, shape, strides,
+                                              view->data - view->start, view->span, view->device)
+                              : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    return facts;
+}
+
+static PyTypeObject array_type = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "cudadbg._core.Array",
+    .tp_basicsize = sizeof(Array),
+    .tp_dealloc = array_dealloc,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_methods = (PyMethodDef[]){{"describe", array_describe, METH_NOARGS, NULL}, {0}},
+};
+
+static PyObject *enable_numpy(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return ndarray_enable() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *enable_tensors(PyObject *Py_UNUSED(module), PyObject *types)
+{
+    if (PyTuple_GET_SIZE(types) == 0) {
+        Py_CLEAR(plain_types);
+        Py_RETURN_NONE;
+    }
+    const DLPackExchangeAPI *api = exchange_api_of(PyTuple_GET_ITEM(types, 0));
+    if (!api)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    plain_api = api;
+    Py_XSETREF(plain_types, Py_NewRef(types));
+    Py_RETURN_NONE;
+}
+
+static PyObject *from_exchange(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    const DLPackExchangeAPI *api = exchange_api_of((PyObject *)Py_TYPE(object));
+    if (!api)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    View view;
+    return exchange_view(api, object, &view) < 0 ? NULL : new_array(object, &view);
+}
+
+static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *capsule = NULL;
+    unsigned long long stream = 0;
+    if (!PyArg_ParseTuple(args, "OK", &capsule, &stream))
+        return NULL;
+    View view;
+    if (capsule_view(capsule, (CUstream)(uintptr_t)stream, &view) < 0)
+        return NULL;
+    return new_array(capsule, &view);
+}
+
+static int read_sizes(PyObject *tuple, int count, i64 *sizes)
+{
+    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) != count)
+        return refuse("strides", "%.100R", tuple);
+    for (int i = 0; i < count; i++) {
+        int overflow = 0;
+        sizes[i] = PyLong_AsLongLongAndOverflow(PyTuple_GET_ITEM(tuple, i), &overflow);
+        if (overflow)
+            return refuse("too_large", "");
+        if (sizes[i] == -1 && PyErr_Occurred())
+            return -1;
+    }
+    return 0;
+}
+
+/* __cuda_array_interface__ does not say which GPU holds the memory. */
+static int locate(View *view)
+{
+    unsigned memory_type = 0;
+    int ordinal = 0;
+    Status status = {CUDA_ERROR_NO_DEVICE, "dlopen"};
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void *values[] = {&memory_type, &ordinal};
+    Py_BEGIN_ALLOW_THREADS
+    if (driver_open(true))
+        status = CU(cuPointerGetAttributes, 2, names, values, view->start);
+    Py_END_ALLOW_THREADS
+    if (status.code)
+        return raise_driver_error(status, 0);
+    if (!memory_type || ordinal < 0)
+        return refuse("not_device_memory", "");
+    view->device = ordinal;
+    return 0;
+}
+
+static PyObject *from_device_pointer(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *owner = NULL;
+    PyObject *shape = NULL;
+    PyObject *strides = NULL;
+    const char *dtype = NULL;
+    unsigned long long stream = 0;
+    View view = {.device = ON_HOST};
+    if (!PyArg_ParseTuple(args, "OKsO!OK", &owner, &view.data, &dtype, &PyTuple_Type, &shape,
+                          &strides, &stream))
+        return NULL;
+    view.stream = (CUstream)(uintptr_t)stream;
+    view.dtype = dtype_from_name(dtype);
+    if (!view.dtype) {
+        refuse("dtype", "%s", dtype);
+        return NULL;
+    }
+    if (PyTuple_GET_SIZE(shape) > VIEW_MAX_RANK) {
+        refuse("rank", "%zd", PyTuple_GET_SIZE(shape));
+        return NULL;
+    }
+    view.rank = (int)PyTuple_GET_SIZE(shape);
+    if (read_sizes(shape, view.rank, view.shape) < 0)
+        return NULL;
+    if (strides == Py_None)
+        view_make_contiguous(&view);
+    else if (read_sizes(strides, view.rank, view.strides) < 0)
+        return NULL;
+    if (view_measure(&view) < 0 || (view.count && locate(&view) < 0))
+        return NULL;
+    return new_array(owner, &view);
+}
+
+int tensor_init(PyObject *module)
+{
+    is_neg_name = PyUnicode_InternFromString("is_neg");
+    if (!is_neg_name || PyModule_AddIntConstant(module, "MAX_RANK", VIEW_MAX_RANK) < 0)
+        return -1;
+    return PyModule_AddType(module, &array_type);
+}
+
+PyMethodDef tensor_methods[] = {
+    {"enable_numpy", enable_numpy, METH_NOARGS, NULL},
+    {"enable_tensors", enable_tensors, METH_VARARGS, NULL},
+    {"from_exchange", from_exchange, METH_O, NULL},
+    {"from_capsule", from_capsule, METH_VARARGS, NULL},
+    {"from_device_pointer", from_device_pointer, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,44 @@
+/* Slots for verdicts, from launch to collection. The GIL guards all of this state. */
+#ifndef CUDADBG_VERDICTS_H
+#define CUDADBG_VERDICTS_H
+
+#include "device.h"
+#include "findings.h"
+
+typedef struct Slot {
+    Device *device;
+    unsigned index;
+    u64 ticket;
+    CUevent event;   /* recorded behind the kernel; created on first use, and kept */
+    Subject subject; /* no note: nobody wants the verdict any more */
+    PyObject *kept;  /* an array that must outlive the kernel */
+    struct Slot *next;
+} Slot;
+
+int verdicts_init(PyObject *module);
+
+/* A slot with a fresh ticket, waiting for the oldest check if none is free. A `permanent` one is
+ * for a captured graph. NULL with an exception set on failure. */
+Slot *slot_take(Device *device, bool permanent);
+
+/* Each slot taken goes to exactly one of these five. */
+
+/* Its kernel was never launched. */
+void slot_give_back(Slot *slot);
+/* Its kernel was launched but cannot be waited for, so the slot is never used again. */
+void slot_retire(Slot *slot);
+/* Its verdict will be collected into _core.failed. */
+void slot_defer(Slot *slot);
+/* The same, after every replay of the graph that holds its kernel. */
+void slot_keep_for_replays(Slot *slot);
+/* Waits, and gives a Finding or None. */
+PyObject *slot_await(Slot *slot);
+
+/* Collects finished checks from the front of each queue, with no driver call. */
+int verdicts_collect(void);
+
+void verdicts_after_fork(void);
+
+extern PyMethodDef verdicts_methods[];
+
+#endif

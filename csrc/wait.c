@@ -1,0 +1,76 @@
+#include "wait.h"
+#include "system.h"
+
+enum {
+    /* Spin at first, as CUDA's own waits do: a sleep costs more than most checks. */
+    SPIN_NS = 2000000,
+    NAP_NS = 50000,
+    SIGNAL_INTERVAL_NS = 20000000,
+};
+
+static Status poll_until(Poll poll, void *subject, int64_t started, int64_t pause_at)
+{
+    for (;;) {
+        Status status = poll(subject);
+        int64_t now = system_now_ns();
+        if (status.code != CUDA_ERROR_NOT_READY || now >= pause_at)
+            return status;
+        if (now - started > SPIN_NS)
+            system_sleep_ns(NAP_NS);
+    }
+}
+
+int wait_until(int ordinal, Poll poll, void *subject, int64_t deadline_ns)
+{
+    int64_t started = system_now_ns();
+    for (int64_t now = started;; now = system_now_ns()) {
+        Status status;
+        Py_BEGIN_ALLOW_THREADS
+        Visit visit;
+        status = device_enter(&visit, ordinal, 0);
+        if (!status.code)
+            status = poll_until(poll, subject, started, now + SIGNAL_INTERVAL_NS);
+        status = device_leave(&visit, status);
+        Py_END_ALLOW_THREADS
+        if (!status.code)
+            return 1;
+        if (status.code != CUDA_ERROR_NOT_READY)
+            return raise_driver_error(status, ordinal);
+        if (PyErr_CheckSignals() < 0)
+            return -1;
+        if (system_now_ns() >= deadline_ns)
+            return 0;
+    }
+}
+
+typedef struct {
+    CUstream stream;
+    CUevent event;
+} StreamEnd;
+
+static Status poll_stream_end(void *subject)
+{
+    StreamEnd *end = subject;
+    if (!end->event) {
+        TRY(CU(cuEventCreate, &end->event, CU_EVENT_DISABLE_TIMING));
+        TRY(CU(cuEventRecord, end->event, end->stream));
+    }
+    return CU(cuEventQuery, end->event);
+}
+
+int wait_for_stream(int ordinal, CUstream stream, int64_t deadline_ns)
+{
+    StreamEnd end = {stream, NULL};
+    int done = wait_until(ordinal, poll_stream_end, &end, deadline_ns);
+    if (!end.event)
+        return done;
+    Status status;
+    Py_BEGIN_ALLOW_THREADS
+    Visit visit;
+    status = device_enter(&visit, ordinal, 0);
+    if (!status.code)
+        status = CU(cuEventDestroy_v2, end.event);
+    status = device_leave(&visit, status);
+    Py_END_ALLOW_THREADS
+    return status.code && done >= 0 ? raise_driver_error(status, ordinal) : done;
+}

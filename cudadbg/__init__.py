@@ -1,0 +1,24 @@
+"""Prevent and explain CUDA device-side asserts and illegal memory accesses."""
+
+from . import _native  # noqa: F401  # first, so that a missing C core is explained
+from ._checks import check_finite, check_indices, check_range, check_targets
+from ._errors import CheckError, DeviceFault, Error
+from ._faults import ensure_healthy
+from ._health import Health, health
+from ._transfer import to_device, to_host, to_numpy
+
+__all__ = [
+    "CheckError",
+    "DeviceFault",
+    "Error",
+    "Health",
+    "check_finite",
+    "check_indices",
+    "check_range",
+    "check_targets",
+    "ensure_healthy",
+    "health",
+    "to_device",
+    "to_host",
+    "to_numpy",
+]

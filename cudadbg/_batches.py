@@ -1,0 +1,177 @@
+"""Rebuilding a nested batch with each of its arrays replaced."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import types
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
+from typing import Any
+
+from . import _arrays, _torch
+
+MAX_DEPTH = 100
+
+_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_LEAVES = (*_SCALARS, bytearray, memoryview, range, collections.UserString)
+_PROGRAM_PARTS = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
+
+# The steps from the batch to an item, as (format, key). They are made into text only on failure.
+Path = list[tuple[str, object]]
+
+
+def is_array(x: object) -> bool:
+    if _arrays.is_ndarray(x):
+        return not x.dtype.hasobject  # type: ignore[attr-defined]
+    return _torch.is_tensor(x) or _arrays.is_foreign(x)
+
+
+def arrays_within(root: object) -> Iterator[Any]:
+    """Every array that an object holds, however indirectly, short of classes and modules."""
+    seen, waiting = {id(root)}, [root]
+    while waiting:
+        item: Any = waiting.pop()
+        if is_array(item):
+            yield item
+            continue
+        parts = item.ravel().tolist() if _arrays.is_ndarray(item) else gc.get_referents(item)
+        for part in parts:
+            if id(part) not in seen and not isinstance(part, _LEAVES + _PROGRAM_PARTS):
+                seen.add(id(part))
+                waiting.append(part)
+
+
+class Walk:
+    """One pass over a batch. A container in which nothing changed is returned as it is.
+
+    After an exception, `item` is what was being moved and `where` is the path to it.
+    """
+
+    def __init__(
+        self,
+        move_array: Callable[[Any], Any],
+        move_object: Callable[[Any], Any],
+        is_misplaced: Callable[[Any], bool],
+    ) -> None:
+        self._move_array = move_array
+        self._move_object = move_object
+        self._is_misplaced = is_misplaced
+        self._path: Path = []
+        self._open: set[int] = set()
+        # The original is kept too, or its id could be reused by a value that a mapping computes.
+        self._done: dict[int, tuple[object, object]] = {}
+        self.item: object = None
+
+    @property
+    def where(self) -> str:
+        return "".join(form.format(key) for form, key in self._path)
+
+    def forget(self) -> None:
+        self._done.clear()
+        self.item = None
+
+    def visit(self, item: Any) -> Any:
+        if isinstance(item, _LEAVES):
+            return item
+        if id(item) in self._done:
+            return self._done[id(item)][1]
+        if id(item) in self._open:
+            raise _arrays.Unreadable(ValueError, "It contains itself, so it has no end.")
+        if len(self._path) > MAX_DEPTH:
+            del self._path[3:]
+            raise _arrays.Unreadable(ValueError, f"It is nested more than {MAX_DEPTH} deep.")
+        self._open.add(id(item))
+        self.item = item
+        moved = self._convert(item)
+        self._open.remove(id(item))
+        self._done[id(item)] = (item, moved)
+        return moved
+
+    def _convert(self, item: Any) -> Any:
+        if is_array(item):
+            return self._move_array(item)
+        if isinstance(item, _PROGRAM_PARTS):
+            return item
+        # Asked of the type, since dicts with attribute access make up any attribute.
+        if callable(getattr(type(item), "to", None)):
+            moved = self._move_object(item)
+            # BatchEncoding.to() passes over lists of tensors.
+            return self._mapping(moved) if isinstance(moved, Mapping) else moved
+        if isinstance(item, Mapping):
+            return self._mapping(item)
+        if dataclasses.is_dataclass(item) or isinstance(item, types.SimpleNamespace):
+            return self._record(item)
+        if isinstance(item, Sequence | Set):
+            return self._sequence(item)
+        if isinstance(item, Iterator):
+            raise _arrays.Unreadable(
+                TypeError, "It is an iterator. Move each batch that it yields."
+            )
+        self._refuse_hidden_arrays(item, f"It is a {type(item).__name__} that holds tensors")
+        return item
+
+    def _refuse_hidden_arrays(self, item: object, what: str) -> None:
+        if any(map(self._is_misplaced, arrays_within(item))):
+            advice = "Give it a .to(device) method, or use a dict, list, tuple or dataclass."
+            raise _arrays.Unreadable(TypeError, f"{what}, which would be left behind. {advice}")
+
+    def _changes(self, form: str, parts: Any) -> dict[Any, Any]:
+        changed = {}
+        for key, part in parts:
+            if type(part) not in _SCALARS:
+                self._path.append((form, key))
+                if (moved := self.visit(part)) is not part:
+                    changed[key] = moved
+                self._path.pop()
+        return changed
+
+    def _mapping(self, item: Any) -> Any:
+        if keys := [key for key in item if type(key) not in _SCALARS]:
+            self._refuse_hidden_arrays(keys, "Its keys are tensors")
+        if not (changed := self._changes("[{!r}]", item.items())):
+            return item
+        if isinstance(item, dict | collections.UserDict | collections.ChainMap):
+            rebuilt: MutableMapping[Any, Any] = copy.copy(item)
+            for key, moved in changed.items():
+                rebuilt[key] = moved
+            return rebuilt
+        # A shallow copy of any other mapping could share its storage with the caller's.
+        return _rebuild(item, {**item, **changed})
+
+    def _record(self, item: Any) -> Any:
+        fields = () if isinstance(item, types.SimpleNamespace) else dataclasses.fields(item)
+        names = dict.fromkeys([*(field.name for field in fields), *getattr(item, "__dict__", ())])
+        present = ((name, getattr(item, name, None)) for name in names)
+        if not (changed := self._changes(".{}", present)):
+            return item
+        # Not dataclasses.replace(), which would run __post_init__ again.
+        rebuilt = copy.copy(item)
+        for name, moved in changed.items():
+            object.__setattr__(rebuilt, name, moved)
+        return rebuilt
+
+    def _sequence(self, item: Any) -> Any:
+        parts = list(item)
+        fields = getattr(item, "_fields", None) if isinstance(item, tuple) else None
+        keys = fields or range(len(parts))
+        if not (
+            changed := self._changes(".{}" if fields else "[{}]", zip(keys, parts, strict=True))
+        ):
+            return item
+        parts = [changed.get(key, part) for key, part in zip(keys, parts, strict=True)]
+        if fields:
+            return item._make(parts)
+        if isinstance(item, collections.deque):
+            return type(item)(parts, item.maxlen)
+        if isinstance(item, list):
+            rebuilt = copy.copy(item)
+            rebuilt[:] = parts
+            return rebuilt
+        return _rebuild(item, parts)
+
+
+def _rebuild(item: object, contents: object) -> object:
+    try:
+        return type(item)(contents)  # type: ignore[call-arg]
+    except TypeError:  # its constructor wants something else, so a plain dict or list must do
+        return contents

@@ -1,0 +1,47 @@
+"""The command line."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from ._health import health
+from ._torch import build
+
+
+def _seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise ValueError(text)
+    return float(text)
+
+
+def _health(options: argparse.Namespace) -> int:
+    if build.installed():
+        try:
+            build.load()
+        except Exception as error:  # a broken PyTorch must not hide the GPU's state
+            print(
+                f"cudadbg: PyTorch is installed, but importing it failed: {error}", file=sys.stderr
+            )
+    report = health(timeout=options.timeout)
+    print(json.dumps(report.to_dict(), indent=2) if options.json else report)
+    return 0 if report.ok else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cudadbg", description="Prevent and explain CUDA errors in PyTorch programs."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("health", help="say whether the GPU can be used; exit 0 if so")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    # Longer than health()'s own: a machine with many idle GPUs takes seconds to start its driver.
+    command.add_argument("--timeout", type=_seconds, default=30.0, help="seconds (default: 30)")
+    command.set_defaults(run=_health)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    return int(options.run(options))

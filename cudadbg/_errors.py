@@ -1,0 +1,76 @@
+"""The exception types."""
+
+import math
+from typing import Any, ClassVar
+
+from . import _process
+from ._origin import Origin
+
+
+class Error(Exception):
+    """Base of cudadbg's errors. Each can be built from a message alone, and pickles."""
+
+    __module__ = "cudadbg"
+    _FACTS: ClassVar[tuple[str, ...]] = ("origin", "rank")
+
+    origin: Origin | None = None
+    rank: int | None = None
+
+    def __init__(self, message: str = "", **facts: Any) -> None:
+        super().__init__(message)
+        if unknown := facts.keys() - self._FACTS:
+            raise TypeError(f"{type(self).__name__} has no attribute {min(unknown)!r}")
+        self.rank = _process.rank()
+        self.__dict__.update(facts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The message and every attribute, as strict JSON can hold them."""
+        facts = {name: _plain(getattr(self, name)) for name in self._FACTS}
+        return {"type": type(self).__name__, "message": str(self), **facts}
+
+
+class CheckError(Error, ValueError):
+    """A value is out of range.
+
+    Deliberately no IndexError: one raised in Dataset.__getitem__ would silently end a for loop.
+    """
+
+    __module__ = "cudadbg"
+    _FACTS = (*Error._FACTS, "value", "index", "count", "shape", "min", "max", "op", "module")
+
+    value: float | None = None
+    index: tuple[int, ...] | None = None
+    count: int | None = None
+    shape: tuple[int, ...] | None = None
+    min: float | None = None
+    max: float | None = None
+    op: str | None = None
+    module: str | None = None
+
+
+class DeviceFault(Error, RuntimeError):
+    """A CUDA context is dead. `certainty` says how sure `origin` is."""
+
+    __module__ = "cudadbg"
+    _FACTS = (*Error._FACTS, "code", "device", "certainty", "candidates", "noticed_at", "check")
+
+    code: int | None = None
+    device: int | None = None
+    certainty: str = "unknown"
+    candidates: tuple[Origin, ...] = ()
+    noticed_at: Origin | None = None
+    check: CheckError | None = None
+
+
+class GpuUnavailable(Error, RuntimeError):
+    """The GPU could not be used, though no context has died. Callers catch one of its bases."""
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Origin | Error):
+        return value.to_dict()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

@@ -1,0 +1,84 @@
+"""A failed check's facts -> CheckError."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import _core, _hints, _origin, _render
+from ._errors import CheckError
+
+
+class Wording(NamedTuple):
+    """What only the maker of a check knows about it."""
+
+    name: str
+    requirement: str  # follows "x[3] = 7, but "
+    hint: str | None
+    min: float | None
+    max: float | None
+    trouble: str = "out of range"
+
+
+# A note is what _core.check takes, and hands back in a Finding:
+#     (kinds, low, high, exempt, word, ...)
+# It is a plain tuple, since one is made for every check. `word` runs only on failure.
+Word = Callable[[_core.Finding], Wording]
+WORD = 4
+
+
+def values_of(finding: _core.Finding) -> _hints.Values:
+    return _hints.Values(finding.bad_range, finding.good_range, finding.nans, finding.dtype)
+
+
+def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    index = []
+    for size in reversed(shape):
+        position, step = divmod(position, size)
+        index.append(step)
+    return tuple(reversed(index))
+
+
+def _summary(finding: _core.Finding, wording: Wording) -> str:
+    total = math.prod(finding.shape)
+    where = "host" if finding.device == _core.ON_HOST else f"cuda:{finding.device}"
+    noun = "value" if total == 1 else "values"
+    verb = "is" if finding.bad_count == 1 else "are"
+    text = f"{finding.bad_count:,} of {total:,} {noun} {verb} {wording.trouble}"
+    text += f" ({finding.dtype}, shape {finding.shape}, {where})"
+    if finding.nans:
+        text += f"; {finding.nans:,} NaN"
+    extremes = values_of(finding).extremes
+    if extremes and total > 1:
+        low, high = (_render.number(end, (wording.min, wording.max)) for end in extremes)
+        text += f"; the {'other ' if finding.nans else ''}values run from {low} to {high}"
+    return text
+
+
+def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
+    """`late`: the error is not raised on the line that made the check, so it must name it."""
+    wording: Wording = finding.note[WORD](finding)
+    index = unravel(finding.position, finding.shape)
+    element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
+    value = _render.number(finding.value, (wording.min, wording.max))
+    origin = _origin.from_stack(finding.stack)
+    closing = None
+    if late and origin:
+        closing = f"This check was deferred. It was made at:\n{_render.call_site(origin)}"
+    elif not late and finding.device != _core.ON_HOST:
+        closing = "The GPU is unharmed; no restart is needed."
+    text = _render.message(
+        f"{element} = {value}, but {wording.requirement}",
+        _summary(finding, wording),
+        wording.hint and f"Hint: {wording.hint}",
+        closing,
+    )
+    return CheckError(
+        text,
+        origin=origin,
+        value=finding.value,
+        index=index,
+        count=finding.bad_count,
+        shape=finding.shape,
+        min=wording.min,
+        max=wording.max,
+    )

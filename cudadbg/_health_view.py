@@ -1,0 +1,64 @@
+"""A Health as text and as a notebook card."""
+
+from typing import TYPE_CHECKING
+
+from . import _html, _launch_blocking, _render
+from ._survey import DeviceHealth
+
+if TYPE_CHECKING:
+    from ._health import Health
+
+_HEADLINES = {
+    "healthy": "The GPU works.",
+    "unused": "A GPU is there, and this process has not used it yet.",
+    "no_driver": "There is no NVIDIA driver.",
+    "no_device": "There is no GPU.",
+    "driver_error": "The NVIDIA driver does not work.",
+    "forked": "This forked process cannot use the GPU.",
+    "unresponsive": "The GPU is not answering.",
+    "poisoned": "A CUDA error has ended this process's use of the GPU.",
+    "hardware_error": "A GPU has a hardware fault.",
+}
+_COLUMNS = ["GPU", "Memory", "Capability", "Driver", "Context", "ECC errors", "Remapped rows"]
+
+
+def _cells(device: DeviceHealth) -> list[str]:
+    memory = _render.size(device.total_memory)
+    if device.free_memory is not None:
+        memory = f"{_render.size(device.free_memory)} free of {memory}"
+    ecc = f"{device.ecc_corrected} corrected, {device.ecc_uncorrected} uncorrected"
+    return [
+        f"cuda:{device.index} {device.name}",
+        memory,
+        "{}.{}".format(*device.compute_capability),
+        device.driver or "n/a",
+        device.context + (f" (error {device.error_code})" if device.error_code else ""),
+        "n/a" if None in (device.ecc_corrected, device.ecc_uncorrected) else ecc,
+        "n/a" if device.remapped_rows is None else str(device.remapped_rows),
+    ]
+
+
+def _notes(health: "Health") -> list[str]:
+    notes = health.advice.splitlines()
+    if health.devices:
+        notes.append(
+            f"{_launch_blocking.NAME}: {_launch_blocking.describe(health.launch_blocking)}."
+        )
+    return notes
+
+
+def text(health: "Health") -> str:
+    lines = []
+    for device in health.devices:
+        gpu, memory, capability, driver, context, ecc, rows = _cells(device)
+        lines.append(f"{gpu}: {memory}, compute capability {capability}, driver {driver}")
+        lines.append(f"  context: {context}; ECC errors: {ecc}; remapped rows: {rows}")
+    headline = f"{health.status}: {_HEADLINES.get(health.status, '')}"
+    return _render.message(headline, *lines, *_notes(health))
+
+
+def html(health: "Health") -> str:
+    body = _html.table(_COLUMNS, [_cells(d) for d in health.devices]) if health.devices else ""
+    body += "".join(map(_html.paragraph, _notes(health)))
+    colour = _html.GOOD if health.ok else _html.BAD
+    return _html.card(colour, health.status, _HEADLINES.get(health.status, ""), body)

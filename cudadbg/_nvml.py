@@ -1,0 +1,45 @@
+"""What NVIDIA's management library knows of a GPU. Using it does not start CUDA."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+
+def read(bus_id: str) -> dict[str, Any]:
+    """Fields of DeviceHealth. Whatever this GPU or container does not offer is left out."""
+    try:
+        import pynvml
+    except ImportError:  # as in an offline build
+        return {}
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return {}
+    facts: dict[str, Any] = {}
+
+    def ask(function: Callable[..., Any], *args: object) -> Any:
+        try:
+            return function(*args)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                facts["lost"] = True
+            return None
+
+    facts["driver"] = ask(pynvml.nvmlSystemGetDriverVersion)
+    # By bus id, since NVML's own numbering ignores CUDA_VISIBLE_DEVICES.
+    if (gpu := ask(pynvml.nvmlDeviceGetHandleByPciBusId, bus_id)) is not None:
+        if memory := ask(pynvml.nvmlDeviceGetMemoryInfo, gpu):
+            facts["free_memory"] = memory.free
+        for field, kind in (
+            ("ecc_corrected", pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            ("ecc_uncorrected", pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        ):
+            facts[field] = ask(
+                pynvml.nvmlDeviceGetTotalEccErrors, gpu, kind, pynvml.NVML_VOLATILE_ECC
+            )
+        if rows := ask(pynvml.nvmlDeviceGetRemappedRows, gpu):
+            facts["remapped_rows"] = rows[0] + rows[1]
+            facts["remap_pending"], facts["remap_failed"] = bool(rows[2]), bool(rows[3])
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlShutdown()
+    return facts

@@ -1,0 +1,41 @@
+"""What this process is: its rank in a job, and whether a fork has cut it off from CUDA."""
+
+import os
+
+from . import _core, _torch
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+_parent_had_cuda = False
+_cut_off = False
+
+
+def rank() -> int | None:
+    for variable in _RANK_VARIABLES:
+        if os.environ.get(variable, "").isdecimal():
+            return int(os.environ[variable])
+    return _torch.distributed_rank()
+
+
+def is_bad_fork() -> bool:
+    # PyTorch also knows of a fork that came before cudadbg was imported.
+    return _cut_off or _torch.is_bad_fork()
+
+
+def device_count() -> int:
+    """How many GPUs the driver shows, if the program has started it. Starts nothing."""
+    state = None if is_bad_fork() else _core.driver_state(False)
+    return 0 if state is None or state[0] else state[1]
+
+
+def _before_fork() -> None:
+    global _parent_had_cuda
+    _parent_had_cuda = _cut_off or device_count() > 0
+
+
+def _in_child() -> None:
+    global _cut_off
+    _cut_off = _parent_had_cuda
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)

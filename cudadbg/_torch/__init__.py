@@ -1,0 +1,52 @@
+"""The only package that touches PyTorch. What is in this file never imports or starts it."""
+
+import sys
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _module(name: str) -> Any:
+    return sys.modules.get(name)
+
+
+def is_loaded() -> bool:
+    """False also while `import torch` is still under way."""
+    return hasattr(_module("torch"), "compiler")
+
+
+def is_tensor(x: object) -> "TypeGuard[torch.Tensor]":
+    return isinstance(x, getattr(_module("torch"), "Tensor", ()))
+
+
+def is_bad_fork() -> bool:
+    return is_loaded() and bool(_module("torch.cuda")._is_in_bad_fork())
+
+
+def distributed_rank() -> int | None:
+    distributed = _module("torch.distributed") if is_loaded() else None
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return None
+
+
+def current_streams(device: int) -> list[int]:
+    """This thread's current stream on `device`, if PyTorch is using CUDA."""
+    if not is_loaded() or not _module("torch.cuda").is_initialized():
+        return []
+    return [_module("torch")._C._cuda_getCurrentRawStream(device)]
+
+
+def capture_streams(device: int) -> list[int]:
+    """Where a capture may be under way: here, or on the stream that torch.cuda.graph uses."""
+    streams = current_streams(device)
+    shared = _module("torch.cuda").graph.default_capture_stream if streams else None
+    if shared is not None and shared.device_index == device:
+        streams.append(shared.cuda_stream)
+    return streams
+
+
+def device_count() -> int:
+    """How many GPUs PyTorch has in hand; 0 until it has started CUDA. No driver call is made."""
+    return len(_module("torch.cuda").default_generators) if is_loaded() else 0

@@ -1,0 +1,65 @@
+"""PyTorch's side of a transfer."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import _catalog
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+HOST = torch.device("cpu")
+
+
+def parse_device(device: object) -> torch.device:
+    try:
+        if isinstance(device, int) and not isinstance(device, bool):
+            return torch.device("cuda", device)
+        if isinstance(device, str | torch.device):
+            return torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f'{device!r} is not a device. Use "cuda", "cuda:1" or "cpu".') from error
+    raise TypeError(f'device must be a name such as "cuda:0", or a number, not {device!r:.60}.')
+
+
+def ordinal(device: torch.device) -> int | None:
+    """The CUDA ordinal, or None for another kind of device. It does not start CUDA."""
+    if device.type != "cuda":
+        return None
+    index: int | None = device.index
+    if index is not None:
+        return index
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
+
+
+def is_on(x: torch.Tensor, device: torch.device) -> bool:
+    return x.device.type == device.type and ordinal(x.device) == ordinal(device)
+
+
+def from_numpy(array: "NDArray[Any]", dtype: str) -> torch.Tensor:
+    """PyTorch takes no negative strides or swapped bytes, and warns of read-only memory."""
+    odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    if odd_strides or not (array.flags.writeable and array.dtype.isnative):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if dtype == "bfloat16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    code = getattr(error, "error_code", None)
+    return isinstance(error, torch.cuda.OutOfMemoryError) or code == _catalog.OUT_OF_MEMORY
+
+
+def out_of_memory(message: str) -> Exception:
+    """PyTorch's own type, so that handlers which shrink the batch keep working."""
+    return torch.cuda.OutOfMemoryError(message)
+
+
+def bytes_in_tensors(device: int) -> int:
+    return torch.cuda.memory_allocated(device)
+
+
+def visible_devices() -> int:
+    return torch.cuda.device_count()

@@ -1,0 +1,76 @@
+"""Reading PyTorch's tensors, whose DLPack export accepts some that have no readable memory."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import _core
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
+
+_core.enable_tensors(torch.Tensor, torch.nn.Parameter)
+
+
+def why_valueless(x: torch.Tensor) -> str | None:
+    """Why this tensor's values cannot be had as one array, or None if they can."""
+    if isinstance(x, torch._subclasses.FakeTensor):
+        return "It is a fake tensor, which has a shape but no values."
+    if torch.nn.parameter.is_lazy(x):
+        return "It belongs to a lazy module that has not run yet, so it has no values."
+    if x.is_meta:
+        return "It is a meta tensor, which has a shape but no values."
+    if x.is_nested:
+        return "It is a nested tensor. Pass x.values(), or each part of x.unbind()."
+    if x.layout != torch.strided:
+        kind = "a sparse tensor" if "sparse" in str(x.layout) else "not an ordinary tensor"
+        return f"It is {kind} ({x.layout}). Pass x.values(), x.indices() or x.to_dense()."
+    if x.is_quantized:
+        return "It is a quantized tensor. Pass x.dequantize() or x.int_repr()."
+    if torch._C._functorch.is_functorch_wrapped_tensor(x):
+        return "It is wrapped by torch.vmap or torch.func. Use it before or after the transform."
+    if torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
+        return (
+            f"It is a {type(x).__name__}, which wraps other tensors. Pass the plain tensor inside "
+            "(for a DTensor, x.to_local())."
+        )
+    if x.numel() and not x._is_zerotensor() and not x.untyped_storage().nbytes():
+        return "Its memory has been freed (as FSDP does between uses), so it has no values."
+    return None
+
+
+def why_unreadable(x: torch.Tensor) -> str | None:
+    if x.device.type not in ("cpu", "cuda", "meta"):
+        return f"It is on {x.device}, and cudadbg reads host and CUDA tensors. Pass x.cpu()."
+    if x.is_floating_point() and x.element_size() == 1:
+        return f"Its dtype, {x.dtype}, is not supported. Pass x.float()."
+    return why_valueless(x)
+
+
+def export(x: torch.Tensor) -> _core.Array:
+    with torch._C.DisableTorchFunctionSubclass():
+        # The memory of these does not hold their values as they are.
+        x = x.detach().resolve_conj().resolve_neg()
+        if x._is_zerotensor():
+            x = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
+        if (array := _core.from_exchange(x)) is not None:
+            return array
+        if not x.is_cuda:
+            return _core.from_capsule(x.__dlpack__(), 0)
+        # __dlpack__ refuses a tensor that is not on the current device. -1 asks for no ordering
+        # between streams, as the kernel goes on the tensor's own.
+        with torch.cuda.device(x.device):
+            return _core.from_capsule(
+                x.__dlpack__(stream=-1), torch.cuda.current_stream().cuda_stream
+            )
+
+
+def to_numpy(x: torch.Tensor) -> "NDArray[Any]":
+    """For a tensor on the host."""
+    if x.is_floating_point() and x.dtype not in _NUMPY_FLOATS:
+        x = x.float()
+    elif x.dtype == torch.complex32:
+        x = x.to(torch.complex64)
+    return (x.clone() if x._is_zerotensor() else x).numpy(force=True)

@@ -1,0 +1,250 @@
+"""Moving data between host and GPU, with failures that say what really went wrong."""
+
+import functools
+import inspect
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import (
+    _arrays,
+    _batches,
+    _catalog,
+    _core,
+    _faults,
+    _health,
+    _origin,
+    _process,
+    _render,
+    _torch,
+)
+from ._errors import GpuUnavailable
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+_NUMERIC_KINDS = "biufc"
+
+
+def to_device(
+    batch: Any, device: "str | int | torch.device" = "cuda", *, non_blocking: bool = False
+) -> Any:
+    """Return `batch` with every tensor on `device`. NumPy arrays of numbers become tensors."""
+    try:
+        from ._torch import moves
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            "to_device makes PyTorch tensors, so it needs: pip install torch"
+        ) from error
+    target = moves.parse_device(device)
+    transfer = _Transfer("to_device", None if target.type == "cpu" else target, non_blocking)
+    if (problem := transfer.run(batch)) is None:
+        return transfer.result
+    del batch
+    raise problem()
+
+
+def to_host(batch: Any) -> Any:
+    """Return `batch` with every tensor on the host. Other libraries' GPU arrays become NumPy's."""
+    transfer = _Transfer("to_host")
+    if (problem := transfer.run(batch)) is None:
+        return transfer.result
+    del batch
+    raise problem()
+
+
+def to_numpy(x: Any) -> "NDArray[Any]":
+    """Return any CUDA or host array as a NumPy array. bfloat16 is widened to float32."""
+    transfer = _Transfer("to_numpy")
+    if (problem := transfer.run(x, transfer.as_numpy)) is None:
+        array: NDArray[Any] = transfer.result
+        return array
+    del x
+    raise problem()
+
+
+class _Transfer:
+    def __init__(
+        self, function: str, target: "torch.device | None" = None, non_blocking: bool = False
+    ) -> None:
+        """A `target` of None is the host."""
+        self.function = function
+        self.target = target
+        self.non_blocking = non_blocking
+        self.result: Any = None
+        self.waited_for: set[int] = set()
+
+    def run(
+        self, batch: object, convert: Callable[[Any], Any] | None = None
+    ) -> Callable[[], Exception] | None:
+        """Returns what makes the error, if there is one; see _checks._run."""
+        walk = _batches.Walk(self.move_array, self.move_object, self.is_misplaced)
+        try:
+            self.result = (convert or walk.visit)(batch)
+        except Exception as error:
+            problem = self.explain(error, walk)
+            # What was moved so far must be free again when the caller retries with less.
+            traceback.clear_frames(error.__traceback__)
+            walk.forget()
+            del batch
+            return [problem].pop
+        for device in self.waited_for:
+            _core.note_alive(device)
+        return None
+
+    def is_misplaced(self, x: Any) -> bool:
+        """A NumPy array hidden in some other object is taken to belong there."""
+        if _torch.is_tensor(x):
+            from ._torch import moves
+
+            return not moves.is_on(x, self.target or moves.HOST)
+        return _arrays.is_foreign(x) and _arrays.export(x).describe()[-1] != self.ordinal()
+
+    def ordinal(self) -> int | None:
+        if self.target is None:
+            return _core.ON_HOST
+        from ._torch import moves
+
+        return moves.ordinal(self.target)
+
+    def move_array(self, x: Any) -> Any:
+        if _torch.is_tensor(x):
+            return self.move_tensor(x)
+        if _arrays.is_ndarray(x):
+            is_numeric = x.dtype.kind in _NUMERIC_KINDS or x.dtype.name == "bfloat16"
+            if self.target is None or not is_numeric:
+                return x
+        elif not self.is_misplaced(x):
+            return x
+        elif self.target is None:
+            return self.as_numpy(x)
+        from ._torch import moves
+
+        array, dtype = (x, x.dtype.name) if _arrays.is_ndarray(x) else _arrays.download(x)
+        return self.move_tensor(moves.from_numpy(array, dtype))
+
+    def move_tensor(self, x: "torch.Tensor") -> "torch.Tensor":
+        from ._torch import moves, tensors
+
+        target = self.target or moves.HOST
+        if moves.is_on(x, target):
+            return x
+        if x.is_meta:
+            raise _arrays.Unreadable(TypeError, tensors.why_valueless(x))
+        moved = x.to(target, non_blocking=self.non_blocking)
+        # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
+        if not self.non_blocking and x.is_cuda != moved.is_cuda and x.numel():
+            self.waited_for.add(max(x.get_device(), moved.get_device()))
+        return moved
+
+    def move_object(self, item: Any) -> Any:
+        target = self.target or "cpu"
+        if self.non_blocking and _takes_non_blocking(type(item).to):
+            moved = item.to(target, non_blocking=True)
+        else:
+            moved = item.to(target)
+        return item if moved is None else moved
+
+    def as_numpy(self, x: Any) -> "NDArray[Any]":
+        if _torch.is_tensor(x):
+            from ._torch import tensors
+
+            if cause := tensors.why_valueless(x):
+                raise _arrays.Unreadable(TypeError, cause)
+            return tensors.to_numpy(self.move_tensor(x.detach()))
+        if _arrays.is_foreign(x):
+            array, dtype = _arrays.download(x)
+            return _widen_bfloat16(array) if dtype == "bfloat16" else array
+        if not _arrays.is_ndarray(x):
+            # A list may hold GPU tensors, such as one loss for each step.
+            walk = _batches.Walk(self.as_numpy, self.move_object, self.is_misplaced)
+            x = _arrays.from_values(walk.visit(x) if isinstance(x, list | tuple) else x)
+        result: NDArray[Any] = x.astype("float32") if x.dtype.name == "bfloat16" else x
+        return result
+
+    def explain(self, error: Exception, walk: _batches.Walk) -> Exception:
+        name = _origin.argument_source(_core.current_stack(), self.function)
+        item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
+        action = f"move {item} to {self.target or 'the host'}"
+        if isinstance(error, _core.Refusal | _arrays.Unreadable):
+            return _arrays.word_refusal(error, action)
+        if isinstance(error, _core.DriverError):
+            call, code, device = error.args
+            return _faults.from_driver_error(call, code, device, "transfer")
+        problem = self.explain_framework_error(error, action, walk.item)
+        if problem is None:
+            error.add_note(f"cudadbg was trying to {action}.")
+            return error
+        problem.__cause__ = error
+        return problem
+
+    def explain_framework_error(
+        self, error: Exception, action: str, item: object
+    ) -> Exception | None:
+        if dead := _faults.find_dead():
+            return _faults.build(*dead, "transfer")
+        # PyTorch's CPU build answers with an AssertionError.
+        if not isinstance(error, RuntimeError | AssertionError) or not _torch.is_loaded():
+            return None
+        from ._torch import moves
+
+        device = self.ordinal()
+        if device is None:
+            return None
+        if _process.is_bad_fork():
+            return GpuUnavailable(f"Cannot {action}. {_catalog.FORK_ADVICE}")
+        if device == _core.ON_HOST:
+            return None
+        if moves.is_out_of_memory(error):
+            return moves.out_of_memory(_word_out_of_memory(action, item, device))
+        visible = moves.visible_devices()
+        if 0 < visible <= device:
+            there = "is one GPU, cuda:0" if visible == 1 else f"are cuda:0 to cuda:{visible - 1}"
+            return GpuUnavailable(f"Cannot {action}: no such GPU. There {there}.")
+        if _faults.devices_in_use():
+            return None
+        advice = _health.health().advice
+        return GpuUnavailable(_render.message(f"Cannot {action}: no GPU can be used.", advice))
+
+
+def _widen_bfloat16(bits: "NDArray[Any]") -> "NDArray[Any]":
+    wide = bits.astype("uint32")
+    wide <<= 16
+    return wide.view("float32")
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_non_blocking(method: Callable[..., object]) -> bool:
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return any(p.name == "non_blocking" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _word_out_of_memory(action: str, item: object, device: int) -> str:
+    from ._torch import moves
+
+    needed = sum(_size_of(array) for array in _batches.arrays_within(item))
+    try:
+        free, total = _core.probe(device), _core.identity(device)[2]
+        room = (
+            f"only {_render.size(free)} of {_render.size(total)} is free. This process's tensors "
+            f"hold {_render.size(moves.bytes_in_tensors(device))}"
+        )
+    except _core.DriverError:
+        room = "the GPU is too full even to say how much is free"
+    return _render.message(
+        f"CUDA out of memory: cannot {action}. It needs {_render.size(needed)}, and {room}.",
+        "Use a smaller batch, or free tensors that you no longer need. `nvidia-smi` shows what "
+        "other processes hold.",
+        "The GPU is unharmed; no restart is needed.",
+    )
+
+
+def _size_of(array: Any) -> int:
+    try:
+        return int(array.nbytes)
+    except (AttributeError, RuntimeError):  # sparse tensors have no nbytes
+        return 0
