@@ -1,0 +1,20 @@
+// Runs kernels that were compiled for the host, and polices their memory accesses.
+#pragma once
+
+#include <string>
+
+#include "work.h"
+
+namespace sim
+{
+
+struct LoadedLibrary;
+
+// Looks in the libraries that CUDASIM_KERNELS lists. Null if the kernel has no host twin.
+const HostKernel *find_host_kernel(const std::string &name, LoadedLibrary **library);
+CUresult run_kernel(Work &work);
+void publish_stores(const Work &work);
+void forget_stores(Work &work);
+void forget_globals(Module &module);
+
+} // namespace sim

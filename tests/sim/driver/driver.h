@@ -1,0 +1,45 @@
+// Shared by the files of libcuda.so.1. cuda.h gives every definition its C linkage and checks it.
+#pragma once
+
+#include "../core/calls.h"
+
+namespace sim
+{
+
+template <class Target, class Value>
+CUresult put(Target *target, Value value)
+{
+    if (target == nullptr) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    *target = value;
+    return CUDA_SUCCESS;
+}
+
+template <class Handle, class Object>
+CUresult put_handle(Handle *target, Object *object)
+{
+    return put(target, reinterpret_cast<Handle>(object));
+}
+
+inline void *as_pointer(CUdeviceptr address)
+{
+    return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+}
+
+} // namespace sim
+
+// Exports `name` only from a driver version on: before it, dlsym gives null. The definition that
+// follows is `since::name`.
+#define SINCE(version, name)                                                                       \
+    namespace since                                                                                \
+    {                                                                                              \
+    static decltype(::name) name;                                                                  \
+    }                                                                                              \
+    extern "C" {                                                                                   \
+    __attribute__((used)) static decltype(&name) resolve_##name()                                  \
+    {                                                                                              \
+        return sim::state.settings.driver_version >= (version) ? since::name : nullptr;            \
+    }                                                                                              \
+    decltype(name) name __attribute__((ifunc("resolve_" #name)));                                  \
+    }

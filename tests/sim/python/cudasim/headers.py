@@ -1,0 +1,48 @@
+"""Finds NVIDIA's headers: in its pip packages, or else in a CUDA Toolkit."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+
+def _package_roots():
+    return [Path(entry) for entry in sys.path if entry and Path(entry, "nvidia").is_dir()]
+
+
+def _torch_cuda_major():
+    """Read from a file, since importing PyTorch takes seconds."""
+    for entry in sys.path:
+        version_file = Path(entry, "torch", "version.py")
+        if version_file.is_file():
+            match = re.search(r"^cuda\b.*= ['\"](\d+)", version_file.read_text(), re.MULTILINE)
+            return int(match[1]) if match else None
+    return None
+
+
+def include_directories():
+    """Best first. The runtime's structs change between major versions, so PyTorch's is chosen."""
+    merged = ["nvidia/cu1*/include"]  # from CUDA 13 on, the packages share a directory
+    separate = [
+        f"nvidia/{package}/include"
+        for package in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas", "nvml_dev")
+    ]
+    patterns = separate + merged if _torch_cuda_major() == 12 else merged + separate
+    patterns += ["nvidia/cudnn/include", "nvidia/nccl/include"]
+    found = [
+        directory
+        for pattern in patterns
+        for root in _package_roots()
+        for directory in sorted(root.glob(pattern), reverse=True)
+    ]
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    found.append(Path(toolkit, "include"))
+    return [directory for directory in found if directory.is_dir()]
+
+
+def needs_runtime():
+    return _torch_cuda_major() is not None
+
+
+def locate(header, directories):
+    return next((path / header for path in directories if (path / header).is_file()), None)
