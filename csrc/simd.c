@@ -2,6 +2,10 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+/* SSE2 has no 64-bit comparison, and the compiler's stand-in is slower than a plain loop. */
+#define CAN_COMPARE(bits, vector_bytes) ((bits) < 64 || (vector_bytes) > 16)
+#else
+#define CAN_COMPARE(bits, vector_bytes) true
 #endif
 
 enum { VECTORS_PER_ROUND = 4 };
@@ -16,7 +20,7 @@ enum { VECTORS_PER_ROUND = 4 };
         typedef int##bits##_t Lane;                                                                \
         typedef Lane Signed __attribute__((vector_size(vector_bytes)));                            \
         typedef uint##bits##_t Unsigned __attribute__((vector_size(vector_bytes)));                \
-        if (count * sizeof(Lane) < vector_bytes)                                                   \
+        if (count * sizeof(Lane) < vector_bytes || !CAN_COMPARE(bits, vector_bytes))               \
             return scan_one_by_one(data, count, sizeof(Lane), rule);                               \
         const u64 bottom = 1ULL << (bits - 1);                                                     \
         const uint##bits##_t bias = (uint##bits##_t)(bottom + (u64)rule->flip - (u64)rule->low);   \

@@ -15,7 +15,7 @@ static PyTypeObject array_type;
  */
 static PyObject *plain_types;
 static const DLPackExchangeAPI *plain_api;
-static PyObject *is_neg_name;
+static PyObject *is_neg_name, *storage_offset_name;
 
 static bool is_plain_tensor(PyObject *object)
 {
@@ -24,6 +24,20 @@ static bool is_plain_tensor(PyObject *object)
             return true;
     }
     return false;
+}
+
+/* A view of storage that has been freed is exported as null plus its offset. The driver catches
+ * that for a GPU; on the host, only a low address can be one. Returns 1, 0 or -1. */
+static int has_storage(PyObject *tensor, const View *view)
+{
+    if (view->device != ON_HOST || view->data >> 40 || !view->count)
+        return 1;
+    PyObject *offset = PyObject_CallMethodNoArgs(tensor, storage_offset_name);
+    if (!offset)
+        return -1;
+    u64 elements = PyLong_AsUnsignedLongLong(offset);
+    Py_DECREF(offset);
+    return PyErr_Occurred() ? -1 : view->data != elements * (u64)view->dtype->bytes;
 }
 
 static int plain_tensor_view(PyObject *tensor, View *view)
@@ -37,7 +51,7 @@ static int plain_tensor_view(PyObject *tensor, View *view)
     if (!as_stored)
         return 0;
     if (exchange_view(plain_api, tensor, view) == 0)
-        return 1;
+        return has_storage(tensor, view);
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return -1;
     /* Sparse, meta and the like: Python can tell which, and say so. */
@@ -211,7 +225,8 @@ static PyObject *from_device_pointer(PyObject *Py_UNUSED(module), PyObject *args
 int tensor_init(PyObject *module)
 {
     is_neg_name = PyUnicode_InternFromString("is_neg");
-    if (!is_neg_name || PyModule_AddIntConstant(module, "MAX_RANK", VIEW_MAX_RANK) < 0)
+    storage_offset_name = is_neg_name ? PyUnicode_InternFromString("storage_offset") : NULL;
+    if (!storage_offset_name || PyModule_AddIntConstant(module, "MAX_RANK", VIEW_MAX_RANK) < 0)
         return -1;
     return PyModule_AddType(module, &array_type);
 }

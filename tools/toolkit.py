@@ -115,4 +115,4 @@ def _compile_with_nvcc(nvcc: Path, source: Path, flags: list[str]) -> str:
         output = Path(folder, "kernels.ptx")
         options = ["-ptx", "-std=c++17", f"-arch=compute_{architecture}", *flags]
         subprocess.check_call([nvcc, *options, source, "-o", output])
-        return output.read_text()
+        return "// Offline build: not for distribution.\n" + output.read_text()

@@ -1,0 +1,58 @@
+"""One suite for the simulator and for hardware.
+
+Markers: `gpu` needs either; `simulator` needs the simulator's controls; `child` runs the test in
+its own process, where it may kill the context.
+"""
+
+import functools
+import os
+import subprocess
+import sys
+
+import pytest
+
+import support
+from support import children
+
+
+@functools.cache
+def _has_gpu():
+    if support.SIMULATED:
+        return True
+    code = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def pytest_configure():
+    if os.environ.get("CUDADBG_REQUIRE_SIMULATOR") and not support.SIMULATED:
+        raise pytest.UsageError("the simulator's tests would be skipped: use tests/sim/run.py")
+
+
+def pytest_report_header():
+    return f"GPU: {'simulated' if support.SIMULATED else 'real' if _has_gpu() else 'none'}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("simulator") and not support.SIMULATED:
+        pytest.skip("needs the simulator: python tests/sim/run.py -m pytest")
+    if item.get_closest_marker("gpu") and not _has_gpu():
+        pytest.skip("needs a GPU, or the simulator: python tests/sim/run.py -m pytest")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needs_gpu = item.get_closest_marker("gpu") or item.get_closest_marker("simulator")
+    if report.skipped and needs_gpu and os.environ.get("CUDADBG_REQUIRE_SIMULATOR"):
+        report.outcome = "failed"
+        report.longrepr = f"a simulator test was skipped: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.get_closest_marker("child"):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    children.call(pyfuncitem.obj, **arguments)
+    return True

@@ -1,0 +1,63 @@
+/* Kernels that really fault on a GPU, in an extension such as a user would build. */
+#include <assert.h>
+#include <string.h>
+
+/* Nothing is mapped here. */
+#define NOWHERE 0x7e0000000000ULL
+
+__device__ int sink[4];
+
+__global__ void harmless(unsigned long long)
+{
+    sink[0] = 1;
+}
+
+__global__ void bad_load(unsigned long long address)
+{
+    sink[0] = *(volatile int *)address;
+}
+
+__global__ void bad_store(unsigned long long address)
+{
+    *(volatile int *)address = 1;
+}
+
+__global__ void bad_shared(unsigned long long address)
+{
+    __shared__ volatile int cells[32];
+    cells[address >> 26] = 1;
+    sink[0] = cells[0];
+}
+
+__global__ void misaligned(unsigned long long address)
+{
+    *(volatile int *)((char *)sink + (address != 0)) = 1;
+}
+
+__global__ void bad_trap(unsigned long long)
+{
+    __trap();
+}
+
+__global__ void bad_assert(unsigned long long address)
+{
+    assert(address == 0);
+}
+
+/* Returns the launch's CUDA error, or -1 if there is no such kernel. */
+extern "C" int launch(const char *name, cudaStream_t stream)
+{
+    static const struct {
+        const char *name;
+        void (*kernel)(unsigned long long);
+    } kernels[] = {{"harmless", harmless},     {"bad_load", bad_load},     {"bad_store", bad_store},
+                   {"bad_shared", bad_shared}, {"misaligned", misaligned}, {"bad_trap", bad_trap},
+                   {"bad_assert", bad_assert}};
+    for (const auto &entry : kernels) {
+        if (strcmp(entry.name, name) == 0) {
+            entry.kernel<<<1, 1, 0, stream>>>(NOWHERE);
+            return (int)cudaGetLastError();
+        }
+    }
+    return -1;
+}

@@ -1,0 +1,74 @@
+"""The kernels as they are shipped."""
+
+import platform
+import re
+import subprocess
+
+import pytest
+
+from cudadbg import _core
+from support import ROOT, faults
+
+CHECKS, SMALL = _core.ptx()
+PARAMETERS = {"check": "CheckLaunch", "spin": "SpinLaunch", "mark": "MarkLaunch"}
+
+
+@pytest.mark.parametrize("ptx", [CHECKS, SMALL], ids=["checks", "small"])
+def test_old_drivers_and_gpus_can_load_it(ptx):
+    if ptx.startswith("// Offline build"):
+        pytest.skip("an offline build's PTX comes from the local nvcc, and is not shipped")
+    version = tuple(map(int, re.search(r"^\.version (\d+)\.(\d+)", ptx, re.M).groups()))
+    assert version <= ((8, 0) if platform.machine() == "x86_64" else (8, 3))
+    assert int(re.search(r"^\.target sm_(\d+)", ptx, re.M)[1]) <= 60
+
+
+@pytest.mark.parametrize("gpu", ["sm_75", "sm_90", "sm_120"])
+def test_it_assembles_without_spills(gpu, tmp_path):
+    for ptx, kernels in ((CHECKS, 6), (SMALL, 2)):
+        (tmp_path / "k.ptx").write_text(ptx)
+        command = [faults.tool("ptxas"), "-v", f"-arch={gpu}", "k.ptx", "-o", "k.cubin"]
+        report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report.stderr)
+        assert frames == [("0", "0")] * kernels
+
+
+def test_each_check_has_wide_loads_and_a_warp_reduction():
+    bodies = [body for body in CHECKS.split(".entry ") if body.startswith("cudadbg_check")]
+    assert len(bodies) == 4
+    for body in bodies:
+        assert len(re.findall(r"\bld(\.global)?(\.nc)?\.v2\.[ub]64", body)) >= 4
+        assert "shfl.sync.bfly" in body and ".local" not in body
+
+
+def test_parameter_layout_matches_the_c_code(tmp_path):
+    """The C compiler's sizes and offsets against the device compiler's, field by field."""
+    header = re.sub(
+        r"/\*.*?\*/",
+        "",
+        "".join((ROOT / "csrc" / name).read_text() for name in ("rule.h", "launch.h")),
+        flags=re.S,
+    )
+    facts = []
+    for body, struct in re.findall(r"typedef struct \{(.*?)\} (\w+);", header, re.S):
+        facts += [f"sizeof({struct})", f"__alignof__({struct})"]
+        facts += [f"offsetof({struct}, {f})" for f in re.findall(r"(\w+)(?:\[\w+\])?[,;]", body)]
+    assert "offsetof(CheckLaunch, layout)" in facts and "offsetof(Verdict, done)" in facts
+    prints = "".join(f'printf("%zu\\n", {fact});' for fact in facts)
+    includes = '#include <stddef.h>\n#include <stdio.h>\n#include "launch.h"\n'
+    (tmp_path / "host.c").write_text(f"{includes}int main(void) {{ {prints} }}")
+    subprocess.run(["cc", f"-I{ROOT}/csrc", "host.c", "-o", "host"], cwd=tmp_path, check=True)
+    output = subprocess.check_output([tmp_path / "host"], text=True)
+    on_host = dict(zip(facts, map(int, output.split()), strict=True))
+
+    asserts = "".join(f'static_assert({fact} == {n}, "");\n' for fact, n in on_host.items())
+    (tmp_path / "device.cu").write_text(includes + asserts)
+    command = [faults.tool("nvcc"), "-ptx", f"-I{ROOT}/csrc", "device.cu"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    entries = re.findall(r"\.entry cudadbg_([a-z]+)\w*\(([^)]*)\)", CHECKS + SMALL)
+    assert len(entries) == 8
+    for kernel, parameters in entries:
+        declared = re.fullmatch(r"\s*\.param \.align (\d+) \.b8 \w+\[(\d+)\]\s*", parameters)
+        struct = PARAMETERS[kernel]
+        expected = on_host[f"__alignof__({struct})"], on_host[f"sizeof({struct})"]
+        assert tuple(map(int, declared.groups())) == expected
