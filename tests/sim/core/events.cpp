@@ -81,8 +81,9 @@ CUresult record(Event &event, Stream &stream)
             return CUDA_SUCCESS;
         }
     }
-    if (stream.device->hung || !stream.device->blocking_streams.empty()) {
-        enqueue(stream, {}); // so that the event is behind what the stream implicitly waits for
+    follow_implicitly(stream);
+    if (stream.device->hung) {
+        enqueue(stream, {}); // so that even an idle stream does not reach the event
     }
     event.stream = &stream;
     event.position = stream.issued;

@@ -101,19 +101,6 @@ void follow(Stream &stream, Stream &other)
     }
 }
 
-// The legacy stream and the blocking streams of a context wait for each other.
-void follow_implicitly(Stream &stream)
-{
-    Device &device = *stream.device;
-    if (&stream == device.legacy) {
-        for (Stream *other : std::vector<Stream *>(device.blocking_streams)) {
-            follow(stream, *other);
-        }
-    } else if ((stream.flags & CU_STREAM_NON_BLOCKING) == 0) {
-        follow(stream, *device.legacy);
-    }
-}
-
 void remove_finished_streams(Device &device)
 {
     const auto is_finished = [](const Stream *stream) {
@@ -142,7 +129,7 @@ CUresult begin_wait(Stream &stream)
 {
     TRY(refuse_wait(stream));
     state.counts.syncs++;
-    if (!stream.device->blocking_streams.empty() && &stream == stream.device->legacy) {
+    if (&stream == stream.device->legacy) {
         follow_implicitly(stream);
     }
     return CUDA_SUCCESS;
@@ -203,11 +190,24 @@ CUresult find_stream(const void *handle, Stream **stream)
     return *stream == nullptr ? CUDA_ERROR_INVALID_HANDLE : (*stream)->device->error;
 }
 
+void follow_implicitly(Stream &stream)
+{
+    Device &device = *stream.device;
+    if (device.blocking_streams.empty()) {
+        return;
+    }
+    if (&stream == device.legacy) {
+        for (Stream *other : std::vector<Stream *>(device.blocking_streams)) {
+            follow(stream, *other);
+        }
+    } else if ((stream.flags & CU_STREAM_NON_BLOCKING) == 0) {
+        follow(stream, *device.legacy);
+    }
+}
+
 void enqueue(Stream &stream, Item item)
 {
-    if (!stream.device->blocking_streams.empty()) {
-        follow_implicitly(stream);
-    }
+    follow_implicitly(stream);
     append(stream, item);
 }
 

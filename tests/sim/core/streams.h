@@ -57,6 +57,8 @@ CUresult destroy_stream(const void *handle);
 CUresult find_stream(const void *handle, Stream **stream);
 Stream *stream_at(const void *handle);
 
+// The legacy stream and the blocking streams of a context wait for each other.
+void follow_implicitly(Stream &stream);
 void enqueue(Stream &stream, Item item);
 CUresult query(Stream &stream);
 CUresult synchronize(Stream &stream);

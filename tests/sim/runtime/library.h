@@ -4,6 +4,8 @@
 namespace sim
 {
 
+struct Work;
+
 struct LibraryHandle {
     void *stream;
     int math_mode;
@@ -13,6 +15,6 @@ struct LibraryHandle {
 // Null if the context is dead or cannot be made.
 LibraryHandle *new_library_handle();
 // Queues work by name. Like the real libraries, it passes no launch function that can be hooked.
-bool library_launch(const void *stream, const char *name);
+bool library_launch(const void *stream, const char *name, Work *work = nullptr);
 
 } // namespace sim

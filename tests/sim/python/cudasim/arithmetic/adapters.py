@@ -4,6 +4,8 @@ An adapter gets the op and its arguments as CPU tensors, and returns the op's re
 for a result that nothing will read.
 """
 
+import contextlib
+
 import torch
 
 aten = torch.ops.aten
@@ -11,12 +13,24 @@ aten = torch.ops.aten
 ADAPTERS = {}
 
 
-def adapter(*names, table=ADAPTERS):
+def adapter(*names):
     def register(function):
-        table.update(dict.fromkeys(names, function))
+        ADAPTERS.update(dict.fromkeys(names, function))
         return function
 
     return register
+
+
+@contextlib.contextmanager
+def drawing_from(generator_state):
+    """Repeats the random numbers of a forward pass, and leaves the generator as it was."""
+    current = torch.get_rng_state()
+    if generator_state is not None:
+        torch.set_rng_state(generator_state)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(current)
 
 
 def _into_out(a, result):
@@ -115,3 +129,22 @@ def _embedding_bag(op, a):
     bags = torch.searchsorted(a.offsets, positions, right=True) - 1
     sizes = torch.bincount(bags[(a.indices != a.padding_idx) & (bags >= 0)], minlength=len(output))
     return output, bags, sizes, max_indices if max_indices.dim() == 2 else None
+
+
+@adapter("cudnn_affine_grid_generator")
+def _cudnn_affine_grid(op, a):
+    return aten.affine_grid_generator(a.theta, [a.N, a.C, a.H, a.W], True)
+
+
+@adapter("cudnn_affine_grid_generator_backward")
+def _cudnn_affine_grid_backward(op, a):
+    return aten.affine_grid_generator_backward(a.grad, [a.N, a.C, a.H, a.W], True)
+
+
+@adapter("_cudnn_ctc_loss")
+def _cudnn_ctc_loss(op, a):
+    lengths = [torch.as_tensor(each).tolist() for each in (a.input_lengths, a.target_lengths)]
+    inputs = a.log_probs, a.targets, *lengths
+    loss, log_alpha = aten._ctc_loss(*inputs, a.blank, a.zero_infinity)
+    seed = torch.ones_like(loss)
+    return loss, aten._ctc_loss_backward(seed, *inputs, loss, log_alpha, a.blank, a.zero_infinity)

@@ -98,8 +98,7 @@ def on_host(value):
 
 
 def _host_generator(generator):
-    default = torch.cuda.default_generators[generator.device.index or 0]
-    if generator._cdata == default._cdata or torch.cuda.is_current_stream_capturing():
+    if torch.cuda.is_current_stream_capturing():  # its offset cannot be read now
         return None
     return torch.Generator().manual_seed(
         (generator.initial_seed() + generator.get_offset()) % 2**64
@@ -114,7 +113,7 @@ def store(target, result):
     elif isinstance(target, torch.Tensor) and result is not None:
         if target.numel() == 0 or result.numel() == 0:
             return  # a by-product that only one of the two kernels has
-        result = result.reshape(target.shape)
+        result = result.reshape(target.shape) if result.dim() else result.expand(target.shape)
         for dim, stride in enumerate(target.stride()):
             if stride == 0:
                 target, result = target.narrow(dim, 0, 1), result.narrow(dim, 0, 1)

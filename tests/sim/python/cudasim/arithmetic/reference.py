@@ -4,11 +4,10 @@ import types
 
 import torch
 
-from . import adapters, attention, recurrent
+from . import attention, recurrent  # noqa: F401 (they register adapters)
+from .adapters import ADAPTERS
 from .aliases import each_tensor
 from .rules import RULES
-
-_ADAPTERS = adapters.ADAPTERS | attention.ADAPTERS | recurrent.ADAPTERS
 
 
 def _widen(tensor):
@@ -26,7 +25,7 @@ class Reference:
         base = schema.name.partition("::")[2]
         self.rule = RULES.get(base.removesuffix("_") if base not in RULES else base)
         self._op = op
-        self._adapter = _ADAPTERS.get(base)
+        self._adapter = ADAPTERS.get(base)
         self._defaults = {
             argument.name: argument.default_value
             for argument in schema.arguments

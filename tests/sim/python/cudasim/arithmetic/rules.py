@@ -189,7 +189,7 @@ def _multilabel_margin_loss(a):
     return _fails(bad, "multilabel_margin", ILLEGAL_ADDRESS)
 
 
-@rule("_ctc_loss", "_ctc_loss_backward")
+@rule("_ctc_loss", "_ctc_loss_backward", "_cudnn_ctc_loss")
 def _ctc_loss(a):
     lengths = torch.as_tensor(a.target_lengths)
     has_input = torch.as_tensor(a.input_lengths) > 0
@@ -199,7 +199,7 @@ def _ctc_loss(a):
         bad = bad[: int(lengths.sum())] & has_input.repeat_interleave(lengths)
     else:
         bad &= (torch.arange(bad.size(1)) < lengths[:, None]) & has_input[:, None]
-    return _fails(bad, "ctc_loss", ILLEGAL_ADDRESS)
+    return _fails(bad, "ctc_loss|CTCLoss", ILLEGAL_ADDRESS)
 
 
 @rule("_embedding_bag", "_embedding_bag_forward_only")
