@@ -58,7 +58,7 @@ def check_range(
 ) -> T:
     """Raise CheckError unless min <= value <= max for each value. NaN fails. Returns x."""
     low, high = _bound("min", min, math.inf), _bound("max", max, -math.inf)
-    if low is not None and high is not None and low > high:
+    if low is not None and high is not None and low > high and min != max:
         raise ValueError(f"min={min} is greater than max={max}, so no value could pass.")
     problem = _run(x, (_REAL_NUMBERS, low, high, None, _word_range, "check_range", name))
     if problem is None:

@@ -44,7 +44,7 @@ def why_valueless(x: torch.Tensor) -> str | None:
 def why_unreadable(x: torch.Tensor) -> str | None:
     if x.device.type not in ("cpu", "cuda", "meta"):
         return f"It is on {x.device}, and cudadbg reads host and CUDA tensors. Pass x.cpu()."
-    if x.is_floating_point() and x.element_size() == 1:
+    if x.dtype.is_floating_point and x.dtype.itemsize == 1:
         return f"Its dtype, {x.dtype}, is not supported. Pass x.float()."
     return why_valueless(x)
 

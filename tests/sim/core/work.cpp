@@ -12,6 +12,7 @@ namespace
 {
 
 constexpr size_t kept_capacity = 4096;
+constexpr size_t cache_line_bytes = 64;
 
 class WorkList
 {
@@ -128,6 +129,13 @@ Work *new_work(Work::Kind kind)
 {
     Work *work = spare != nullptr ? spare : new Work;
     spare = work->next;
+    if (spare != nullptr) {
+        // In a long queue the next launch's buffer is cold, and the misses would be most of its cost.
+        for (size_t offset = 0; offset < spare->data.size(); offset += cache_line_bytes) {
+            __builtin_prefetch(spare->data.data() + offset, 1);
+        }
+        __builtin_prefetch(spare->next);
+    }
     work->next = nullptr;
     work->kind = kind;
     work->applied = false;

@@ -13,7 +13,7 @@ from .wrapper import Wrapper
 _LEFT_ALONE = re.compile(
     r"aten::(empty|resize|_resize|set_|as_strided|view|_reshape_alias|unfold$|record_stream|is_"
     r"|_local_scalar_dense|_efficientzerotensor|_use_cudnn|_fused_sdp_choice|_nested_|_to_sparse"
-    r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|equal|_pin_memory|_copy_from)"
+    r"|_cudnn_init_dropout_state|_cudnn_rnn_flatten_weight|_pin_memory|_copy_from)"
 )
 # No CUDA entry of their own, yet they launch.
 _COMPOSITES = ["aten::copy_"]

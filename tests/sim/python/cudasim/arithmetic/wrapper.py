@@ -153,6 +153,8 @@ class _Call:
     def finish(self, result):
         _enclosing.call = self._outer
         schema = self._schema
+        if isinstance(result, bool) and self.sums.values:
+            return self.sums.values[0]  # the real op read what a bare kernel never wrote
         with PlainDispatch():
             results = [result] if len(schema.returns_fresh) == 1 else result or ()
             returned = [
