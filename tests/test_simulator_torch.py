@@ -116,6 +116,8 @@ def test_mixed_precision_gives_the_cpus_losses(kind):
         lambda x: x[x > 0],
         lambda x: x.long() * 1.5 + 2,
         lambda x: (x.byte() - 300) // x.byte(),
+        lambda x: 0.5**x + torch.special.i0(x.tanh()),
+        lambda x: x * torch.equal(x, x + 0) + torch.equal(x, x + 1),
         lambda x: x.round().unique(),
         lambda x: x.abs().long().flatten().bincount(),
         lambda x: torch.linalg.inv(x),

@@ -130,7 +130,8 @@ Work *new_work(Work::Kind kind)
     Work *work = spare != nullptr ? spare : new Work;
     spare = work->next;
     if (spare != nullptr) {
-        // In a long queue the next launch's buffer is cold, and the misses would be most of its cost.
+        // In a long queue the next launch's buffer is cold, and the misses would be most of its
+        // cost.
         for (size_t offset = 0; offset < spare->data.size(); offset += cache_line_bytes) {
             __builtin_prefetch(spare->data.data() + offset, 1);
         }

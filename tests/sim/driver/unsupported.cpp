@@ -1,4 +1,4 @@
-// Functions that PyTorch must find, but calls only for features that are not simulated. They ignore
+// Functions that must be found, but serve only features that are not simulated. They ignore
 // their arguments, so this file leaves out cuda.h and its prototypes.
 namespace
 {
@@ -11,6 +11,7 @@ constexpr int not_supported = 801;
         return not_supported;                                                                      \
     }
 
+UNSUPPORTED(cuGetExportTable) // NVRTC calls it, for its cache, without checking that it was found
 UNSUPPORTED(cuLaunchCooperativeKernel)
 UNSUPPORTED(cuLinkAddData_v2)
 UNSUPPORTED(cuLinkComplete)

@@ -7,7 +7,7 @@ import warnings
 import cudasim_frameless
 import torch
 
-from .wrapper import Wrapper
+from .wrapper import TENSOR_FORMS, Wrapper
 
 # These move no values, or are made only of ops that are wrapped themselves.
 _LEFT_ALONE = re.compile(
@@ -30,7 +30,8 @@ def _hide_from_dynamo(function):
 
 
 def _wrap(library, name, key):
-    wrapper = Wrapper(name, torch.library.get_kernel(name, key), is_sparse=key == "SparseCUDA")
+    real = torch.library.get_kernel(TENSOR_FORMS.get(name, name), key)
+    wrapper = Wrapper(name, real, is_sparse=key == "SparseCUDA")
     kernel = functools.partial(cudasim_frameless.call, wrapper.begin)
     # Library.impl() would do, but it is slow and would show this override to later ones.
     library.m.impl(name, key, kernel, True)

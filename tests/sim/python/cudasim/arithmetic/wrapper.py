@@ -23,11 +23,17 @@ from .reference import Reference
 # found. It is replaced by one launch under the op's name.
 _REPLACED = re.compile(
     r"aten::(_?linalg_(?!vector_norm|cross)|_?cholesky|geqrf|ormqr|triangular_solve|_fft_"
-    r"|_?unique|mode$)|torchvision::nms"
+    r"|_?unique|mode$|isin.Scalar_Tensor)|torchvision::nms"
 )
 _WAITS = re.compile("unique|nms")
 # They never read what they write and cannot assert, so the CPU writes device memory directly.
 _DIRECT = re.compile(r"aten::(copy_|fill_|zero_)(\.|$)")
+# These wrap their scalar in a CUDA tensor of a kind that cannot be passed to a Python kernel. The
+# real op that runs is the one they would call, with the scalar left on the host.
+TENSOR_FORMS = {
+    "aten::pow.Scalar": "aten::pow.Tensor_Tensor",
+    "aten::pow.Scalar_out": "aten::pow.Tensor_Tensor_out",
+}
 
 
 class _Enclosing(threading.local):
@@ -76,6 +82,8 @@ class _Schema:
         self.names = [argument.name for argument in schema.arguments]
         self.tensor_names = [a.name for a in schema.arguments if str(a.type) == "Tensor"]
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(base)
+        if name in TENSOR_FORMS:
+            self.tensor_names, self.takes_numbers = self.names, True
         self.returns_fresh = [result.alias_info is None for result in schema.returns]
         self.is_random = torch.Tag.nondeterministic_seeded in self.op.tags
         self.is_replaced = is_sparse or bool(_REPLACED.match(name))
