@@ -17,7 +17,7 @@ namespace
 {
 
 auto &captures = *new std::vector<Capture *>;
-auto &graphs = *new Pool<Graph, 1 << 20>;
+auto &graphs = *new Pool<Graph, 1U << 20U>;
 
 Capture *find_capture(uint64_t id)
 {
@@ -285,7 +285,8 @@ CUresult instantiate(const void *handle, Graph **executable)
     if (graph == nullptr || executable == nullptr) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    if ((*executable = graphs.take()) == nullptr) {
+    *executable = graphs.take();
+    if (*executable == nullptr) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     **executable = *graph;

@@ -14,7 +14,7 @@ namespace
 {
 
 // A larger pageable source is copied to the device at once, to keep queued work small.
-constexpr size_t staging_limit = 64 << 10;
+constexpr size_t staging_limit = 64 * 1024;
 
 enum class Place : uint8_t { pageable, pinned, device };
 

@@ -12,7 +12,7 @@ namespace sim
 namespace
 {
 
-auto &events = *new Pool<Event, 1 << 22>;
+auto &events = *new Pool<Event, 1U << 22U>;
 
 double now_in_milliseconds()
 {
@@ -31,7 +31,7 @@ bool is_complete(const Event &event)
 CUresult create_event(Device &device, unsigned flags, Event **event)
 {
     constexpr unsigned known =
-        CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
+        CU_EVENT_BLOCKING_SYNC + CU_EVENT_DISABLE_TIMING + CU_EVENT_INTERPROCESS;
     if (event == nullptr || (flags & ~known) != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }

@@ -29,17 +29,14 @@ size_t stores_read = 0;
 std::vector<LoadedLibrary> *load_libraries()
 {
     auto *libraries = new std::vector<LoadedLibrary>;
-    const char *list = getenv("CUDASIM_KERNELS");
-    while (list != nullptr && *list != '\0') {
-        const size_t length = strcspn(list, ":");
-        void *handle = dlopen(std::string(list, length).c_str(), RTLD_NOW | RTLD_LOCAL);
+    for (const std::string &path : split(getenv("CUDASIM_KERNELS"), ':')) {
+        void *handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
         if (handle == nullptr) {
             (void)fprintf(stderr, "cudasim: %s\n", dlerror());
             abort();
         }
         const auto &exports = *static_cast<KernelLibrary *>(dlsym(handle, "cudasim_library"));
         libraries->push_back({exports, {exports.globals_begin, exports.globals_end}, nullptr});
-        list += length + (list[length] == ':' ? 1 : 0);
     }
     return libraries;
 }

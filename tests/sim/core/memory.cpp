@@ -132,7 +132,8 @@ CUresult release(Memory kind, void *pointer)
         }
     }
     // Looked up again, because a wait gives up the lock.
-    if ((region = find_region(reinterpret_cast<uintptr_t>(pointer))) != nullptr) {
+    region = find_region(reinterpret_cast<uintptr_t>(pointer));
+    if (region != nullptr) {
         remove(*region);
     }
     return owner.error;

@@ -16,11 +16,11 @@ namespace sim
 namespace
 {
 
-auto &modules = *new Pool<Module, 1 << 16>;
-auto &functions = *new Pool<Function, 1 << 20>;
+auto &modules = *new Pool<Module, 1U << 16U>;
+auto &functions = *new Pool<Function, 1U << 20U>;
 
 constexpr size_t absent = std::string_view::npos;
-constexpr size_t max_shared_bytes = 163 << 10;
+constexpr size_t max_shared_bytes = 163 * 1024;
 
 bool is_binary(const char *image)
 {
@@ -209,7 +209,8 @@ CUresult get_function(Module &module, const char *name, Function **function)
         module.entries.push_back(entry);
     }
     if (entry->function == nullptr) {
-        if ((entry->function = functions.take()) == nullptr) {
+        entry->function = functions.take();
+        if (entry->function == nullptr) {
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
         *entry->function = {true, entry->name.c_str(), &module, entry->host_twin,

@@ -59,7 +59,7 @@ class Pool
         if (offset >= used_ * sizeof(T) || offset % sizeof(T) != 0) {
             return nullptr;
         }
-        T *item = items_ + offset / sizeof(T);
+        T *item = static_cast<T *>(const_cast<void *>(handle));
         return item->alive ? item : nullptr;
     }
 

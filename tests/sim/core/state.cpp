@@ -78,14 +78,12 @@ std::vector<Device *> visible_devices()
         }
         return visible;
     }
-    while (*list != '\0') {
-        const size_t length = strcspn(list, ",");
-        Device *device = device_named(std::string(list, length));
+    for (const std::string &entry : split(list, ',')) {
+        Device *device = device_named(entry);
         if (device == nullptr || std::count(visible.begin(), visible.end(), device) != 0) {
             break;
         }
         visible.push_back(device);
-        list += length + (list[length] == ',' ? 1 : 0);
     }
     return visible;
 }
@@ -110,6 +108,16 @@ int64_t *find_setting(const char *name)
         }
     }
     return nullptr;
+}
+
+std::vector<std::string> split(const char *list, char separator)
+{
+    std::vector<std::string> entries;
+    const std::string text = list != nullptr ? list : "";
+    for (size_t begin = 0; begin < text.size(); begin += entries.back().size() + 1) {
+        entries.push_back(text.substr(begin, text.find(separator, begin) - begin));
+    }
+    return entries;
 }
 
 CUresult initialise()

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #define TRY(expression)                                                                            \
@@ -26,11 +27,11 @@ constexpr int max_devices = 16;
 // Each can be set by CUDASIM_<NAME> and by cudasim.configure().
 struct Settings {
     int64_t devices = 2;
-    int64_t driver_version = CUDA_VERSION > 13000 ? CUDA_VERSION : 13000;
+    int64_t driver_version = 13000;
     int64_t init_error = 0;
     int64_t stream_writes = 1;
     int64_t overshoot = 0;
-    int64_t memory = int64_t{16} << 30;
+    int64_t memory = int64_t{16} * 1024 * 1024 * 1024;
     int64_t capability = 80;
 };
 
@@ -116,6 +117,8 @@ void block();
 void wake_blocked();
 
 int64_t *find_setting(const char *name);
+// The entries of an environment variable that holds a list.
+std::vector<std::string> split(const char *list, char separator);
 
 CUresult initialise();
 CUresult find_device(int ordinal, Device **device);

@@ -12,7 +12,7 @@ namespace sim
 namespace
 {
 
-auto &streams = *new Pool<Stream, 1 << 16>;
+auto &streams = *new Pool<Stream, 1U << 16U>;
 uint64_t last_order = 0;
 
 struct PerThreadStream {

@@ -53,7 +53,8 @@ int run(const sim::KernelRun *request)
 {
     launch = request;
     stacks = span(request->stacks, sim::max_block_threads * sim::thread_stack_bytes);
-    image = span(__ehdr_start, _end - __ehdr_start);
+    image = span(__ehdr_start,
+                 reinterpret_cast<uintptr_t>(_end) - reinterpret_cast<uintptr_t>(__ehdr_start));
     parameter = span(request->parameter, request->kernel->parameter_bytes);
     recent = {};
     return sim::run_grid(*request);
@@ -88,6 +89,10 @@ void __tsan_read_range(const void *pointer, size_t bytes)
 void __tsan_write_range(const void *pointer, size_t bytes)
 {
     check(pointer, bytes, true);
+}
+
+void __tsan_atomic_signal_fence(int /*order*/)
+{
 }
 
 void __tsan_init()

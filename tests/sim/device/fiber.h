@@ -9,6 +9,7 @@
 
 extern "C" void cudasim_switch_stack(void **from, void *to);
 
+// NOLINTNEXTLINE(portability-no-assembler): the fallback is below
 asm(R"(
     .pushsection .text
     .hidden cudasim_switch_stack

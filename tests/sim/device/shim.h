@@ -62,7 +62,7 @@ inline int __syncthreads_or(int vote)
 
 inline void __threadfence()
 {
-    asm volatile("" ::: "memory");
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
 inline void __threadfence_system()

@@ -206,7 +206,7 @@ uint64_t exchange_in_warp(unsigned members, uint64_t value, unsigned lane_mask)
 {
     const unsigned lane = current->rank % warp_threads;
     Warp &warp = warps[current->rank / warp_threads];
-    if ((members >> lane & 1) == 0 || (warp.arrived != 0 && warp.members != members)) {
+    if ((members >> lane & 1U) == 0 || (warp.arrived != 0 && warp.members != members)) {
         trap(launch_failed);
     }
     const unsigned side = warp.round % 2;
@@ -217,7 +217,7 @@ uint64_t exchange_in_warp(unsigned members, uint64_t value, unsigned lane_mask)
     release_warp_if_complete(warp);
     give_way(current->fiber);
     const unsigned source = (lane ^ lane_mask) % warp_threads;
-    return (warp.present[side] >> source & 1) != 0 ? warp.values[side][source] : undefined_value;
+    return (warp.present[side] >> source & 1U) != 0 ? warp.values[side][source] : undefined_value;
 }
 
 // The simulated clock runs at 1 GHz.

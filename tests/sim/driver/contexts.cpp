@@ -181,7 +181,7 @@ CUresult cuCtxSynchronize()
 CUresult cuCtxGetLimit(size_t *value, CUlimit /*limit*/)
 {
     DRIVER_CALL(live_context);
-    return put(value, size_t{8} << 20);
+    return put(value, size_t{8} * 1024 * 1024);
 }
 
 CUresult cuCtxSetLimit(CUlimit /*limit*/, size_t /*value*/)

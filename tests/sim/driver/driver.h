@@ -24,13 +24,14 @@ CUresult put_handle(Handle *target, Object *object)
 
 inline void *as_pointer(CUdeviceptr address)
 {
-    return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<void *>(address);
 }
 
 } // namespace sim
 
 // Exports `name` only from a driver version on: before it, dlsym gives null. The definition that
 // follows is `since::name`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared here
 #define SINCE(version, name)                                                                       \
     namespace since                                                                                \
     {                                                                                              \
@@ -43,3 +44,4 @@ inline void *as_pointer(CUdeviceptr address)
     }                                                                                              \
     decltype(name) name __attribute__((ifunc("resolve_" #name)));                                  \
     }
+// NOLINTEND(bugprone-macro-parentheses)

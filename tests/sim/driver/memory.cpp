@@ -13,7 +13,7 @@ namespace
 {
 
 // Fresh device memory is not zero on hardware. Spoiling all of a huge block would be slow.
-constexpr size_t spoiled_bytes = 1 << 20;
+constexpr size_t spoiled_bytes = 1 * 1024 * 1024;
 
 // A null region stands for pageable memory, for which every attribute is zero.
 CUresult pointer_attribute(void *data, CUpointer_attribute which, const Region *region,
@@ -87,7 +87,8 @@ CUresult cuMemFreeHost(void *pointer)
 CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned flags)
 {
     DRIVER_CALL(live_context);
-    if ((flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)) != 0) {
+    constexpr unsigned known = CU_MEMHOSTREGISTER_PORTABLE + CU_MEMHOSTREGISTER_DEVICEMAP;
+    if ((flags & ~known) != 0) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     return register_host(*thread.context, pointer, bytes,

@@ -3,6 +3,7 @@
 #include <cudnn.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "library.h"
@@ -34,7 +35,7 @@ template <class Target, class Value>
 cudnnStatus_t put(Target *target, Value value)
 {
     if (target != nullptr) {
-        *target = value;
+        *target = std::move(value);
     }
     return CUDNN_STATUS_SUCCESS;
 }
@@ -154,7 +155,8 @@ cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *stream)
 
 cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t *tensor)
 {
-    return put(tensor, new cudnnTensorStruct{});
+    *tensor = new cudnnTensorStruct{};
+    return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor)
@@ -182,7 +184,8 @@ cudnnStatus_t cudnnGetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, int roo
 
 cudnnStatus_t cudnnCreateRNNDescriptor(cudnnRNNDescriptor_t *rnn)
 {
-    return put(rnn, new cudnnRNNStruct{});
+    *rnn = new cudnnRNNStruct{};
+    return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroyRNNDescriptor(cudnnRNNDescriptor_t rnn)

@@ -173,7 +173,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *sy
         attributes->numRegs = 32;
         attributes->ptxVersion = static_cast<int>(state.settings.capability);
         attributes->binaryVersion = attributes->ptxVersion;
-        attributes->maxDynamicSharedSizeBytes = 48 << 10;
+        attributes->maxDynamicSharedSizeBytes = 48 * 1024;
         return CUDA_SUCCESS;
     });
 }
