@@ -51,6 +51,13 @@ def gpu(cu):
     cu.call("cuMemHostUnregister", page.host)
 
 
+@pytest.fixture
+def blocking(cu):
+    stream = cu.get("cuStreamCreate", 0)
+    yield stream
+    cu.call("cuStreamDestroy_v2", stream)
+
+
 def in_thread(function, *arguments):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
@@ -146,8 +153,8 @@ def test_a_missing_wait_between_streams_gives_a_wrong_answer(cu, gpu, waits):
     assert cu.download(target, 1) == [7 if waits else 0]
 
 
-def test_the_legacy_stream_waits_for_blocking_streams_only(cu, gpu):
-    gpu.mark(1, on=cu.get("cuStreamCreate", 0))
+def test_the_legacy_stream_waits_for_blocking_streams_only(gpu, blocking):
+    gpu.mark(1, on=blocking)
     gpu.mark(1, word=1)
     gpu.sync(0)
     assert gpu.page.words[:2] == [1, 0]
@@ -303,9 +310,8 @@ def test_a_global_capture_bars_other_threads_unless_they_relax(cu, gpu, name, re
     assert outcome == ((0, 0) if relaxed else (900, 901))
 
 
-def test_the_legacy_stream_is_barred_while_a_blocking_stream_captures(cu, gpu):
+def test_the_legacy_stream_is_barred_while_a_blocking_stream_captures(cu, gpu, blocking):
     assert cu.status("cuStreamBeginCapture_v2", 0, cu.GLOBAL) == 900
-    blocking = cu.get("cuStreamCreate", 0)
     cu.call("cuStreamBeginCapture_v2", blocking, cu.GLOBAL)
     assert cu.status("cuStreamIsCapturing", 0, ctypes.byref(ctypes.c_int())) == 906
     assert gpu.launch(blocking) == 0
@@ -332,6 +338,7 @@ def test_captured_kernels_run_at_each_replay_only(cu, gpu):
     assert (gpu.page.words[0], gpu.sync(), gpu.page.words[0]) == (0, 0, 15)
 
 
+@pytest.mark.child  # an Xid cannot be taken back
 def test_nvml_reports_errors_and_only_later_xids():
     nvml = pytest.importorskip("pynvml")
     nvml.nvmlInit()

@@ -196,6 +196,22 @@ def test_a_graph_computes_and_asserts_at_each_replay():
         torch.cuda.synchronize()
 
 
+def test_a_graph_keeps_ops_and_real_kernels_in_order():
+    from cudasim import raw
+
+    x, total = torch.tensor([1, 2], device="cuda"), torch.tensor([0], device="cuda")
+    add_up = raw.load("selftest_sum")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x *= 2
+        stream = torch.cuda.current_stream().cuda_stream
+        raw.launch(add_up, stream, total.data_ptr(), x.data_ptr(), 2, block=32)
+        x += total
+    graph.replay()
+    graph.replay()
+    assert (x.tolist(), total.item()) == ([58, 62], 42)
+
+
 def test_overrides_stack_on_top():
     seen = []
     library = torch.library.Library("aten", "IMPL")
