@@ -29,12 +29,13 @@ enum { VECTORS_PER_ROUND = 4 };
         const Signed exempt =                                                                      \
             none + (Lane)rule_key(rule, rule->has_exempt ? rule->exempt : rule->low);              \
         const Lane negative_flip = (Lane)rule->negative_flip;                                      \
+        const ptrdiff_t round_bytes = VECTORS_PER_ROUND * vector_bytes;                            \
         const char *end = data + count * sizeof(Lane);                                             \
         Signed seen[VECTORS_PER_ROUND] = {way##_START, way##_START, way##_START, way##_START};     \
         SCAN_VECTOR(seen[0], data, way, is_float, bits);                                           \
         /* A load that straddles two cache lines costs two. Scanning twice does no harm. */        \
         data += (0 - (uintptr_t)data) % vector_bytes / sizeof(Lane) * sizeof(Lane);                \
-        for (; (size_t)(end - data) >= sizeof seen; data += sizeof seen) {                         \
+        for (; end - data >= round_bytes; data += round_bytes) {                                   \
             for (size_t i = 0; i < VECTORS_PER_ROUND; i++)                                         \
                 SCAN_VECTOR(seen[i], data + i * vector_bytes, way, is_float, bits);                \
         }                                                                                          \
