@@ -1,5 +1,7 @@
 #include "simd.h"
 
+#include <stddef.h>
+
 #ifdef __x86_64__
 #include <immintrin.h>
 /* SSE2 has no 64-bit comparison, and the compiler's stand-in is slower than a plain loop. */

@@ -246,7 +246,7 @@ static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
         /* The newest first: on one stream, that is the only wait. */
         if (pool->oldest && (wait_for_slot(pool->newest) < 0 || collect_pool(pool) < 0))
             return NULL;
-        while (pool->collected < goal) {
+        while (pool->oldest && pool->collected < goal) {
             if (wait_for_slot(pool->oldest) < 0 || collect_pool(pool) < 0)
                 return NULL;
         }

@@ -95,7 +95,8 @@ def _run(x: object, note: Note) -> Callable[[], Exception] | None:
         if finding is NotImplemented:
             finding = _core.check(_arrays.adapt(x), note)
     except _core.DriverError as error:
-        return functools.partial(_faults.from_driver_error, *error.args, "check")
+        call, code, device = error.args
+        return functools.partial(_faults.from_driver_error, call, code, device, "check")
     except (_core.Refusal, _arrays.Unreadable) as refusal:
         worded = [_word_refusal(refusal, note)]
         return worded.pop

@@ -49,7 +49,7 @@ def for_targets(values: Values, n_classes: int, ignore_index: int | None) -> str
         )
     if values.bad == (-1, -1) and values.good == (1, 1) and n_classes == 2:
         return "the labels look like -1 and +1. Make them 0 and 1: y = (y + 1) // 2."
-    if values.bad in ((-1, -1), (-100, -100)):
+    if values.bad and values.bad in ((-1, -1), (-100, -100)):
         padding = values.bad[0]
         return (
             f"{padding} looks like padding, but ignore_index is {ignore_index}. If so, pass "
