@@ -36,6 +36,12 @@ static Status is_current_life(const Device *device, bool *current)
     return was_reset ? STATUS_OK : status;
 }
 
+bool device_was_reset(const Device *device)
+{
+    bool current = false;
+    return !is_current_life(device, &current).code && !current;
+}
+
 static Status adopt_context(int ordinal)
 {
     bool current = false;
@@ -181,6 +187,12 @@ Status device_leave(Visit *visit, Status outcome)
         outcome = first_failure(outcome, CU(cuCtxPopCurrent_v2, &popped));
     }
     return outcome;
+}
+
+Status device_synchronize(void)
+{
+    int code = driver.cuCtxSynchronize ? (int)driver.cuCtxSynchronize() : CUDA_ERROR_NOT_FOUND;
+    return (Status){code, "cuCtxSynchronize"};
 }
 
 Status device_is_capturing(CUstream stream, bool *capturing)

@@ -51,8 +51,10 @@ Status device_enter(Visit *visit, int ordinal, int needs);
 Status device_leave(Visit *visit, Status outcome);
 
 Status device_has_context(int ordinal, bool *active);
+bool device_was_reset(const Device *device);
 
-/* The following need a Visit. */
+/* The following need the context to be current. */
+Status device_synchronize(void);
 Status device_is_capturing(CUstream stream, bool *capturing);
 Status device_launch(CUfunction kernel, unsigned blocks, unsigned threads, CUstream stream,
                      void *parameter);

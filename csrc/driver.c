@@ -30,6 +30,13 @@ bool driver_open(bool may_load)
     return true;
 }
 
+bool is_sticky(int code)
+{
+    /* By number, since older headers lack some. cudadbg/_catalog.py says what each means. */
+    return (code >= 714 && code <= 719) || code == 700 || code == 702 || code == 710 ||
+           code == 721 || code == 214 || code == 220 || code == 226 || code == 810 || code == 911;
+}
+
 void driver_after_fork(void)
 {
     lock_reset(&opening);

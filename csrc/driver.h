@@ -15,6 +15,7 @@
     X(cuCtxGetId)                                                                                  \
     X(cuCtxPopCurrent_v2)                                                                          \
     X(cuCtxPushCurrent_v2)                                                                         \
+    X(cuCtxSetCurrent)                                                                             \
     X(cuCtxSynchronize)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
@@ -62,6 +63,9 @@ extern Driver driver;
 
 /* Fills the table. Unless `may_load`, only if the program has loaded libcuda itself. */
 bool driver_open(bool may_load);
+
+/* Whether an error code, the driver's or the runtime's, means that the context is dead. */
+bool is_sticky(int code);
 
 void driver_after_fork(void);
 

@@ -1,6 +1,7 @@
 #include "check.h"
 #include "download.h"
 #include "probe.h"
+#include "recorder/recorder.h"
 #include "simd.h"
 #include "system.h"
 #include "tensor.h"
@@ -11,12 +12,13 @@ static void after_fork(void)
     driver_after_fork();
     device_after_fork();
     verdicts_after_fork();
+    recorder_after_fork();
 }
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,  download_methods, probe_methods,   simd_methods,
-                             stacks_methods, tensor_methods,   verdicts_methods};
+    PyMethodDef *tables[] = {check_methods,  download_methods, probe_methods,    simd_methods,
+                             stacks_methods, tensor_methods,   verdicts_methods, recorder_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -49,9 +51,10 @@ PyMODINIT_FUNC PyInit__core(void)
         return PyErr_NoMemory();
     simd_init();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_functions(module) < 0 || add_constants(module) < 0 ||
-                   errors_init(module) < 0 || stacks_init() < 0 || tensor_init(module) < 0 ||
-                   findings_init(module) < 0 || verdicts_init(module) < 0))
+    if (module &&
+        (add_functions(module) < 0 || add_constants(module) < 0 || errors_init(module) < 0 ||
+         stacks_init() < 0 || tensor_init(module) < 0 || findings_init(module) < 0 ||
+         verdicts_init(module) < 0 || recorder_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

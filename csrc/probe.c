@@ -170,8 +170,7 @@ static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *args)
 
 static Status wait_for_context(Question *Py_UNUSED(q))
 {
-    return (Status){driver.cuCtxSynchronize ? (int)driver.cuCtxSynchronize() : CUDA_ERROR_NOT_FOUND,
-                    "cuCtxSynchronize"};
+    return device_synchronize();
 }
 
 /* Deaf to Ctrl-C, and it spoils any capture in the context: the caller sees to both. */

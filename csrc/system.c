@@ -1,7 +1,9 @@
 #include "system.h"
 
 #include <dlfcn.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <time.h>
 
 enum { NS_PER_SECOND = 1000000000 };
@@ -45,9 +47,20 @@ void system_unmap(void *pages, size_t bytes)
     munmap(pages, bytes);
 }
 
+bool system_thread_is_named(const char *prefix)
+{
+    char name[17] = {0};
+    return prctl(PR_GET_NAME, name) == 0 && strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
 void lock_acquire(Lock *lock)
 {
     pthread_mutex_lock(lock);
+}
+
+bool lock_try(Lock *lock)
+{
+    return pthread_mutex_trylock(lock) == 0;
 }
 
 void lock_release(Lock *lock)

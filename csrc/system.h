@@ -18,10 +18,13 @@ void system_sleep_ns(int64_t duration);
 void *system_map(size_t bytes);
 void system_unmap(void *pages, size_t bytes);
 
+bool system_thread_is_named(const char *prefix);
+
 typedef pthread_mutex_t Lock;
 #define LOCK_INITIALIZER PTHREAD_MUTEX_INITIALIZER
 
 void lock_acquire(Lock *lock);
+bool lock_try(Lock *lock);
 void lock_release(Lock *lock);
 
 /* For a forked child, in which the lock's holder may not exist. */

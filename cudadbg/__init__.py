@@ -3,22 +3,27 @@
 from . import _native  # noqa: F401  # first, so that a missing C core is explained
 from ._checks import check_finite, check_indices, check_range, check_targets
 from ._errors import CheckError, DeviceFault, Error
-from ._faults import ensure_healthy
+from ._faults import ensure_healthy, last_error
 from ._health import Health, health
 from ._transfer import to_device, to_host, to_numpy
+from ._watch import Watch, unwatch, watch
 
 __all__ = [
     "CheckError",
     "DeviceFault",
     "Error",
     "Health",
+    "Watch",
     "check_finite",
     "check_indices",
     "check_range",
     "check_targets",
     "ensure_healthy",
     "health",
+    "last_error",
     "to_device",
     "to_host",
     "to_numpy",
+    "unwatch",
+    "watch",
 ]

@@ -1,5 +1,6 @@
 """What CUDA's error codes mean, and what to do about them."""
 
+import re
 from typing import NamedTuple
 
 
@@ -118,6 +119,48 @@ FORK_ADVICE = (
     "Otherwise start workers with multiprocessing's 'spawn' method (for a DataLoader, "
     "multiprocessing_context='spawn')."
 )
+
+
+# What an assert or a bad address usually means, by the kernel's name. The first match wins.
+_KERNEL_ADVICE = {
+    "nll_loss": (
+        "A target is outside 0..n_classes-1 and is not ignore_index. Check the targets with "
+        "cudadbg.check_targets(y, n_classes), and that the last layer has one output per class."
+    ),
+    "binary_cross_entropy": (
+        "An input or target is outside [0, 1], or NaN. If the inputs are logits, use "
+        "BCEWithLogitsLoss."
+    ),
+    "margin.?loss|ctc_loss": "A target is not below the number of classes.",
+    "embedding|indexSelect|vectorized_gather": (
+        "An index is out of range. In an embedding, that is a token id past the vocabulary, or a "
+        "sequence longer than the position table. Check it with cudadbg.check_indices(ids, size)."
+    ),
+    "masked_scatter": "The mask has more true entries than the source has elements.",
+    "multinomial": "A probability is NaN, infinite or negative, or a whole row is zero.",
+    "_assert_async": (
+        "One of PyTorch's own checks failed: usually NaN or negative probabilities in sampling, or "
+        "an index out of range in x[i] = v."
+    ),
+    "bernoulli": "A probability is outside [0, 1], or NaN.",
+    "scatter|gather|index_?(elementwise|func|fill|copy|put|kernel)|take_put|max_unpool": (
+        "An index is out of range for the dimension that it indexes. Check it with "
+        "cudadbg.check_indices(index, size)."
+    ),
+    "^cudaGraphLaunch": (
+        "A kernel in a replayed CUDA graph faulted: an index in its input is out of range, or a "
+        "tensor that it captured has been freed. Run without the graph to find the line."
+    ),
+    "^cudaMem": "A copy's source or destination had been freed or unpinned before the copy ran.",
+}
+_MEMORY_FAULTS = (700, ASSERT)
+
+
+def kernel_advice(kernel: str, code: int) -> str | None:
+    if code not in _MEMORY_FAULTS or kernel.startswith("nccl"):
+        return None
+    found = (text for name, text in _KERNEL_ADVICE.items() if re.search(name, kernel, re.I))
+    return next(found, None)
 
 
 def sticky(code: int) -> Code:

@@ -1,11 +1,45 @@
 """Finding a dead context, and turning what is known of it into DeviceFault."""
 
+import dataclasses
+import math
+import os
 import threading
+import time
 
-from . import _catalog, _core, _origin, _process, _render, _torch
-from ._errors import DeviceFault, Error, GpuUnavailable
+from . import (
+    _catalog,
+    _core,
+    _evidence,
+    _failures,
+    _fault_report,
+    _origin,
+    _process,
+    _render,
+    _torch,
+    _xid,
+)
+from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
 
 LEGACY_STREAM = 1
+
+# An exception that is already on its way out is not held up for long by a stuck GPU.
+_SECONDS_TO_WAIT_AFTER_AN_ERROR = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Account:
+    """What was known of a dead context when it was first noticed. Nothing later changes it."""
+
+    code: int
+    certainty: str
+    origin: _origin.Origin | None
+    candidates: tuple[_origin.Origin, ...]
+    noticed_at: _origin.Origin | None
+    lines: list[str | None]
+
+
+_accounts: dict[int, _Account] = {}
+os.register_at_fork(after_in_child=_accounts.clear)
 
 
 def devices_in_use() -> list[int]:
@@ -37,36 +71,73 @@ def find_dead() -> tuple[int, int] | None:
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
 
 
-def build(device: int, code: int, noticer: str) -> DeviceFault:
-    """`noticer` names the cudadbg call that met the fault, such as "transfer"."""
-    known = _catalog.sticky(code)
-    noticed_at = _origin.here()
+def _investigate(device: int, code: int, error: BaseException | None) -> _Account:
+    evidence = _evidence.gather(device)
     alive_at = _origin.from_stack(_core.last_seen_alive(device))
-    noticed = f" at {_render.place_and_source(noticed_at)}" if noticed_at else ""
-    if known.hardware:
-        window = None
-    elif alive_at:
-        window = (
-            f"It happened after {_render.place_and_source(alive_at)}, where the GPU still worked."
-        )
-    else:
-        window = "It happened at some point since this process started using the GPU."
+    refused = evidence.first_refused.origins() if evidence.first_refused else []
+    noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
+    known = _catalog.sticky(code)
+    event = _xid.hardware_event(device)
+    if known.hardware or event:
+        lines = [event or known.meaning, _catalog.HARDWARE_ADVICE]
+        return _Account(code, "unknown", None, (), noticed_at, list(lines))
+    certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
+    origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
+    lines_on_cause = _fault_report.cause(code, evidence, alive_at)
+    return _Account(code, certainty, origin, evidence.candidates(), noticed_at, lines_on_cause)
+
+
+def build(
+    device: int, code: int, noticer: str | None, error: BaseException | None = None
+) -> DeviceFault:
+    """`noticer` names the cudadbg call that met the fault, such as "transfer", if one did.
+
+    `error` is the framework's exception, if there is one.
+    """
+    if device not in _accounts:
+        _accounts.setdefault(device, _investigate(device, code, error))
+    account = _accounts[device]
+    title = _catalog.sticky(account.code).title
+    *blame, meaning = account.lines
     text = _render.message(
-        f"{known.title} on cuda:{device} (CUDA error {code})",
-        f"This {noticer}{noticed} only noticed the fault, which came from earlier GPU work.",
-        window,
-        known.meaning,
-        _catalog.HARDWARE_ADVICE if known.hardware else None,
+        f"{title} on cuda:{device} (CUDA error {account.code})",
+        *blame,
+        *_fault_report.noticing(account.noticed_at, account.origin, noticer),
+        meaning,
         _catalog.CONTEXT_IS_LOST,
         _catalog.HOW_TO_RESTART,
     )
-    return DeviceFault(
+    fault = DeviceFault(
         text,
-        code=code,
+        code=account.code,
         device=device,
-        certainty="window" if alive_at and not known.hardware else "unknown",
-        noticed_at=noticed_at,
+        certainty=account.certainty,
+        origin=account.origin,
+        candidates=account.candidates,
+        noticed_at=account.noticed_at,
     )
+    return _failures.note(fault)
+
+
+def behind(error: BaseException | None, *, wait: bool = False) -> DeviceFault | None:
+    """The fault behind an exception. Its text is not trusted: the contexts are probed."""
+    if not isinstance(error, Exception) or isinstance(error, DeviceFault):
+        return None
+    if wait:
+        try:
+            for device in devices_in_use():
+                wait_for_device(device, _SECONDS_TO_WAIT_AFTER_AN_ERROR)
+        except _core.DriverError:
+            pass  # the probe below tells whether that was a fault
+    dead = find_dead()
+    return None if dead is None else build(*dead, None, error)
+
+
+def last_error() -> CheckError | DeviceFault | None:
+    """The first fault that killed a context, or else the latest failed check. It never waits."""
+    if not isinstance(_failures.last(), DeviceFault) and (dead := find_dead()):
+        build(*dead, None)
+    return _failures.last()
 
 
 def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
@@ -90,10 +161,11 @@ def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
 
 
 def is_capturing(device: int, streams: list[int]) -> bool:
-    return any(_core.is_capturing(device, stream) for stream in (LEGACY_STREAM, *streams))
+    known = (LEGACY_STREAM, *streams)
+    return _core.capture_is_open() or any(_core.is_capturing(device, stream) for stream in known)
 
 
-def _synchronize(device: int) -> None:
+def _synchronize(device: int, seconds: float) -> bool:
     """On another thread, since the driver's own wait is deaf to Ctrl-C."""
     failures: list[tuple[object, ...]] = []
 
@@ -103,24 +175,36 @@ def _synchronize(device: int) -> None:
         except _core.DriverError as error:
             failures.append(error.args)
 
+    deadline = time.monotonic() + seconds
     thread = threading.Thread(target=wait, name="cudadbg-wait", daemon=True)
     try:
         thread.start()
     except RuntimeError:  # no new threads while the interpreter exits
         wait()
-    while thread.is_alive():
+    while thread.is_alive() and time.monotonic() < deadline:
         thread.join(0.05)  # a signal may be handed to the other thread, and would not end a join
+    finished = not thread.is_alive()
     if failures:
         raise _core.DriverError(*failures[0])
+    return finished
 
 
-def wait_for_device(device: int) -> None:
+def wait_for_device(device: int, seconds: float = math.inf) -> None:
     """Waits for all queued work, except during a capture, which a wait would spoil."""
     if is_capturing(device, _torch.capture_streams(device)):
         _core.probe(device)
-    else:
-        _synchronize(device)
+    elif _synchronize(device, seconds):
         _core.note_alive(device)
+
+
+def wait_for_all(noticer: str) -> None:
+    try:
+        for device in devices_in_use():
+            wait_for_device(device)
+        return
+    except _core.DriverError as error:
+        call, code, device = error.args
+    raise from_driver_error(call, code, device, noticer)
 
 
 def ensure_healthy() -> None:
@@ -128,10 +212,4 @@ def ensure_healthy() -> None:
 
     It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
     """
-    try:
-        for device in devices_in_use():
-            wait_for_device(device)
-        return
-    except _core.DriverError as error:
-        call, code, device = error.args
-    raise from_driver_error(call, code, device, "health check")
+    wait_for_all("health check")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import _core, _hints, _origin, _render
+from . import _core, _failures, _hints, _origin, _render
 from ._errors import CheckError
 
 
@@ -72,7 +72,7 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         wording.hint and f"Hint: {wording.hint}",
         closing,
     )
-    return CheckError(
+    error = CheckError(
         text,
         origin=origin,
         value=finding.value,
@@ -82,3 +82,4 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         min=wording.min,
         max=wording.max,
     )
+    return _failures.note(error)

@@ -5,6 +5,7 @@ import linecache
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _FRAMEWORKS = ("torch", "triton", "cupy", "jax", "numpy")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_GENERATED = re.compile(r"^<eval_with_key>|/torchinductor_")  # by torch.fx and torch.compile
 _LONGEST_EXPRESSION = 60
 
 RawStack = Iterable[tuple[str, int, str, int, int, int]]
@@ -58,7 +60,10 @@ class Origin:
 
 
 def _is_plumbing(filename: str) -> bool:
-    if filename.startswith((_PACKAGE, "<frozen ")):
+    if (
+        filename.startswith((_PACKAGE, "<frozen ", "<eval_with_key>"))
+        or "/torchinductor_" in filename
+    ):
         return True
     if filename.startswith(_STANDARD_LIBRARY) and not _INSTALLED.search(filename):
         return True
@@ -79,6 +84,21 @@ def from_stack(raw: RawStack) -> Origin | None:
 
 def here() -> Origin | None:
     return from_stack(_core.current_stack())
+
+
+def of_exception(error: BaseException | None) -> Origin | None:
+    """Where a CUDA error was first raised. Later ones in the chain come from clean-up code."""
+    first, seen = error, set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        first = error if isinstance(error, RuntimeError) else first
+        error = error.__cause__ or error.__context__
+    if first is None or first.__traceback__ is None:
+        return None
+    callers = first.__traceback__.tb_frame.f_back
+    frames = list(traceback.walk_stack(callers))[::-1] if callers else []
+    frames += traceback.walk_tb(first.__traceback__)
+    return from_stack((f.f_code.co_filename, n, f.f_code.co_name, -1, -1, -1) for f, n in frames)
 
 
 def argument_source(raw: RawStack, function: str) -> str | None:

@@ -2,8 +2,18 @@
 
 import math
 import os
+import sys
 
 from ._origin import Frame, Origin
+
+_said: set[str] = set()
+
+
+def say_once(text: str) -> None:
+    """Not a warning: filters would hide it, or turn it into an error on some unrelated line."""
+    if text not in _said and sys.stderr is not None:
+        _said.add(text)
+        print(f"cudadbg: {text}", file=sys.stderr)
 
 
 def message(headline: str, *lines: str | None) -> str:

@@ -1,0 +1,253 @@
+#include "launches.h"
+#include "system.h"
+
+enum { MAX_GROUP_STREAMS = 64, MAX_CAPTURES = 64, NAP_NS = 50000 };
+
+static atomic_bool sync_mode;
+
+/* Sync mode may blame a launch only if no other began or ended during it. */
+static _Atomic u64 activity;
+
+static _Atomic(CUstream) captures[MAX_CAPTURES];
+static atomic_int open_captures, context_waits;
+static atomic_bool graphs_hold_collectives;
+
+static _Thread_local struct {
+    const Track *last_track;
+    int group_depth, group_size;
+    Track *group[MAX_GROUP_STREAMS];
+} thread;
+
+static void raise_to(_Atomic u64 *value, u64 floor)
+{
+    for (u64 seen = *value; seen < floor && !atomic_compare_exchange_weak(value, &seen, floor);) {
+    }
+}
+
+static bool is_collective_running(void)
+{
+    for (int i = 0; i < track_count(); i++) {
+        if (track_progress(track_at(i)) < 2 * track_at(i)->last_collective)
+            return true;
+    }
+    return false;
+}
+
+static bool is_anyone_else_launching(void)
+{
+    int launching = 0;
+    for (int i = 0; i < track_count(); i++)
+        launching += track_at(i)->launching;
+    return launching > 1;
+}
+
+/* Empties the context, so that work which the hooks cannot see is not blamed on the next launch.
+ * It must not wait on a collective, which may need this thread to go on, nor during a capture. */
+static bool empty_context(void)
+{
+    context_waits++;
+    bool emptied = !open_captures && !is_collective_running() && !device_synchronize().code;
+    context_waits--;
+    return emptied;
+}
+
+static Status wait_for_own_stream(const Track *track)
+{
+    Visit visit;
+    Status status = device_enter(&visit, track->device->ordinal, 0);
+    return device_leave(&visit, status.code ? status : CU(cuStreamSynchronize, track->stream));
+}
+
+static bool is_captured(CUstream stream)
+{
+    bool capturing = false;
+    Status status = device_is_capturing(stream, &capturing);
+    return capturing || (status.code && !is_sticky(status.code));
+}
+
+void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
+{
+    *launch = (Launch){.role = role};
+    if (is_captured(stream)) {
+        if (role == ROLE_COLLECTIVE)
+            graphs_hold_collectives = true;
+        return;
+    }
+    Track *track = launch->entry.track = track_find(context, stream);
+    if (!track)
+        return;
+    if (track->launching++)
+        launch->entry.flags |= LAUNCH_RACED;
+    u64 number = launch->entry.number = ++track->launched;
+
+    bool is_collective = role == ROLE_COLLECTIVE || (role == ROLE_GRAPH && graphs_hold_collectives);
+    if (is_collective)
+        raise_to(&track->last_collective, number);
+    if (sync_mode) {
+        launch->activity = ++activity;
+        bool alone = !is_anyone_else_launching();
+        launch->waits = !is_collective && alone && empty_context();
+    }
+
+    /* One marker after each launch is enough while a stream runs straight on. A second, before it,
+     * clears a launch that never started: one that waits on another stream, or the copy behind
+     * .item(), which is where an unseen kernel's fault would otherwise be put. */
+    if (track != thread.last_track || role == ROLE_COPY || is_collective) {
+        track_mark(track, 2 * number - 1);
+        if (track->way != MARK_NOT_AT_ALL)
+            launch->entry.flags |= LAUNCH_START_MARKED;
+    }
+    thread.last_track = track;
+}
+
+/* Once a context is dead, clean-up code can make any number of calls. Only the first is kept, so
+ * that they cannot push the evidence out of the ring. */
+static void commit(Entry *entry)
+{
+    bool refused = (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
+    if (refused != entry->track->refused)
+        entry->track->refused = refused;
+    else if (refused)
+        return;
+    entry->stack = stack_capture();
+    if (backward_context(entry->backward))
+        entry->flags |= LAUNCH_IN_BACKWARD;
+    ring_add(entry);
+}
+
+static bool postpone_marker(Track *track)
+{
+    for (int i = 0; i < thread.group_size; i++) {
+        if (thread.group[i] == track)
+            return true;
+    }
+    if (thread.group_size == MAX_GROUP_STREAMS)
+        return false;
+    thread.group[thread.group_size++] = track;
+    return true;
+}
+
+/* Returns the sticky error, if the wait met one. */
+static int wait_for_launch(Launch *launch)
+{
+    Entry *entry = &launch->entry;
+    int code = wait_for_own_stream(entry->track).code;
+    if (!code)
+        raise_to(&entry->track->waited_for, entry->number);
+    else if (is_sticky(code) && activity == launch->activity)
+        entry->flags |= LAUNCH_PROVEN;
+    return is_sticky(code) ? code : 0;
+}
+
+void launch_end(Launch *launch, const char *name, int result)
+{
+    Entry *entry = &launch->entry;
+    Track *track = entry->track;
+    if (!track)
+        return;
+    /* A call that failed for a reason of its own has launched nothing, and proves nothing. */
+    bool met_fault = is_sticky(result);
+    if (launch->waits && (!result || launch->role == ROLE_LIBRARY))
+        met_fault |= wait_for_launch(launch) != 0;
+    if (!(launch->role == ROLE_COLLECTIVE && thread.group_depth && postpone_marker(track)))
+        met_fault |= track_mark(track, 2 * entry->number) != 0;
+    track->launching--;
+
+    entry->name = name;
+    entry->flags |= (result ? 0 : LAUNCH_ACCEPTED) | (met_fault ? LAUNCH_MET_FAULT : 0) |
+                    (launch->role == ROLE_KERNEL ? LAUNCH_IS_KERNEL : 0);
+    commit(entry);
+    entry->track = NULL;
+}
+
+void launch_abandon(Launch *launch)
+{
+    if (launch->entry.track)
+        launch->entry.track->launching--;
+    launch->entry.track = NULL;
+}
+
+void wait_begin(Wait *wait, CUcontext context, CUstream stream)
+{
+    *wait = (Wait){track_find(context, stream), 0};
+    if (wait->track) {
+        /* A launch that has its number, but is not yet in the stream, is not waited for. */
+        u64 launched = wait->track->launched;
+        wait->launched = wait->track->launching ? 0 : launched;
+    }
+}
+
+void wait_end(const Wait *wait, const char *name, int result)
+{
+    if (wait->track && !result)
+        raise_to(&wait->track->waited_for, wait->launched);
+    if (wait->track && is_sticky(result))
+        commit(&(Entry){.track = wait->track, .name = name, .flags = LAUNCH_MET_FAULT});
+}
+
+void group_start(void)
+{
+    thread.group_depth++;
+}
+
+void group_end(void)
+{
+    if (thread.group_depth && --thread.group_depth)
+        return;
+    while (thread.group_size) {
+        Track *track = thread.group[--thread.group_size];
+        /* One group may span several devices. */
+        Visit visit;
+        Status status = device_enter(&visit, track->device->ordinal, 0);
+        if (!status.code)
+            track_mark(track, 2 * track->launched);
+        device_leave(&visit, status);
+    }
+}
+
+static bool swap_capture(CUstream from, CUstream to)
+{
+    for (int i = 0; i < MAX_CAPTURES; i++) {
+        CUstream expected = from;
+        if (atomic_compare_exchange_strong(&captures[i], &expected, to))
+            return true;
+    }
+    return false;
+}
+
+void capture_start(CUstream stream)
+{
+    if (swap_capture(NULL, stream))
+        open_captures++;
+    /* Another thread's wait for the whole context would spoil the capture. */
+    while (context_waits)
+        system_sleep_ns(NAP_NS);
+}
+
+void capture_end(CUstream stream)
+{
+    if (swap_capture(stream, NULL))
+        open_captures--;
+}
+
+bool any_capture_is_open(void)
+{
+    return open_captures > 0;
+}
+
+void launches_configure(bool recording, bool sync)
+{
+    sync_mode = sync;
+    for (int i = 0; !recording && i < MAX_CAPTURES; i++) {
+        if (atomic_exchange(&captures[i], NULL))
+            open_captures--;
+    }
+}
+
+void launches_after_fork(void)
+{
+    launches_configure(false, sync_mode);
+    context_waits = 0;
+    thread.last_track = NULL;
+    thread.group_size = 0;
+}

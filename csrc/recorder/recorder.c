@@ -1,0 +1,119 @@
+#include "recorder.h"
+#include "calls.h"
+#include "hooks.h"
+#include "launches.h"
+
+static PyObject *fallback_listener;
+static atomic_int worst_way;
+
+static int tell_of_fallback(void *Py_UNUSED(unused))
+{
+    if (!fallback_listener)
+        return 0;
+    PyObject *result = PyObject_CallFunction(fallback_listener, "i", (int)worst_way);
+    if (!result)
+        return -1;
+    Py_DECREF(result);
+    return 0;
+}
+
+/* A hook may not take the GIL, so the main thread is asked to make the call. */
+static void note_fallback(MarkWay way)
+{
+    int before = worst_way;
+    if ((int)way > before && atomic_compare_exchange_strong(&worst_way, &before, (int)way) &&
+        Py_IsInitialized() && Py_AddPendingCall(tell_of_fallback, NULL) < 0)
+        worst_way = before;
+}
+
+/* record(on, sync, on_fallback) -> how many imports could not be redirected */
+static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int on = 0;
+    int sync = 0;
+    PyObject *listener = NULL;
+    if (!PyArg_ParseTuple(args, "ppO", &on, &sync, &listener))
+        return NULL;
+    Py_XSETREF(fallback_listener, Py_NewRef(listener));
+    int failures = 0;
+    Py_BEGIN_ALLOW_THREADS
+    failures = hooks_enable(on);
+    launches_configure(on, on && sync);
+    Py_END_ALLOW_THREADS
+    return PyLong_FromLong(failures);
+}
+
+/* call_and_rescan(function, *args, **kwargs), for a function that loads a library. Being C, it adds
+ * no frame, and leaves the loader's search path as it is for `function`. */
+static PyObject *call_and_rescan(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                 Py_ssize_t count, PyObject *keywords)
+{
+    if (count < 1) {
+        PyErr_SetString(PyExc_TypeError, "a function is needed");
+        return NULL;
+    }
+    PyObject *result = PyObject_Vectorcall(args[0], args + 1, (size_t)count - 1, keywords);
+    if (result) {
+        Py_BEGIN_ALLOW_THREADS
+        hooks_rescan();
+        Py_END_ALLOW_THREADS
+    }
+    return result;
+}
+
+static PyObject *announce_launch(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned long long stream = 0;
+    if (!PyArg_ParseTuple(args, "K", &stream))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    announced_begin(stream);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *announce_launched(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    announced_end(name);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *capture_is_open(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyBool_FromLong(any_capture_is_open());
+}
+
+int recorder_init(PyObject *module)
+{
+    tracks_on_fallback(note_fallback);
+    if (PyModule_AddIntMacro(module, MARK_BY_KERNEL) < 0 ||
+        PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0)
+        return -1;
+    return ring_init(module);
+}
+
+void recorder_after_fork(void)
+{
+    hooks_after_fork();
+    tracks_after_fork();
+    backward_after_fork();
+    launches_after_fork();
+}
+
+PyMethodDef recorder_methods[] = {
+    {"announce_launch", announce_launch, METH_VARARGS, NULL},
+    {"announce_launched", announce_launched, METH_VARARGS, NULL},
+    {"call_and_rescan", (PyCFunction)(void (*)(void))call_and_rescan, METH_FASTCALL | METH_KEYWORDS,
+     NULL},
+    {"call_as_backward", (PyCFunction)(void (*)(void))call_as_backward,
+     METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"capture_is_open", capture_is_open, METH_NOARGS, NULL},
+    {"record", record, METH_VARARGS, NULL},
+    {"snapshot", ring_snapshot, METH_VARARGS, NULL},
+    {0},
+};

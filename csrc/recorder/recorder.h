@@ -1,0 +1,12 @@
+/* The flight recorder, as Python sees it. */
+#ifndef CUDADBG_RECORDER_H
+#define CUDADBG_RECORDER_H
+
+#include "errors.h"
+
+int recorder_init(PyObject *module);
+void recorder_after_fork(void);
+
+extern PyMethodDef recorder_methods[];
+
+#endif

@@ -1,0 +1,35 @@
+/* The most recent launches. */
+#ifndef CUDADBG_RING_H
+#define CUDADBG_RING_H
+
+#include "backward.h"
+#include "tracks.h"
+
+enum {
+    LAUNCH_ACCEPTED = 1,     /* the call succeeded */
+    LAUNCH_MET_FAULT = 2,    /* the context was dead by the end of it */
+    LAUNCH_PROVEN = 4,       /* the context was idle and alive before it, and died in its wait */
+    LAUNCH_START_MARKED = 8, /* a marker precedes it too */
+    LAUNCH_RACED = 16,       /* another thread was launching on the stream, in an unknown order */
+    LAUNCH_IN_BACKWARD = 32,
+    LAUNCH_IS_KERNEL = 64,
+};
+
+typedef struct {
+    Track *track;
+    u64 number; /* within the track, so that a launch lost from the ring is missed; 0 for a wait */
+    const char *name;
+    int flags;
+    Stack *stack;
+    Stack *backward[BACKWARD_CALLERS];
+} Entry;
+
+/* Takes over the entry's references. Needs no GIL. */
+void ring_add(const Entry *entry);
+
+/* snapshot(device) -> (tracks, entries), with no driver call. Entries are oldest first. */
+PyObject *ring_snapshot(PyObject *module, PyObject *args);
+
+int ring_init(PyObject *module);
+
+#endif

@@ -1,0 +1,38 @@
+/* Which imported functions the recorder redirects, and how to read their arguments. */
+#ifndef CUDADBG_SYMBOLS_H
+#define CUDADBG_SYMBOLS_H
+
+typedef enum {
+    ROLE_KERNEL,
+    ROLE_LIBRARY,
+    ROLE_GRAPH,
+    ROLE_COPY,
+    ROLE_COLLECTIVE,
+    ROLE_WAIT,
+    ROLE_WAIT_FOR_ALL,
+    /* The rest queue no work and wait for none. */
+    ROLE_GROUP_START,
+    ROLE_GROUP_END,
+    ROLE_CAPTURE_START,
+    ROLE_CAPTURE_END,
+} Role;
+
+/* How a launch says which kernel it runs. */
+typedef enum { KERNEL_UNNAMED, KERNEL_HOST_STUB, KERNEL_HANDLE } KernelForm;
+
+enum { STREAM_IN_CONFIG = -1 };
+
+typedef struct {
+    const char *pattern; /* as for fnmatch */
+    Role role;
+    /* Counted in integer words, of which a dim3 takes two. With STREAM_IN_CONFIG, word 0 points to
+     * a launch configuration and the kernel is word 1; otherwise a kernel is word 0. */
+    int stream_word;
+    KernelForm kernel;
+    const char *stream_getter; /* for a library whose handle, in word 0, holds the stream */
+} Symbol;
+
+/* NULL unless the function is one to redirect. `name` has no _ptsz suffix. */
+const Symbol *symbol_find(const char *name);
+
+#endif

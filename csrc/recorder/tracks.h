@@ -1,0 +1,47 @@
+/* How far each stream has got. A marker is a number that the stream itself writes to pinned memory:
+ * 2n - 1 just before its launch n, and 2n just after. Nothing here needs the GIL. */
+#ifndef CUDADBG_TRACKS_H
+#define CUDADBG_TRACKS_H
+
+#include "device.h"
+
+/* Each is tried when the driver refuses the one before. */
+typedef enum { MARK_BY_STREAM_WRITE, MARK_BY_KERNEL, MARK_NOT_AT_ALL } MarkWay;
+
+/* One stream of one context. Never freed. */
+typedef struct {
+    Device *device;
+    CUcontext context;
+    CUstream stream;
+    const void *thread; /* for the per-thread default stream */
+    unsigned *marker;   /* NULL if pinned memory could not be had */
+    CUdeviceptr marker_on_device;
+    _Atomic MarkWay way;
+
+    _Atomic u64 launched;        /* the number of the newest launch */
+    _Atomic u64 waited_for;      /* the newest that a wait has shown to be finished */
+    _Atomic u64 last_collective; /* the newest that may need other ranks in order to finish */
+    atomic_int launching;        /* threads that are in the middle of a launch */
+    atomic_bool refused;         /* a call has been turned away since the context died */
+} Track;
+
+/* The track of `stream` in the current context, which must be a device's primary one. NULL if it
+ * is not, or if there are too many streams. */
+Track *track_find(CUcontext context, CUstream stream);
+
+/* Queues a marker. Returns 0, or the sticky error that prevented it. */
+int track_mark(Track *track, u64 value);
+
+/* The newest marker value that is known to have been reached. It makes no driver call. */
+u64 track_progress(const Track *track);
+
+/* Tracks are numbered from 0 in the order they were made. */
+int track_count(void);
+Track *track_at(int index);
+
+/* `callback` runs, on any thread and without the GIL, when a track has to fall back. */
+void tracks_on_fallback(void (*callback)(MarkWay way));
+
+void tracks_after_fork(void);
+
+#endif

@@ -1,0 +1,72 @@
+"""Running code once a module has been imported, without importing it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_waiting: dict[str, list[Callable[[], object]]] = {}
+
+
+class _Loader:
+    """Stands in for a module's loader until the module is run."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for action in _waiting.pop(module.__spec__.name, ()):
+            action()
+        _update_finder()
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _waiting:
+            return None
+        # Only the finders behind this one: one in front may be a hook that has called us.
+        for finder in sys.meta_path[sys.meta_path.index(_finder) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+_finder = _Finder()
+
+
+def _update_finder() -> None:
+    # A new list, as another thread may be going through the old one.
+    if _waiting and _finder not in sys.meta_path:
+        sys.meta_path = [_finder, *sys.meta_path]
+    elif not _waiting and _finder in sys.meta_path:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
+
+
+def call(name: str, action: Callable[[], object]) -> None:
+    """Runs `action` now if the module is loaded, and otherwise right after it is."""
+    if sys.modules.get(name) is not None:
+        action()
+    elif action not in _waiting.setdefault(name, []):
+        _waiting[name].append(action)
+        _update_finder()
+
+
+def cancel(name: str, action: Callable[[], object]) -> None:
+    if action in _waiting.get(name, ()):
+        _waiting[name].remove(action)
+        if not _waiting[name]:
+            del _waiting[name]
+        _update_finder()

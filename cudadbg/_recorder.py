@@ -1,0 +1,88 @@
+"""Turning the flight recorder on and off, with the parts of it that live in Python."""
+
+import _imp
+import contextlib
+import ctypes
+import os
+import sys
+from typing import Any
+
+from . import _after_import, _core, _render, _xid
+from ._patches import Patch
+
+_after_extension_load = Patch("create_dynamic", _core.call_and_rescan)
+_after_ctypes_load = Patch("_dlopen", _core.call_and_rescan)
+_around_backward = Patch("_engine_run_backward", _core.call_as_backward)
+
+_FALLBACKS = {
+    _core.MARK_BY_KERNEL: (
+        "this driver refuses stream writes, so the recorder marks progress with a tiny kernel "
+        "after each launch, which is slower."
+    ),
+    _core.MARK_NOT_AT_ALL: (
+        "this driver refuses both kinds of progress marker, so the recorder can only list the "
+        "launches since the last wait. watch(sync=True) still finds the exact line."
+    ),
+}
+
+
+def _say_fallback(way: int) -> None:
+    _render.say_once(_FALLBACKS[way])
+
+
+def _before_triton_launch(metadata: Any) -> None:
+    if metadata is not None:
+        _core.announce_launch(metadata.data["stream"] or 0)
+
+
+def _after_triton_launch(metadata: Any) -> None:
+    if metadata is not None:
+        _core.announce_launched(metadata.data["name"])
+
+
+def _set_triton_hooks(on: bool) -> None:
+    triton = sys.modules["triton"]
+    # Before Triton 3.4 the hooks belong to a class, and before 3.5 each holds only one function.
+    owner = triton.knobs.runtime if hasattr(triton, "knobs") else triton.compiler.CompiledKernel
+    hooks = {"launch_enter_hook": _before_triton_launch, "launch_exit_hook": _after_triton_launch}
+    for name, hook in hooks.items():
+        current = getattr(owner, name)
+        if hasattr(current, "add"):
+            (current.add if on else current.remove)(hook)
+        elif current in (None, hook):
+            setattr(owner, name, hook if on else None)
+
+
+def _hook_triton() -> None:
+    try:
+        _set_triton_hooks(True)
+    except AttributeError:
+        _render.say_once("this version of Triton has no launch hook, so its kernels go unrecorded.")
+
+
+def _hook_torch() -> None:
+    _around_backward.apply(sys.modules.get("torch.autograd"))
+
+
+def start(*, sync: bool) -> None:
+    _after_extension_load.apply(_imp)
+    _after_ctypes_load.apply(ctypes)
+    if missed := _core.record(True, sync, _say_fallback):
+        _render.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
+    _after_import.call("torch", _hook_torch)
+    _after_import.call("triton", _hook_triton)
+    _xid.listen()
+
+
+def stop() -> None:
+    _core.record(False, False, _say_fallback)
+    for patch in (_after_extension_load, _after_ctypes_load, _around_backward):
+        patch.undo()
+    _after_import.cancel("torch", _hook_torch)
+    _after_import.cancel("triton", _hook_triton)
+    if sys.modules.get("triton") is not None:
+        with contextlib.suppress(AttributeError):
+            _set_triton_hooks(False)
+
+
+os.register_at_fork(after_in_child=_xid.forget)

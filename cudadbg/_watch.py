@@ -1,0 +1,123 @@
+"""watch() and unwatch()."""
+
+import dataclasses
+import os
+import threading
+from types import TracebackType
+from typing import Self
+
+from . import _faults, _recorder, _uncaught
+from ._errors import DeviceFault
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    record: bool
+    sync: bool
+
+
+class Watch:
+    """What watch() returns. As a `with` block, it restores the earlier settings on the way out."""
+
+    __module__ = "cudadbg"
+
+    def __init__(self, settings: Settings | None) -> None:
+        """No settings: not watching."""
+        self._settings = settings
+        self._thread = threading.get_ident()
+        self._is_block = False
+
+    def __repr__(self) -> str:
+        fields = vars(self._settings).items() if self._settings else ()
+        return f"cudadbg.watch({', '.join(f'{name}={value!r}' for name, value in fields)})"
+
+    def __enter__(self) -> Self:
+        with _lock:
+            self._is_block = True
+            if self not in _layers:
+                _layers.append(self)
+                _apply()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            if error is None:
+                _faults.wait_for_all("with block")
+            elif not isinstance(error, DeviceFault) and (fault := _faults.behind(error, wait=True)):
+                try:
+                    raise fault from error
+                finally:
+                    del fault  # or the traceback and this frame would keep each other alive
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        with _lock:
+            self._is_block = False
+            if self in _layers:
+                start = _layers.index(self)
+                # What this thread set inside the block goes too; other threads' settings stay.
+                _layers[start:] = [
+                    later
+                    for later in _layers[start + 1 :]
+                    if later._is_block or later._thread != self._thread
+                ]
+                _apply()
+
+
+# The last one is in force. It is not a plain stack, as blocks in different threads can end in any
+# order.
+_layers: list[Watch] = []
+_lock = threading.RLock()
+
+
+def _apply() -> None:
+    settings = _layers[-1]._settings if _layers else None
+    if settings and (settings.record or settings.sync):
+        _recorder.start(sync=settings.sync)
+    else:
+        _recorder.stop()
+    (_uncaught.start if settings else _uncaught.stop)()
+
+
+def _push(settings: Settings | None) -> Watch:
+    with _lock:
+        # The last layer may be returned to, if the new one becomes a block. A bare one beneath a
+        # bare one never is, so a cell can be rerun for ever.
+        if len(_layers) > 1 and not (_layers[-1]._is_block or _layers[-2]._is_block):
+            del _layers[-2]
+        layer = Watch(settings)
+        _layers.append(layer)
+        _apply()
+    return layer
+
+
+def watch(*, record: bool = True, sync: bool = False) -> Watch:
+    """Watch this process's GPU work, until unwatch() or the end of a `with` block.
+
+    record: note each launch, so that a CUDA error names the Python line that caused it.
+    sync: wait after each launch, which is slow and makes that line certain.
+    """
+    settings = Settings(record, sync)
+    for name, value in vars(settings).items():
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be True or False, not {value!r:.60}.")
+    return _push(settings)
+
+
+def unwatch() -> None:
+    """Stop watching. What has been recorded so far is kept."""
+    _push(None)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
