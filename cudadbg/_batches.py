@@ -1,9 +1,11 @@
 """Rebuilding a nested batch with each of its arrays replaced."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import gc
+import operator
 import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import Any
@@ -14,6 +16,10 @@ MAX_DEPTH = 100
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _LEAVES = (*_SCALARS, bytearray, memoryview, range, collections.UserString)
+_PLAIN = (dict, list, tuple)
+# A shallow copy of any other container could share its storage with the caller's.
+_COPYABLE_MAPPINGS = (dict, collections.UserDict, collections.ChainMap)
+_COPYABLE_LISTS = (list, collections.UserList)
 _PROGRAM_PARTS = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
 
 # The steps from the batch to an item, as (format, key). They are made into text only on failure.
@@ -88,6 +94,8 @@ class Walk:
         return moved
 
     def _convert(self, item: Any) -> Any:
+        if type(item) in _PLAIN:
+            return self._mapping(item) if type(item) is dict else self._sequence(item)
         if is_array(item):
             return self._move_array(item)
         if isinstance(item, _PROGRAM_PARTS):
@@ -98,22 +106,35 @@ class Walk:
             # BatchEncoding.to() passes over lists of tensors.
             return self._mapping(moved) if isinstance(moved, Mapping) else moved
         if isinstance(item, Mapping):
-            return self._mapping(item)
+            return self._attributes(item, self._mapping(item))
         if dataclasses.is_dataclass(item) or isinstance(item, types.SimpleNamespace):
             return self._record(item)
         if isinstance(item, Sequence | Set):
-            return self._sequence(item)
+            return self._attributes(item, self._sequence(item))
         if isinstance(item, Iterator):
             raise _arrays.Unreadable(
                 TypeError, "It is an iterator. Move each batch that it yields."
             )
-        self._refuse_hidden_arrays(item, f"It is a {type(item).__name__} that holds tensors")
+        self._refuse_left_behind(arrays_within(item), item)
         return item
 
-    def _refuse_hidden_arrays(self, item: object, what: str) -> None:
-        if any(map(self._is_misplaced, arrays_within(item))):
-            advice = "Give it a .to(device) method, or use a dict, list, tuple or dataclass."
-            raise _arrays.Unreadable(TypeError, f"{what}, which would be left behind. {advice}")
+    def _refuse_left_behind(self, arrays: Iterator[Any], holder: object, where: str = "") -> None:
+        if any(map(self._is_misplaced, arrays)):
+            self.item = holder
+            raise _arrays.Unreadable(
+                TypeError,
+                f"Its type, {type(holder).__name__}, holds tensors{where} that would be left "
+                "behind. Give it a .to(device) method, or make them the values of a dict, list, "
+                "tuple or dataclass.",
+            )
+
+    def _attributes(self, item: Any, rebuilt: Any) -> Any:
+        """A container of the user's own class can hold tensors besides its items."""
+        if isinstance(item, _COPYABLE_MAPPINGS + _COPYABLE_LISTS) and hasattr(item, "__dict__"):
+            return self._record(rebuilt)
+        unseen = (array for array in arrays_within(item) if id(array) not in self._done)
+        self._refuse_left_behind(unseen, item, " besides its items")
+        return rebuilt
 
     def _changes(self, form: str, parts: Any) -> dict[Any, Any]:
         changed = {}
@@ -127,19 +148,18 @@ class Walk:
 
     def _mapping(self, item: Any) -> Any:
         if keys := [key for key in item if type(key) not in _SCALARS]:
-            self._refuse_hidden_arrays(keys, "Its keys are tensors")
+            self._refuse_left_behind(arrays_within(keys), item, " as keys")
         if not (changed := self._changes("[{!r}]", item.items())):
             return item
-        if isinstance(item, dict | collections.UserDict | collections.ChainMap):
+        if isinstance(item, _COPYABLE_MAPPINGS):
             rebuilt: MutableMapping[Any, Any] = copy.copy(item)
             for key, moved in changed.items():
                 rebuilt[key] = moved
             return rebuilt
-        # A shallow copy of any other mapping could share its storage with the caller's.
         return _rebuild(item, {**item, **changed})
 
     def _record(self, item: Any) -> Any:
-        fields = () if isinstance(item, types.SimpleNamespace) else dataclasses.fields(item)
+        fields = dataclasses.fields(item) if dataclasses.is_dataclass(item) else ()
         names = dict.fromkeys([*(field.name for field in fields), *getattr(item, "__dict__", ())])
         present = ((name, getattr(item, name, None)) for name in names)
         if not (changed := self._changes(".{}", present)):
@@ -152,7 +172,7 @@ class Walk:
 
     def _sequence(self, item: Any) -> Any:
         parts = list(item)
-        fields = getattr(item, "_fields", None) if isinstance(item, tuple) else None
+        fields = item._fields if hasattr(type(item), "_make") else None
         keys = fields or range(len(parts))
         if not (
             changed := self._changes(".{}" if fields else "[{}]", zip(keys, parts, strict=True))
@@ -163,15 +183,20 @@ class Walk:
             return item._make(parts)
         if isinstance(item, collections.deque):
             return type(item)(parts, item.maxlen)
-        if isinstance(item, list):
+        if isinstance(item, _COPYABLE_LISTS):
             rebuilt = copy.copy(item)
             rebuilt[:] = parts
             return rebuilt
         return _rebuild(item, parts)
 
 
-def _rebuild(item: object, contents: object) -> object:
-    try:
-        return type(item)(contents)  # type: ignore[call-arg]
-    except TypeError:  # its constructor wants something else, so a plain dict or list must do
-        return contents
+def _rebuild(item: Any, contents: Any) -> Any:
+    """Of the item's own type if its constructor takes the contents; if not, a plain one must do."""
+    with contextlib.suppress(TypeError, ValueError, AttributeError, LookupError):
+        rebuilt = type(item)(contents)
+        parts = [x.values() if isinstance(x, Mapping) else x for x in (rebuilt, contents)]
+        if isinstance(rebuilt, Set) or (
+            len(rebuilt) == len(contents) and all(map(operator.is_, *parts))
+        ):
+            return rebuilt
+    return tuple(contents) if isinstance(item, tuple) else contents

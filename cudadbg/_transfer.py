@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _NUMERIC_KINDS = "biufc"
+_SECONDS_TO_DIAGNOSE = 20.0
+_WOULD_SPOIL_CAPTURE = (
+    "The copy would wait, and so spoil the CUDA graph capture in progress. Move it before the "
+    "capture or after it."
+)
 
 
 def to_device(
@@ -37,8 +44,7 @@ def to_device(
         raise ImportError(
             "to_device makes PyTorch tensors, so it needs: pip install torch"
         ) from error
-    target = moves.parse_device(device)
-    transfer = _Transfer("to_device", None if target.type == "cpu" else target, non_blocking)
+    transfer = _Transfer("to_device", moves.parse_device(device), non_blocking)
     if (problem := transfer.run(batch)) is None:
         return transfer.result
     del batch
@@ -57,7 +63,7 @@ def to_host(batch: Any) -> Any:
 def to_numpy(x: Any) -> "NDArray[Any]":
     """Return any CUDA or host array as a NumPy array. bfloat16 is widened to float32."""
     transfer = _Transfer("to_numpy")
-    if (problem := transfer.run(x, transfer.as_numpy)) is None:
+    if (problem := transfer.run(x, as_one_array=True)) is None:
         array: NDArray[Any] = transfer.result
         return array
     del x
@@ -68,29 +74,39 @@ class _Transfer:
     def __init__(
         self, function: str, target: "torch.device | None" = None, non_blocking: bool = False
     ) -> None:
-        """A `target` of None is the host."""
+        """A `target` of None is the host, where NumPy's arrays stay as they are."""
         self.function = function
         self.target = target
         self.non_blocking = non_blocking
         self.result: Any = None
         self.waited_for: set[int] = set()
+        self.left_behind: list[str] = []
 
-    def run(
-        self, batch: object, convert: Callable[[Any], Any] | None = None
-    ) -> Callable[[], Exception] | None:
+    def run(self, batch: object, *, as_one_array: bool = False) -> Callable[[], Exception] | None:
         """Returns what makes the error, if there is one; see _checks._run."""
-        walk = _batches.Walk(self.move_array, self.move_object, self.is_misplaced)
+        move_array = self.as_numpy if as_one_array else self.move_array
+        walk = _batches.Walk(move_array, self.move_object, self.is_misplaced)
+        callers_error = sys.exception()
         try:
-            self.result = (convert or walk.visit)(batch)
+            # A list for to_numpy may hold GPU tensors, such as one loss for each step.
+            if not as_one_array or isinstance(batch, list | tuple):
+                batch = walk.visit(batch)
+            self.result = self.as_numpy(batch) if as_one_array else batch
         except Exception as error:
             problem = self.explain(error, walk)
             # What was moved so far must be free again when the caller retries with less.
-            traceback.clear_frames(error.__traceback__)
+            _clear_frames(error, callers_error)
             walk.forget()
             del batch
             return [problem].pop
         for device in self.waited_for:
             _core.note_alive(device)
+        if self.left_behind:
+            warnings.warn(
+                f"A module's .to() left these tensors behind: {', '.join(self.left_behind[:5])}. "
+                "Make each a buffer, with self.register_buffer(name, tensor).",
+                stacklevel=3,
+            )
         return None
 
     def is_misplaced(self, x: Any) -> bool:
@@ -102,7 +118,7 @@ class _Transfer:
         return _arrays.is_foreign(x) and _arrays.export(x).describe()[-1] != self.ordinal()
 
     def ordinal(self) -> int | None:
-        if self.target is None:
+        if self.target is None or self.target.type == "cpu":
             return _core.ON_HOST
         from ._torch import moves
 
@@ -115,6 +131,8 @@ class _Transfer:
             is_numeric = x.dtype.kind in _NUMERIC_KINDS or x.dtype.name == "bfloat16"
             if self.target is None or not is_numeric:
                 return x
+            if hasattr(x, "mask"):
+                raise _arrays.Unreadable(TypeError, "It has a mask. Pass x.filled(value).")
         elif not self.is_misplaced(x):
             return x
         elif self.target is None:
@@ -132,18 +150,29 @@ class _Transfer:
             return x
         if x.is_meta:
             raise _arrays.Unreadable(TypeError, tensors.why_valueless(x))
-        moved = x.to(target, non_blocking=self.non_blocking)
         # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
-        if not self.non_blocking and x.is_cuda != moved.is_cuda and x.numel():
+        waits = not self.non_blocking and {x.device.type, target.type} == {"cpu", "cuda"}
+        if waits and moves.is_capturing():
+            raise _arrays.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
+        moved = x.to(target, non_blocking=self.non_blocking)
+        if waits and x.numel():
             self.waited_for.add(max(x.get_device(), moved.get_device()))
         return moved
 
     def move_object(self, item: Any) -> Any:
-        target = self.target or "cpu"
+        if not _torch.is_loaded():
+            moved = item.to("cpu")
+            return item if moved is None else moved
+        from ._torch import moves
+
+        target = self.target or moves.HOST
         if self.non_blocking and _takes_non_blocking(type(item).to):
             moved = item.to(target, non_blocking=True)
+        elif moves.is_capturing() and any(map(self.is_misplaced, _batches.arrays_within(item))):
+            raise _arrays.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
         else:
             moved = item.to(target)
+        self.left_behind += moves.left_in_module(moved, target)
         return item if moved is None else moved
 
     def as_numpy(self, x: Any) -> "NDArray[Any]":
@@ -157,9 +186,7 @@ class _Transfer:
             array, dtype = _arrays.download(x)
             return _widen_bfloat16(array) if dtype == "bfloat16" else array
         if not _arrays.is_ndarray(x):
-            # A list may hold GPU tensors, such as one loss for each step.
-            walk = _batches.Walk(self.as_numpy, self.move_object, self.is_misplaced)
-            x = _arrays.from_values(walk.visit(x) if isinstance(x, list | tuple) else x)
+            x = _arrays.from_values(x)
         result: NDArray[Any] = x.astype("float32") if x.dtype.name == "bfloat16" else x
         return result
 
@@ -168,6 +195,11 @@ class _Transfer:
         item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
         action = f"move {item} to {self.target or 'the host'}"
         if isinstance(error, _core.Refusal | _arrays.Unreadable):
+            # A library may fail to export an array only because the context is dead.
+            if error.__cause__ and (dead := _faults.find_dead()):
+                fault = _faults.build(*dead, "transfer")
+                fault.__cause__ = error.__cause__
+                return fault
             return _arrays.word_refusal(error, action)
         if isinstance(error, _core.DriverError):
             call, code, device = error.args
@@ -192,7 +224,7 @@ class _Transfer:
         device = self.ordinal()
         if device is None:
             return None
-        if _process.is_bad_fork():
+        if _process.is_bad_fork() and (device != _core.ON_HOST or "CUDA" in str(error)):
             return GpuUnavailable(f"Cannot {action}. {_catalog.FORK_ADVICE}")
         if device == _core.ON_HOST:
             return None
@@ -202,10 +234,21 @@ class _Transfer:
         if 0 < visible <= device:
             there = "is one GPU, cuda:0" if visible == 1 else f"are cuda:0 to cuda:{visible - 1}"
             return GpuUnavailable(f"Cannot {action}: no such GPU. There {there}.")
-        if _faults.devices_in_use():
+        if moves.can_use_a_gpu():
             return None
-        advice = _health.health().advice
+        advice = _health.health(timeout=_SECONDS_TO_DIAGNOSE).advice
         return GpuUnavailable(_render.message(f"Cannot {action}: no GPU can be used.", advice))
+
+
+def _clear_frames(error: BaseException, callers_error: BaseException | None) -> None:
+    """Drops the locals of every frame that `error` and the errors behind it have left."""
+    seen, waiting = {id(callers_error)}, [error]
+    while waiting:
+        error = waiting.pop()
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        behind = (error.__cause__, error.__context__)
+        waiting += [other for other in behind if other is not None and id(other) not in seen]
 
 
 def _widen_bfloat16(bits: "NDArray[Any]") -> "NDArray[Any]":

@@ -1,5 +1,7 @@
 """PyTorch's side of a transfer."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,14 +15,16 @@ HOST = torch.device("cpu")
 
 
 def parse_device(device: object) -> torch.device:
-    try:
-        if isinstance(device, int) and not isinstance(device, bool):
-            return torch.device("cuda", device)
-        if isinstance(device, str | torch.device):
-            return torch.device(device)
-    except RuntimeError as error:
-        raise ValueError(f'{device!r} is not a device. Use "cuda", "cuda:1" or "cpu".') from error
-    raise TypeError(f'device must be a name such as "cuda:0", or a number, not {device!r:.60}.')
+    if isinstance(device, torch.device):
+        return device
+    if isinstance(device, bool) or not isinstance(device, int | str):
+        raise TypeError(f'device must be a name such as "cuda:0", or a number, not {device!r:.60}.')
+    name = device if isinstance(device, str) else f"cuda:{device}"
+    with contextlib.suppress(RuntimeError):
+        # PyTorch keeps the ordinal in 8 bits, so "cuda:256" can come back as cuda:0.
+        if str(parsed := torch.device(name)) == name:
+            return parsed
+    raise ValueError(f'{device!r} is not a device. Use "cuda", "cuda:1" or "cpu".')
 
 
 def ordinal(device: torch.device) -> int | None:
@@ -35,6 +39,24 @@ def ordinal(device: torch.device) -> int | None:
 
 def is_on(x: torch.Tensor, device: torch.device) -> bool:
     return x.device.type == device.type and ordinal(x.device) == ordinal(device)
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+
+
+def left_in_module(module: object, device: torch.device) -> Iterator[str]:
+    """Names the tensors that Module.to() passed over, as they are no parameters or buffers."""
+    if not isinstance(module, torch.nn.Module):
+        return
+    for path, part in module.named_modules():
+        if part._forward_pre_hooks:  # pruning and weight_norm remake such a tensor on each call
+            continue
+        for name, value in vars(part).items():
+            # Any op takes a 0-d host tensor.
+            is_tensor = isinstance(value, torch.Tensor) and (value.dim() or not value.is_cpu)
+            if is_tensor and not is_on(value, device):
+                yield f"{path}.{name}".lstrip(".")
 
 
 def from_numpy(array: "NDArray[Any]", dtype: str) -> torch.Tensor:
@@ -59,6 +81,10 @@ def out_of_memory(message: str) -> Exception:
 
 def bytes_in_tensors(device: int) -> int:
     return torch.cuda.memory_allocated(device)
+
+
+def can_use_a_gpu() -> bool:
+    return torch.cuda.is_available()
 
 
 def visible_devices() -> int:
