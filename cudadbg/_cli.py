@@ -1,28 +1,21 @@
 """The command line."""
 
 import argparse
+import contextlib
 import json
-import sys
 from collections.abc import Sequence
 
 from ._health import health
-from ._torch import build
 
 
 def _seconds(text: str) -> float:
-    if not float(text) > 0:
-        raise ValueError(text)
-    return float(text)
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def _health(options: argparse.Namespace) -> int:
-    if build.installed():
-        try:
-            build.load()
-        except Exception as error:  # a broken PyTorch must not hide the GPU's state
-            print(
-                f"cudadbg: PyTorch is installed, but importing it failed: {error}", file=sys.stderr
-            )
     report = health(timeout=options.timeout)
     print(json.dumps(report.to_dict(), indent=2) if options.json else report)
     return 0 if report.ok else 1

@@ -2,13 +2,16 @@
 
 import copy
 import dataclasses
+import functools
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from . import _catalog, _core, _health_view, _launch_blocking, _process, _torch
 from ._survey import DeviceHealth, Survey
+from ._torch import build
 
 # The share of the timeout that the survey may use. The rest is for it to report back.
 _SURVEY_SHARE = 0.9
@@ -29,6 +32,7 @@ class Health:
     devices: tuple[DeviceHealth, ...] = ()
     launch_blocking: bool | None = None
     advice: str = ""
+    launch_blocking_variable: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -48,6 +52,9 @@ class Health:
         return _health_view.html(self)
 
 
+_FORKED = Health("forked", advice=_catalog.FORK_ADVICE)
+
+
 def health(*, timeout: float = 2.0) -> Health:
     """Report whether the GPU can be used, within `timeout` seconds.
 
@@ -58,33 +65,45 @@ def health(*, timeout: float = 2.0) -> Health:
     if not timeout > 0:
         raise ValueError(f"timeout must be more than 0 seconds, but it is {timeout}.")
     if _process.is_bad_fork():
-        return Health("forked", advice=_catalog.FORK_ADVICE)
+        return _FORKED
 
-    survey = _survey_within(min(timeout, 1e6))
+    started, seconds = time.monotonic(), min(timeout, 1e6)
+    give_up = started + seconds * (1 + _SURVEY_SHARE) / 2
+    survey = _survey_by(started + seconds * _SURVEY_SHARE, give_up)
+    if survey.forked:
+        return _FORKED
+    builds: list[build.Build | None] = []
+    _run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
     status, advice = _judge(survey, timeout)
-    notes = [advice, *_other_advice(survey), _launch_blocking.mistake(survey.launch_blocking)]
-    return Health(
-        status, tuple(survey.devices), survey.launch_blocking, "\n".join(filter(None, notes))
-    )
+    others = _other_advice(survey, status, builds[0] if builds else None)
+    variable = os.environ.get(_launch_blocking.NAME)
+    notes = [advice, *others, _launch_blocking.mistake(survey.launch_blocking, variable)]
+    text = "\n".join(filter(None, notes))
+    return Health(status, tuple(survey.devices), survey.launch_blocking, text, variable)
 
 
-def _survey_within(timeout: float) -> Survey:
-    started = time.monotonic()
-    devices = range(_torch.device_count())
-    survey = Survey(
-        started + timeout * _SURVEY_SHARE,
-        {device: _torch.current_streams(device) for device in devices},
-        {device: _torch.capture_streams(device) for device in devices},
-    )
-    # Any driver call can block for good on a hung GPU.
-    thread = threading.Thread(target=survey.run, name="cudadbg-health", daemon=True)
+def _run_until(give_up: float, work: Callable[[], None]) -> None:
+    """On a thread that is left behind if need be: any driver call can block for good."""
+    thread = threading.Thread(target=work, name="cudadbg-health", daemon=True)
     try:
         thread.start()
     except RuntimeError:  # no new threads while the interpreter exits
-        survey.run()
-    give_up = started + timeout * (1 + _SURVEY_SHARE) / 2
+        work()
     while thread.is_alive() and time.monotonic() < give_up:
         thread.join(min(0.05, give_up - time.monotonic()))
+
+
+def _survey_by(deadline: float, give_up: float) -> Survey:
+    survey = Survey(deadline)
+    _run_until(give_up, functools.partial(survey.run, survey.look))
+    for device in survey.devices:
+        if survey.finished and not survey.error and device.context == "alive":
+            # PyTorch's current stream belongs to this thread, and asking for it before there is a
+            # context would create one.
+            streams = _torch.current_streams(device.index), _torch.capture_streams(device.index)
+            stage = functools.partial(survey.exercise, device, *streams)
+            survey.finished = False
+            _run_until(give_up, functools.partial(survey.run, stage))
     snapshot = copy.copy(survey)
     snapshot.devices = [copy.copy(device) for device in snapshot.devices]
     for device in snapshot.devices:
@@ -103,22 +122,34 @@ def _hardware_trouble(device: DeviceHealth) -> str | None:
     return "has bad memory that it could not remap" if device.remap_failed else None
 
 
+def _is_programs_fault(device: DeviceHealth) -> bool:
+    """No bad memory explains an assert, or a fault on another GPU."""
+    code = device.error_code
+    return code == _catalog.ASSERT or (code is not None and not _hardware_trouble(device))
+
+
 def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
-    dead = next((device for device in survey.devices if device.error_code), None)
     restart = f"{_catalog.CONTEXT_IS_LOST}\n{_catalog.HOW_TO_RESTART}"
-    for device in survey.devices:
-        if trouble := _hardware_trouble(device):
-            advice = f"cuda:{device.index} {trouble}. {_catalog.HARDWARE_ADVICE}"
-            return "hardware_error", f"{advice}\n{restart}" if dead else advice
-    if dead and dead.error_code:
-        known = _catalog.sticky(dead.error_code)
-        what = f"cuda:{dead.index} stopped with: {known.title} (CUDA error {dead.error_code})."
-        return "poisoned", f"{what} {known.meaning}\n{restart}"
+    dead = [device for device in survey.devices if device.error_code]
+    for device in dead:
+        if device.error_code and all(map(_is_programs_fault, dead)):
+            known = _catalog.sticky(device.error_code)
+            what = f"cuda:{device.index} stopped: {known.title} (CUDA error {device.error_code})."
+            return "poisoned", f"{what} {known.meaning}\n{restart}"
+    troubles = [f"cuda:{d.index} {bad}." for d in survey.devices if (bad := _hardware_trouble(d))]
+    if troubles:
+        advice = " ".join([*troubles, _catalog.HARDWARE_ADVICE])
+        return "hardware_error", f"{advice}\n{restart}" if dead else advice
     if not survey.finished:
+        late = (
+            f"{survey.step} within {timeout:g} s. It may just be busy or slow: ask again with a "
+            "longer timeout."
+        )
+        if all(device.context == "none" for device in survey.devices):
+            return "unresponsive", f"{late}\nIf `nvidia-smi` hangs too, reboot the machine."
         return "unresponsive", (
-            f"The GPU did not answer within {timeout:g} s. If it may just be busy or slow to "
-            "start, ask again with a longer timeout. If not, a kernel or a collective is stuck, "
-            f"and cannot be cancelled.\n{_catalog.HOW_TO_RESTART}"
+            f"{late}\nIf it never answers, a kernel or a collective is stuck, and cannot be "
+            f"cancelled. {_catalog.HOW_TO_RESTART}"
         )
     if not survey.has_driver:
         return "no_driver", (
@@ -141,15 +172,17 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
     return "healthy" if in_use else "unused", None
 
 
-def _other_advice(survey: Survey) -> list[str | None]:
-    from ._torch import build
-
-    notes: list[str | None] = []
-    pytorch = build.installed() if survey.devices else None
+def _other_advice(survey: Survey, status: str, pytorch: build.Build | None) -> list[str | None]:
+    notes = [build.lacks_cuda(pytorch)] if pytorch else []
     for device in survey.devices:
         if pytorch:
             capability = device.compute_capability
-            notes.append(build.problem(pytorch, device.name, capability, survey.driver_cuda))
+            notes.append(build.mismatch(pytorch, device.name, capability, survey.driver_cuda))
+        if status == "poisoned" and (trouble := _hardware_trouble(device)):
+            notes.append(f"Apart from that, cuda:{device.index} {trouble}.")
         if device.remap_pending:
             notes.append(f"cuda:{device.index} has bad memory that a reboot will take out of use.")
+    if code := survey.launch_error:
+        advice = _catalog.DRIVER_ADVICE.get(code, "")
+        notes.append(f"cudadbg could not run its own kernel (CUDA error {code}). {advice}".strip())
     return list(dict.fromkeys(notes))

@@ -23,42 +23,45 @@ _COLUMNS = ["GPU", "Memory", "Capability", "Driver", "Context", "ECC errors", "R
 
 
 def _cells(device: DeviceHealth) -> list[str]:
+    """A newline is where the card breaks a cell, and a space in plain text."""
     memory = _render.size(device.total_memory)
     if device.free_memory is not None:
-        memory = f"{_render.size(device.free_memory)} free of {memory}"
-    ecc = f"{device.ecc_corrected} corrected, {device.ecc_uncorrected} uncorrected"
+        memory = f"{_render.size(device.free_memory)} free\nof {memory}"
+    ecc = f"{device.ecc_corrected} corrected,\n{device.ecc_uncorrected} uncorrected"
     return [
-        f"cuda:{device.index} {device.name}",
+        f"cuda:{device.index}\n{device.name}",
         memory,
         "{}.{}".format(*device.compute_capability),
-        device.driver or "n/a",
-        device.context + (f" (error {device.error_code})" if device.error_code else ""),
+        f"{device.driver or 'n/a'}\n(CUDA {device.driver_cuda})",
+        device.context + (f"\n(error {device.error_code})" if device.error_code else ""),
         "n/a" if None in (device.ecc_corrected, device.ecc_uncorrected) else ecc,
         "n/a" if device.remapped_rows is None else str(device.remapped_rows),
     ]
 
 
-def _notes(health: "Health") -> list[str]:
-    notes = health.advice.splitlines()
-    if health.devices:
-        notes.append(
-            f"{_launch_blocking.NAME}: {_launch_blocking.describe(health.launch_blocking)}."
-        )
-    return notes
+def _footnote(health: "Health") -> str | None:
+    """Where the GPU cannot be used anyway, launch blocking is beside the point."""
+    state = _launch_blocking.describe(health.launch_blocking, health.launch_blocking_variable)
+    return f"{_launch_blocking.NAME}: {state}." if health.ok else None
 
 
 def text(health: "Health") -> str:
     lines = []
     for device in health.devices:
-        gpu, memory, capability, driver, context, ecc, rows = _cells(device)
+        gpu, memory, capability, driver, context, ecc, rows = (
+            cell.replace("\n", " ") for cell in _cells(device)
+        )
         lines.append(f"{gpu}: {memory}, compute capability {capability}, driver {driver}")
         lines.append(f"  context: {context}; ECC errors: {ecc}; remapped rows: {rows}")
     headline = f"{health.status}: {_HEADLINES.get(health.status, '')}"
-    return _render.message(headline, *lines, *_notes(health))
+    return _render.message(headline, *lines, health.advice, _footnote(health))
 
 
 def html(health: "Health") -> str:
-    body = _html.table(_COLUMNS, [_cells(d) for d in health.devices]) if health.devices else ""
-    body += "".join(map(_html.paragraph, _notes(health)))
-    colour = _html.GOOD if health.ok else _html.BAD
+    body = "".join(map(_html.paragraph, health.advice.splitlines()))
+    if health.devices:
+        body += _html.table(_COLUMNS, [_cells(device) for device in health.devices])
+    if footnote := _footnote(health):
+        body += _html.footnote(footnote)
+    colour = (_html.WARNING if health.advice else _html.GOOD) if health.ok else _html.BAD
     return _html.card(colour, health.status, _HEADLINES.get(health.status, ""), body)

@@ -3,29 +3,38 @@
 import html
 import re
 
-GOOD, BAD = "#1a7f37", "#cf222e"
+GOOD, WARNING, BAD = "#1a7f37", "#9a6700", "#cf222e"
 FAINT_LINE = "1px solid rgba(128,128,128,.35)"
 
 
 def prose(text: str) -> str:
     """Escaped, with `code` set as code. Dollars are wrapped, or Jupyter would typeset them."""
     escaped = html.escape(text).replace("$", "<span>$</span>")
-    return re.sub(r"`([^`\n]+)`", r'<code style="background:none;color:inherit">\1</code>', escaped)
+    style = "background:rgba(128,128,128,.18);color:inherit;border-radius:4px;padding:1px 4px"
+    return re.sub(r"`([^`\n]+)`", rf'<code style="{style}">\1</code>', escaped)
 
 
 def paragraph(text: str) -> str:
     return f'<div style="margin-top:8px">{prose(text)}</div>'
 
 
+def footnote(text: str) -> str:
+    return f'<div style="margin-top:8px;font-size:12px;opacity:.75">{prose(text)}</div>'
+
+
 def table(header: list[str], rows: list[list[str]]) -> str:
     def row(cells: list[str], tag: str) -> str:
-        style = f"text-align:left;padding:3px 16px 3px 0;border-bottom:{FAINT_LINE}"
+        style = (
+            "text-align:left;vertical-align:top;white-space:pre;padding:3px 16px 3px 0;"
+            f"border-bottom:{FAINT_LINE}"
+        )
         inner = "".join(f'<{tag} style="{style}">{prose(cell)}</{tag}>' for cell in cells)
         return f'<tr style="background:none">{inner}</tr>'
 
     body = row(header, "th") + "".join(row(cells, "td") for cells in rows)
     style = (
-        "border-collapse:collapse;margin:8px 0 0;color:inherit;font-size:inherit;table-layout:auto"
+        "border-collapse:collapse;margin:10px 0 0;color:inherit;font-size:13px;table-layout:auto;"
+        "width:100%"
     )
     return f'<div style="overflow-x:auto"><table style="{style}">{body}</table></div>'
 

@@ -1,6 +1,5 @@
 """The usual mistakes in setting CUDA_LAUNCH_BLOCKING."""
 
-import os
 import re
 import sys
 
@@ -10,27 +9,27 @@ _HOW = (
     f"Restart, and put `import os; os.environ['{NAME}'] = '1'` before `import torch`, or start a "
     f"script with `{NAME}=1 python train.py`."
 )
-_SHELL_ESCAPE = re.compile(rf"system\(['\"]\s*(export\s+)?{NAME}=\S*\s*['\"]\)")
+# As IPython's history has `!export ...` and `%%bash`. `!NAME=1 python train.py` is no mistake.
+_IN_A_SUBSHELL = re.compile(
+    rf"""system\(['"]\s*(export\s+)?{NAME}=\S*\s*['"]\)"""
+    rf"""|run_cell_magic\('(ba)?sh(ell)?', '', '(export )?{NAME}=[^\s\\]*(\\n)*'\)"""
+)
 
 
-def describe(measured: bool | None) -> str:
+def describe(measured: bool | None, value: str | None) -> str:
     if measured:
         return "in effect (measured), so GPU work is slower"
+    if value is None:
+        state = "not set" if measured is None else "not in effect (measured)"
+        return f"{state}. If you set it in a shell, it was not exported"
     if measured is None:
-        if NAME in os.environ:
-            return f"set to {os.environ[NAME]!r}; not measured, which needs a live, idle context"
-        state = "not set"
-    elif NAME in os.environ:
-        return "not in effect (measured)"
-    else:
-        state = "not in effect (measured)"
-    return f"{state}. If you set it in a shell, it was not exported"
+        return f"set to {value!r}; not measured, which needs a live, idle context"
+    return "not in effect (measured)"
 
 
-def mistake(measured: bool | None) -> str | None:
+def mistake(measured: bool | None, value: str | None) -> str | None:
     if measured:
         return None
-    value = os.environ.get(NAME)
     if value == "1":
         return None if measured is None else f"{NAME} was set too late: CUDA had started. {_HOW}"
     if value not in (None, "", "0"):
@@ -38,9 +37,7 @@ def mistake(measured: bool | None) -> str | None:
     variables = getattr(sys.modules.get("__main__"), "__dict__", {})
     if NAME in variables:
         return f"{NAME} was set as a Python variable, which CUDA cannot see. {_HOW}"
-    cells = variables.get("_ih", ())  # IPython's input history, with `!` lines turned into calls
-    if any(_SHELL_ESCAPE.search(str(cell)) for cell in cells):
-        return (
-            f"{NAME} was set with `!`, in a shell that then exited, so it was not exported. {_HOW}"
-        )
+    cells = variables.get("_ih")  # IPython's input history
+    if isinstance(cells, list) and any(_IN_A_SUBSHELL.search(str(cell)) for cell in cells):
+        return f"{NAME} was set in a shell that then exited, so Python never saw it. {_HOW}"
     return None

@@ -2,16 +2,20 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _catalog, _core, _faults, _nvml
+from . import _catalog, _core, _faults, _nvml, _torch
 
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
 _LAUNCH_TRIALS = 3
+
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 _CHILD = (
     "import sys; sys.path.insert(0, sys.argv[1]);"
@@ -30,6 +34,7 @@ class DeviceHealth:
     compute_capability: tuple[int, int]
     free_memory: int | None = None
     driver: str | None = None
+    driver_cuda: str | None = None  # the newest CUDA that the driver supports
     context: str = "none"  # or "alive", "capturing", "unresponsive", "dead"
     error_code: int | None = None
     ecc_corrected: int | None = None
@@ -56,35 +61,37 @@ def print_driver_facts() -> None:
     print(json.dumps(_driver_facts(start=True)))
 
 
+def _may_be_a_fork() -> bool:
+    try:
+        with open("/proc/self/stat", "rb") as stat:
+            flags = int(stat.read().rpartition(b")")[2].split()[6])
+    except OSError:
+        return True
+    return not flags or bool(flags & _FORKED_WITHOUT_EXEC)  # some sandboxes show no flags at all
+
+
 @dataclass
 class Survey:
     """Filled in step by step, so that it says how far it got if time runs out."""
 
     deadline: float
-    # PyTorch's current stream belongs to a thread, so the caller looks these up beforehand.
-    current_streams: dict[int, list[int]]
-    capture_streams: dict[int, list[int]]
 
     finished: bool = False
+    step: str = "The NVIDIA driver did not answer"  # what to say if time runs out now
+    forked: bool = False
     has_driver: bool = True
     started_here: bool = False
     driver_cuda: int = 0
     error_code: int = 0
     error: str | None = None
     launch_blocking: bool | None = None
+    launch_error: int = 0
     devices: list[DeviceHealth] = field(default_factory=list)
 
-    def run(self) -> None:
+    def run(self, stage: Callable[[], None]) -> None:
+        """Sets `finished` unless time runs out."""
         try:
-            self._find_devices()
-            for device in self.devices:
-                vars(device).update(_nvml.read(device.bus_id))
-            # Dead contexts first: waiting on a busy GPU may use up all the time.
-            in_use = [
-                device for device in self.devices if self.started_here and self._probe(device)
-            ]
-            for device in in_use:
-                self._exercise(device)
+            stage()
         except (TimeoutError, subprocess.TimeoutExpired):
             return
         except _core.DriverError as error:
@@ -93,6 +100,17 @@ class Survey:
         except Exception as error:  # health() never raises
             self.error = f"the probe failed with {type(error).__name__}: {error}"
         self.finished = True
+
+    def look(self) -> None:
+        """The first stage: all that needs no wait, since a busy GPU may use up the time."""
+        self._find_devices()
+        for device in self.devices if self.started_here else ():
+            self._probe(device)
+        self.step = "NVIDIA's management library (NVML) did not answer"
+        for device in self.devices:
+            for name, value in _nvml.read(device.bus_id).items():
+                if name != "free_memory" or device.free_memory is None:
+                    setattr(device, name, value)
 
     def _time_left(self) -> float:
         left = self.deadline - time.monotonic()
@@ -104,7 +122,11 @@ class Survey:
         facts = _driver_facts(start=False)
         if facts and facts["code"] != _catalog.NOT_INITIALIZED:
             self.started_here = True
+        elif facts and not _torch.is_loaded() and _may_be_a_fork() and self._fork_is_cut_off():
+            self.forked = True
+            return
         else:
+            self.step = "The NVIDIA driver did not start"
             facts = self._ask_a_child()
         if facts is None:
             self.has_driver = False
@@ -112,10 +134,32 @@ class Survey:
         self.driver_cuda, self.error_code = facts["cuda"], facts["code"]
         if self.error_code:
             self.error = f"it returned {facts['name'] or 'an error'}"
+        cuda = f"{self.driver_cuda // 1000}.{self.driver_cuda % 1000 // 10}"
         self.devices = [
-            DeviceHealth(index, name, bus_id, memory, tuple(capability))
+            DeviceHealth(index, name, bus_id, memory, tuple(capability), driver_cuda=cuda)
             for index, (name, bus_id, memory, capability) in enumerate(facts["gpus"])
         ]
+
+    def _fork_is_cut_off(self) -> bool:
+        """For a fork that neither cudadbg nor PyTorch saw.
+
+        The driver answers alike before it has started and after a bad fork. Only starting it tells
+        the two apart, so a copy of this process does that.
+        """
+        if (copy := os.fork()) == 0:
+            try:
+                state = _core.driver_state(True)
+                os._exit(bool(state and state[0] == _catalog.NOT_INITIALIZED))
+            finally:
+                os._exit(0)
+        try:
+            while not (ended := os.waitpid(copy, os.WNOHANG))[0]:
+                time.sleep(min(0.005, self._time_left()))
+        except TimeoutError:
+            os.kill(copy, signal.SIGKILL)
+            os.waitpid(copy, 0)
+            raise
+        return os.waitstatus_to_exitcode(ended[1]) == 1
 
     def _ask_a_child(self) -> Any:
         """Starting the driver here would fix CUDA's settings, and break every later fork."""
@@ -134,37 +178,44 @@ class Survey:
             )
         return json.loads(child.stdout.splitlines()[-1])
 
-    def _probe(self, device: DeviceHealth) -> bool:
-        """Whether the device has a context that is not known to be dead."""
+    def _probe(self, device: DeviceHealth) -> None:
         try:
             if not _core.has_context(device.index):
-                return False
+                return
+            self.step = f"cuda:{device.index} did not answer"
             device.context = "unresponsive"  # until it answers
             device.free_memory = _core.probe(device.index)
         except _core.DriverError as error:
             self._note_death(device, error)
-            return False
-        device.context = "alive"
-        return True
+        else:
+            device.context = "alive"
 
-    def _exercise(self, device: DeviceHealth) -> None:
+    def exercise(self, device: DeviceHealth, current: list[int], capturable: list[int]) -> None:
+        """The later stages, one for each live context. The lists hold streams."""
         index = device.index
+        self.step = f"cuda:{index} did not finish its queued work"
         try:
-            if _faults.is_capturing(index, self.capture_streams.get(index, [])):
+            if _faults.is_capturing(index, capturable):
                 device.context = "capturing"
                 return
             device.context = "unresponsive"
-            for stream in (
-                _faults.LEGACY_STREAM,
-                *filter(None, self.current_streams.get(index, [])),
-            ):
+            for stream in (_faults.LEGACY_STREAM, *filter(None, current)):
                 if not _core.wait_stream(index, stream, self._time_left()):
                     raise TimeoutError
-            trials = (_core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
-            self.launch_blocking = not any(trials)
+            self._measure_launch_blocking(index)
             device.context = "alive"
         except _core.DriverError as error:
             self._note_death(device, error)
+
+    def _measure_launch_blocking(self, index: int) -> None:
+        try:
+            trials = (_core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
+            self.launch_blocking = not any(trials)
+        except _core.DriverError as error:
+            if error.args[1] in _catalog.STICKY or _faults.sticky_code(index):
+                raise
+            # The program's own kernels may still run, as when only the PTX compiler is off.
+            self.launch_error = error.args[1]
 
     @staticmethod
     def _note_death(device: DeviceHealth, error: _core.DriverError) -> None:

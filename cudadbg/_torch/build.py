@@ -1,12 +1,11 @@
 """Whether the installed PyTorch can run on a GPU."""
 
+import contextlib
+import functools
 import importlib.util
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
-
-from . import is_loaded
 
 _GET_ONE = "https://pytorch.org/get-started/locally/"
 
@@ -18,24 +17,31 @@ class Build(NamedTuple):
 
 
 def installed() -> Build | None:
-    """The list of architectures is known only if the program has imported PyTorch."""
-    if is_loaded():
-        torch = sys.modules["torch"]
-        # torch.cuda.get_arch_list() would start the driver.
-        flags = torch._C._cuda_getArchFlags() if torch.version.cuda else ""
-        return Build(str(torch.__version__), torch.version.cuda, (flags or "").split())
-    try:
+    """Read from PyTorch's files. Asking it for its architectures would break every later fork."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
         spec = importlib.util.find_spec("torch")
-        text = Path(spec.origin).with_name("version.py").read_text() if spec and spec.origin else ""
-    except (OSError, ValueError):
-        return None
+        return _read(Path(spec.origin).parent) if spec and spec.origin else None
+    return None
+
+
+@functools.cache
+def _read(package: Path) -> Build | None:
+    text = (package / "version.py").read_text()
     fields = dict(re.findall(r"""^(\w+)[^=\n]*= ['"](.*)['"]$""", text, re.MULTILINE))
-    return Build(fields["__version__"], fields.get("cuda"), []) if "__version__" in fields else None
+    if "__version__" not in fields:
+        return None
+    cuda = fields.get("cuda")
+    return Build(fields["__version__"], cuda, _architectures(package) if cuda else [])
 
 
-def load() -> None:
-    """For the command line, which can afford the import."""
-    import torch  # noqa: F401
+def _architectures(package: Path) -> list[str]:
+    """torch.cuda.get_arch_list() splits one string, which is compiled into this library."""
+    try:
+        library = (package / "lib" / "libtorch_python.so").read_bytes()
+    except OSError:
+        return []
+    lists = set(re.findall(rb"(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)*)\0", library))
+    return lists.pop().decode().split() if len(lists) == 1 else []
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
@@ -50,15 +56,26 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
     return built <= capability and (is_portable or built[0] == capability[0])
 
 
-def problem(build: Build, gpu: str, capability: tuple[int, int], driver_cuda: int) -> str | None:
+def lacks_cuda(build: Build) -> str | None:
+    if build.cuda is not None:
+        return None
+    kind = "a build for AMD's GPUs" if "rocm" in build.version else "a CPU build"
+    return (
+        f"PyTorch {build.version} is {kind}, so it cannot use an NVIDIA GPU. Install a CUDA "
+        f"build: {_GET_ONE}"
+    )
+
+
+def mismatch(build: Build, gpu: str, capability: tuple[int, int], driver_cuda: int) -> str | None:
     """`driver_cuda` is as the driver gives it: 12040 for 12.4."""
     name = f"PyTorch {build.version}"
     if build.cuda is None:
-        return f"{name} is a CPU build, so it cannot use the GPU. Install a CUDA build: {_GET_ONE}"
+        return None
     if int(build.cuda.split(".")[0]) > driver_cuda // 1000:
         return (
             f"{name} was built for CUDA {build.cuda}, but the driver supports only CUDA "
-            f"{driver_cuda // 1000}. Update the driver, or install a build for it: {_GET_ONE}"
+            f"{driver_cuda // 1000}.{driver_cuda % 1000 // 10}. Update the driver, or install a "
+            f"build for it: {_GET_ONE}"
         )
     if build.architectures and not any(_runs_on(a, capability) for a in build.architectures):
         return (

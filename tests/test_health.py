@@ -1,0 +1,547 @@
+"""health(), ensure_healthy() and `cudadbg health`."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from cudadbg import DeviceFault, Health, ensure_healthy, health
+from cudadbg._torch import build
+from support import ROOT, SIMULATED, children, faults, next_line
+
+if SIMULATED:
+    import cudasim
+
+gpu = pytest.mark.gpu
+simulator = pytest.mark.simulator
+child = pytest.mark.child
+
+BLOCKING = "CUDA_LAUNCH_BLOCKING"
+PATIENT = 60
+
+
+def report():
+    """Whatever the status, every form of the report must work."""
+    result = health(timeout=PATIENT)
+    assert json.loads(json.dumps(result.to_dict()))["status"] == result.status
+    assert pickle.loads(pickle.dumps(result)) == result
+    card = "".join(ElementTree.fromstring(result._repr_html_()).itertext())
+    assert str(result).startswith(f"{result.status}: ") and card.startswith(result.status)
+    for line in result.advice.splitlines():
+        assert line in str(result) and line.replace("`", "") in card
+    assert result.ok or result.advice
+    return result
+
+
+def use_gpu(device=0):
+    assert torch.ones(1, device=f"cuda:{device}").item() == 1
+
+
+def in_fork(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    worker = context.Process(target=lambda: sender.send(function()))
+    worker.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    finally:
+        worker.join()
+
+
+def command(folder, *options, version="2.9.0+cu126", cuda="12.6", **settings):
+    """Runs `cudadbg health` where the installed PyTorch seems to be that version."""
+    (folder / "torch").mkdir()
+    (folder / "torch" / "__init__.py").write_text("raise SystemExit('it was imported')")
+    (folder / "torch" / "version.py").write_text(
+        f"__version__ = {version!r}\ncuda: str | None = {cuda!r}\n"
+    )
+    env = cudasim.environment(**settings) if settings else dict(os.environ)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
+    return children.python("-m", "cudadbg", "health", *options, env=env)
+
+
+@gpu
+@child
+def test_unused_then_healthy():
+    before = report()
+    assert (before.status, before.ok, before.launch_blocking) == ("unused", True, None)
+    assert torch.cuda.is_available() and report().status == "unused"
+    assert not torch._C._cuda_hasPrimaryContext(0)
+    use_gpu()
+    after = report()
+    assert (after.status, after.ok, after.advice) == ("healthy", True, "")
+    assert len(before.devices) == len(after.devices) == torch.cuda.device_count()
+    assert [d.context for d in after.devices] == ["alive"] + ["none"] * (len(after.devices) - 1)
+    facts = torch.cuda.get_device_properties(0)
+    for device in (before.devices[0], after.devices[0]):
+        assert (device.index, device.name) == (0, facts.name) and facts.name in str(after)
+        assert device.compute_capability == (facts.major, facts.minor)
+        assert device.total_memory == facts.total_memory
+    assert 0 < after.devices[0].free_memory < facts.total_memory
+
+
+@simulator
+@child
+def test_it_starts_nothing():
+    assert report().status == "unused"
+    ensure_healthy()
+    assert not cudasim.initialised()
+    torch.cuda.init()
+    assert report().status == "unused"
+    ensure_healthy()
+    assert not cudasim.has_context(0)
+    use_gpu(1)
+    assert [device.context for device in report().devices] == ["none", "alive"]
+    ensure_healthy()
+    assert not cudasim.has_context(0)
+
+
+@simulator
+def test_it_loads_neither_the_driver_nor_pytorch():
+    code = (
+        f"import sys, cudadbg, cudasim; status = cudadbg.health(timeout={PATIENT}).status;"
+        "print(status, cudasim.driver_loaded(), 'torch' in sys.modules)"
+    )
+    assert children.python("-c", code).stdout == "unused False False\n"
+
+
+@gpu
+@child
+def test_a_later_fork_can_use_the_gpu():
+    assert report().status == "unused"
+    assert in_fork(lambda: (use_gpu(), report().status)[1]) == "healthy"
+
+
+@gpu
+@pytest.mark.parametrize("start", [use_gpu, torch.cuda.is_available])
+@child
+def test_a_forked_worker(start):
+    start()
+    forked = in_fork(lambda: (ensure_healthy(), report())[1])
+    assert (forked.status, forked.ok) == ("forked", False) and "spawn" in forked.advice
+    assert report().ok
+
+
+@gpu
+@child
+def test_a_fork_before_cudadbg_is_imported():
+    def import_afresh():
+        for name in [name for name in sys.modules if name.startswith("cudadbg")]:
+            if name != "cudadbg._core":
+                del sys.modules[name]
+        import cudadbg
+
+        return cudadbg.health(timeout=PATIENT).status
+
+    use_gpu()
+    assert in_fork(import_afresh) == "forked"
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("before", "status"),
+    [("cuda.cuInit(0)", "forked"), ("import cudadbg; cuda.cuInit(0)", "forked"), ("", "unused")],
+)
+def test_a_fork_without_pytorch(tmp_path, before, status):
+    source = f"""
+        import ctypes, os
+        cuda = ctypes.CDLL("libcuda.so.1")
+        {before}
+        if os.fork() == 0:
+            import cudadbg
+            print(cudadbg.health(timeout={PATIENT}).status, flush=True)
+            print(cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    result = children.script(tmp_path, source)
+    assert result.stdout.split() == [status, "3"], result.stderr  # 3: the driver is not started
+
+
+@gpu
+@pytest.mark.parametrize("kernel", ["bad_store", "bad_assert"])
+@child
+def test_poisoned(kernel):
+    alive = next_line()
+    use_gpu(), ensure_healthy()
+    faults.launch(kernel)
+    code = faults.CODES[kernel]
+    for result in (report(), report()):
+        assert (result.status, result.ok) == ("poisoned", False)
+        assert (result.devices[0].context, result.devices[0].error_code) == ("dead", code)
+        for words in (f"error {code}", "Only a restart", "Colab", "Jupyter", "script"):
+            assert words in result.advice
+    with pytest.raises(DeviceFault, match=f"test_health.py:{alive}"):
+        ensure_healthy()
+
+
+@simulator
+@child
+def test_a_dead_gpu_is_found_behind_a_hung_one_and_a_stuck_nvml():
+    use_gpu(0), use_gpu(1)
+    with torch.cuda.device(1), pytest.raises(RuntimeError):
+        faults.launch()
+        torch.cuda.synchronize()
+    with cudasim.hang_device(0), cudasim.block_calls("nvmlInitWithFlags"):
+        result = health(timeout=0.5)
+    assert result.status == "poisoned" and "cuda:1 stopped" in result.advice
+
+
+@simulator
+@child
+def test_a_hardware_error_that_kills_the_context():
+    use_gpu()
+    cudasim.fault_on("", code=214)
+    cudasim.hidden_launch()
+    result = report()
+    assert (result.status, result.ok) == ("hardware_error", False)
+    assert "not a bug in your code" in result.advice and "Only a restart" in result.advice
+
+
+@simulator
+@child
+def test_an_assert_is_not_blamed_on_old_memory_errors():
+    cudasim.set_memory_errors(ecc_uncorrected=1)
+    faults.launch("bad_assert")
+    result = report()
+    assert result.status == "poisoned" and "not a bug" not in result.advice
+    assert "1 uncorrectable" in result.advice
+
+
+@simulator
+@pytest.mark.parametrize(
+    ("errors", "status", "words"),
+    [
+        ({"ecc_corrected": 5, "rows_corrected": 1}, "healthy", "5 corrected, 0 uncorrected"),
+        ({"rows_pending": True}, "healthy", "a reboot will take out of use"),
+        ({"ecc_uncorrected": 2}, "hardware_error", "cuda:0 has had 2 uncorrectable"),
+        ({"rows_failed": True}, "hardware_error", "could not remap"),
+    ],
+)
+@child
+def test_memory_errors(errors, status, words):
+    use_gpu()
+    cudasim.set_memory_errors(**errors)
+    result = report()
+    assert result.status == status and words in str(result)
+
+
+@simulator
+@pytest.mark.parametrize("started", [False, True])
+@child
+def test_nvml_counts_follow_cuda_visible_devices(started):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+    cudasim.set_memory_errors(0, ecc_uncorrected=9)
+    cudasim.set_memory_errors(1, ecc_corrected=7, rows_corrected=2, rows_uncorrected=1)
+    if started:
+        use_gpu()
+    result = report()
+    (device,) = result.devices
+    assert result.ok and (device.index, device.ecc_corrected, device.ecc_uncorrected) == (0, 7, 0)
+    assert (device.remapped_rows, device.driver, device.driver_cuda) == (3, "580.82.07", "13.0")
+
+
+@simulator
+@child
+def test_what_nvml_cannot_say_is_unknown():
+    use_gpu()
+    cudasim.fail_call("nvmlDeviceGetRemappedRows", 3)  # not supported, as on a T4
+    device = report().devices[0]
+    assert (device.remapped_rows, device.ecc_corrected) == (None, 0)
+    cudasim.fail_call("nvmlDeviceGetRemappedRows", 15)
+    assert "cuda:0 has fallen off the bus" in report().advice
+    sys.modules["pynvml"] = None
+    result = report()
+    assert result.status == "healthy" and "ECC errors: n/a" in str(result)
+
+
+@gpu
+@pytest.mark.parametrize("started", [False, True])
+@child
+def test_hidden_devices(started):
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    assert not (started and torch.cuda.is_available())
+    result = report()
+    assert (result.status, result.ok, result.devices) == ("no_device", False, ())
+    assert "CUDA_VISIBLE_DEVICES is '-1'" in result.advice
+
+
+@simulator
+@pytest.mark.parametrize(
+    ("settings", "status", "words"),
+    [
+        ({"devices": 1}, "unused", ""),
+        ({"driver": False}, "no_driver", "libcuda.so.1"),
+        ({"devices": 0}, "no_device", "Change runtime type"),
+        ({"init_error": 803}, "driver_error", "different versions"),
+        ({"init_error": 999}, "driver_error", "nvidia_uvm"),
+        ({"driver_version": 11040}, "unused", "CUDA 12.6, but the driver supports only CUDA 11.4"),
+        ({"devices": 1, "version": "2.9.0+cpu", "cuda": None}, "unused", "+cpu is a CPU build"),
+        ({"driver": False, "version": "2.9.0+cpu", "cuda": None}, "no_driver", "is a CPU build"),
+    ],
+)
+def test_the_command(tmp_path, settings, status, words):
+    result = command(tmp_path, "--json", **settings)
+    facts = json.loads(result.stdout)
+    assert (facts["status"], facts["ok"]) == (status, status == "unused")
+    assert result.returncode == (status != "unused")
+    assert words in facts["advice"] and bool(words) == bool(facts["advice"])
+    assert bool(facts["devices"]) == facts["ok"]
+
+
+def test_the_command_prints_text(tmp_path):
+    result = command(tmp_path)
+    assert result.returncode == (0 if result.stdout.startswith("unused: ") else 1)
+    assert result.stdout.split(":")[0] in ("unused", "no_driver", "no_device") and not result.stderr
+
+
+@gpu
+@child
+def test_the_build_is_read_as_pytorch_tells_it():
+    assert build.installed() == (torch.__version__, torch.version.cuda, torch.cuda.get_arch_list())
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), "2", None, True])
+def test_a_bad_timeout(timeout):
+    with pytest.raises((TypeError, ValueError), match="timeout must be"):
+        health(timeout=timeout)
+
+
+def test_a_bad_timeout_on_the_command_line(tmp_path):
+    result = command(tmp_path, "--timeout", "soon")
+    assert result.returncode == 2 and "'soon' is not a number of seconds" in result.stderr
+
+
+@simulator
+@child
+def test_pytorch_has_no_code_for_the_gpu():
+    os.environ["CUDASIM_CAPABILITY"] = "37"
+    advice = report().advice
+    assert advice.count(f"{torch.__version__} has no code for the Simulated GPU (sm_37)") == 1
+    assert not cudasim.initialised()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "capability", "runs"),
+    [
+        ("sm_80", (8, 9), True),
+        ("sm_86", (8, 0), False),
+        ("sm_90", (12, 0), False),
+        ("compute_90", (12, 0), True),
+        ("compute_90", (7, 5), False),
+        ("sm_100a", (10, 0), True),
+        ("sm_100a", (10, 3), False),
+        ("compute_100f", (10, 3), True),
+        ("compute_100f", (12, 0), False),
+    ],
+)
+def test_which_code_runs_on_which_gpu(architecture, capability, runs):
+    pytorch = build.Build("2.9.0", "12.8", [architecture])
+    assert (build.mismatch(pytorch, "GPU", capability, 12040) is None) == runs
+
+
+@gpu
+@child
+def test_launch_blocking_in_effect():
+    os.environ[BLOCKING] = "1"
+    before = report()
+    use_gpu()
+    del os.environ[BLOCKING]
+    result = report()
+    assert before.launch_blocking is None and "set to '1'; not measured" in str(before)
+    assert (result.launch_blocking, result.advice) == (True, "")
+    assert f"{BLOCKING}: in effect" in str(result)
+
+
+@gpu
+@child
+def test_launch_blocking_mistakes():
+    os.environ.pop(BLOCKING, None)
+    use_gpu()
+    assert report().launch_blocking is False and "not exported" in str(report())
+    for value, words in [("1", "set too late"), ("true", "only the value 1")]:
+        os.environ[BLOCKING] = value
+        result = report()
+        assert result.ok and result.launch_blocking is False and words in result.advice
+    os.environ[BLOCKING] = "0"
+    assert report().advice == ""
+    setattr(sys.modules["__main__"], BLOCKING, 1)
+    assert "as a Python variable" in report().advice
+
+
+@gpu
+@child
+def test_launch_blocking_set_in_a_notebooks_shell():
+    inputs = pytest.importorskip("IPython.core.inputtransformer2", reason="needs IPython")
+    os.environ.pop(BLOCKING, None)
+    use_gpu()
+    for cell, is_mistake in [
+        (f"!export {BLOCKING}=1", True),
+        (f"!{BLOCKING}=1", True),
+        (f"%%bash\nexport {BLOCKING}=1", True),
+        (f"!{BLOCKING}=1 python train.py", False),
+        (f"%%bash\nexport {BLOCKING}=1\npython train.py", False),
+    ]:
+        sys.modules["__main__"]._ih = ["", inputs.TransformerManager().transform_cell(cell)]
+        assert ("a shell that then exited" in report().advice) == is_mistake, cell
+
+
+@simulator
+@child
+def test_a_gpu_that_cannot_compile_ptx_still_works():
+    use_gpu()
+    cudasim.fail_call("cuModuleLoadData", 223)
+    result = report()
+    assert (result.status, result.launch_blocking) == ("healthy", None)
+    assert "CUDA_DISABLE_JIT" in result.advice
+
+
+@simulator
+@child
+def test_a_failing_driver_call_is_reported():
+    use_gpu()
+    cudasim.fail_call("cuMemGetInfo_v2", 999)
+    result = report()
+    assert result.status == "driver_error" and "cuMemGetInfo_v2 returned" in result.advice
+    assert report().status == "healthy"
+
+
+@simulator
+@pytest.mark.parametrize("hang", ["default", "current", "device", "driver", "launch", "nvml"])
+@child
+def test_unresponsive(hang):
+    use_gpu()
+    assert report().ok
+    torch.cuda.set_stream(side := torch.cuda.Stream())
+    start, words = {
+        "default": (cudasim.hang_stream, "cuda:0 did not finish"),
+        "current": (lambda: cudasim.hang_stream(side), "cuda:0 did not finish"),
+        "device": (cudasim.hang_device, "cuda:0 did not finish"),
+        "driver": (cudasim.block_calls, "cuda:0 did not answer"),
+        "launch": (lambda: cudasim.block_calls("cuLaunchKernel"), "cuda:0 did not finish"),
+        "nvml": (lambda: cudasim.block_calls("nvmlDeviceGetRemappedRows"), "(NVML) did not"),
+    }[hang]
+    with start():
+        started = time.monotonic()
+        result = health(timeout=0.4)
+        # The hang has no end. The margin is for a loaded machine, and is below the default timeout.
+        assert time.monotonic() - started < 1.5
+    assert (result.status, result.ok) == ("unresponsive", False)
+    assert words in result.advice and "within 0.4 s" in result.advice
+    assert report().status == "healthy" and result.status == "unresponsive"
+
+
+@gpu
+@child
+def test_a_driver_that_is_slow_to_start(tmp_path):
+    sys.executable = str(tmp_path / "slow")
+    (tmp_path / "slow").write_text("#!/bin/sh\nexec sleep 60\n")
+    (tmp_path / "slow").chmod(0o700)
+    result = health(timeout=0.4)
+    assert result.status == "unresponsive" and "driver did not start" in result.advice
+    assert "restart" not in result.advice
+    (tmp_path / "slow").write_text("#!/bin/sh\necho crashed >&2; exit 9\n")
+    result = report()
+    assert result.status == "driver_error" and "status 9. crashed" in result.advice
+
+
+def on_another_thread(function):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join()
+    return results.pop()
+
+
+@gpu
+@pytest.mark.parametrize("own_stream", [False, True])
+@pytest.mark.parametrize("same_thread", [False, True])
+@child
+def test_during_a_capture(same_thread, own_stream):
+    x = torch.zeros(1, device="cuda")
+    # Another thread cannot know of a capture on a stream that the program made itself.
+    is_seen = same_thread or not own_stream
+
+    def ask():
+        if is_seen:
+            ensure_healthy()
+        return report()
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream() if own_stream else None):
+        x.add_(1)
+        result = ask() if same_thread else on_another_thread(ask)
+        x.add_(1)
+    assert result.status == "healthy"
+    assert result.devices[0].context == ("capturing" if is_seen else "alive")
+    graph.replay()
+    assert x.item() == 2
+
+
+@gpu
+@child
+def test_ensure_healthy_waits_for_every_stream():
+    assert ensure_healthy() is None and not torch.cuda.is_initialized()
+    use_gpu()
+    alive = next_line()
+    ensure_healthy()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        faults.launch()
+    with pytest.raises(DeviceFault, match=f"test_health.py:{alive}") as caught:
+        noticed = next_line()
+        ensure_healthy()
+    fault = caught.value
+    assert (fault.code, fault.device, fault.certainty) == (700, 0, "window")
+    assert fault.noticed_at.lineno == noticed
+
+
+@simulator
+@pytest.mark.parametrize("wait", [ensure_healthy, report])
+@child
+def test_ctrl_c_ends_the_wait(wait):
+    use_gpu()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with cudasim.hang_stream(), pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        wait()
+    ensure_healthy()
+    use_gpu()
+
+
+def test_the_card_escapes_its_text_and_its_colour_follows_the_news():
+    card = Health("poisoned", advice="<script> & `a<b`")._repr_html_()
+    assert "<script>" not in card and "a&lt;b</code>" in card
+    reports = [Health("healthy"), Health("healthy", advice="Mind this."), Health("forked")]
+    frames = {ElementTree.fromstring(r._repr_html_()).get("style") for r in reports}
+    assert len(frames) == 3
+
+
+@gpu
+@child
+def test_the_colab_notebook():
+    shells = pytest.importorskip("IPython.core.interactiveshell", reason="needs IPython")
+    nbformat = pytest.importorskip("nbformat", reason="needs nbformat")
+    from traitlets.config import Config
+
+    notebook = nbformat.read(ROOT / "examples" / "colab_health.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    shell = shells.InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    statuses = []
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            assert not cell.outputs and cell.execution_count is None
+            source = cell.source.replace("BREAK_THE_GPU = False", "BREAK_THE_GPU = True")
+            outcome = shell.run_cell(source)
+            outcome.raise_error()
+            if isinstance(outcome.result, Health):
+                statuses.append(outcome.result.status)
+    assert statuses == ["unused", "healthy", "poisoned"]
