@@ -45,8 +45,3 @@ def capture_streams(device: int) -> list[int]:
     if shared is not None and shared.device_index == device:
         streams.append(shared.cuda_stream)
     return streams
-
-
-def device_count() -> int:
-    """How many GPUs PyTorch has in hand; 0 until it has started CUDA. No driver call is made."""
-    return len(_module("torch.cuda").default_generators) if is_loaded() else 0
