@@ -64,9 +64,11 @@ def best_samples(
     return best
 
 
-def sampler(function: Callable[[], object]) -> Callable[[], float]:
+def sampler(
+    function: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> Callable[[], float]:
     """Warms `function` up, and returns what times one batch of calls, in seconds per call."""
-    timer = timeit.Timer(function)
+    timer = timeit.Timer(function, timer=clock)
     calls = math.ceil(_SAMPLE_SECONDS / min(timer.repeat(3, 1)))
     return lambda: timer.timeit(calls) / calls
 
@@ -76,3 +78,14 @@ def best_times(
 ) -> list[float]:
     """Seconds per call for each function. One that queues GPU work must wait for it itself."""
     return best_samples(*map(sampler, functions), seconds=seconds, rounds=rounds)
+
+
+def best_cpu_times(*functions: Callable[[], object], seconds: float = 0.5) -> list[float]:
+    """best_times for functions that compute in the calling thread and never wait.
+
+    A call that is longer than a time slice always includes a busy neighbour's turn. The thread's
+    own clock leaves that out, but some sandboxes advance it only every few milliseconds.
+    """
+    is_fine = len({time.thread_time() for _ in range(100)}) > 50
+    clock = time.thread_time if is_fine else time.perf_counter
+    return best_samples(*(sampler(function, clock) for function in functions), seconds=seconds)

@@ -9,7 +9,7 @@ import torch
 
 import cudadbg
 
-from ._harness import Figure, best_times
+from ._harness import Figure, best_cpu_times
 from ._labels import CLASSES, labels
 
 NEEDS = "host"
@@ -29,7 +29,7 @@ def _against_a_read(dtype: str, mebibytes: int) -> Figure:
     check: Callable[[], object] = functools.partial(cudadbg.check_finite, x)
     if dtype in _WHOLE:
         check = functools.partial(cudadbg.check_targets, x, 2)
-    ours, read = best_times(check, words.max, seconds=0.3)
+    ours, read = best_cpu_times(check, words.max, seconds=0.5)
     return Figure(f"{dtype}, {mebibytes} MiB", ours, "a plain read", read, at_most=1.1)
 
 
@@ -41,7 +41,7 @@ def _against_contiguous() -> Iterator[Figure]:
         "reversed": a[::-1],
     }
     checks = [functools.partial(cudadbg.check_targets, x, CLASSES) for x in (a, *views.values())]
-    contiguous, *others = best_times(*checks, seconds=1)
+    contiguous, *others = best_cpu_times(*checks, seconds=1)
     for name, ours in zip(views, others, strict=True):
         yield Figure(f"{name} int64, 16 MiB", ours, "contiguous", contiguous, at_most=1.1)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cudadbg
 
-from ._harness import Figure, best_times
+from ._harness import Figure, best_cpu_times
 from ._labels import CLASSES, idiom, labels
 
 NEEDS = "host"
@@ -35,18 +35,18 @@ def _extra_memory(function: Callable[[], object]) -> int:
 def _large(count: int) -> Iterator[Figure]:
     a = labels(count)
     name = f"check_targets, {count:,} int64"
-    ours, maximum = best_times(
+    ours, maximum = best_cpu_times(
         lambda: cudadbg.check_targets(a, CLASSES), lambda: a.max(), seconds=2
     )
     yield Figure(name, ours, "a.max()", maximum, at_most=1.1)
     # Apart, because the idiom's temporaries push the array out of the cache.
-    ours, exact = best_times(lambda: cudadbg.check_targets(a, CLASSES), lambda: idiom(a))
+    ours, exact = best_cpu_times(lambda: cudadbg.check_targets(a, CLASSES), lambda: idiom(a))
     yield Figure(name, ours, "the NumPy idiom", exact)
 
 
 def measure() -> Iterator[Figure]:
     small = labels(256)
-    ours, extremes = best_times(
+    ours, extremes = best_cpu_times(
         lambda: cudadbg.check_targets(small, CLASSES), lambda: (small.min(), small.max())
     )
     yield Figure("check_targets, 256 int64", ours, "a.min(), a.max()", extremes, at_most=0.5)
