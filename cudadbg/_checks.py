@@ -1,26 +1,21 @@
 """The range checks."""
 
-import functools
 import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from . import _arrays, _core, _faults, _findings, _hints, _origin
-from ._findings import Wording
+from . import _core, _findings, _hints
+from ._findings import Note, Wording, name_of
+from ._submit import submit
 
 T = TypeVar("T")
-Note = tuple[Any, ...]
 
 _INTEGERS = _core.KIND_SIGNED | _core.KIND_UNSIGNED
 _WHOLE_NUMBERS = _INTEGERS | _core.KIND_BOOL
 _REAL_NUMBERS = _WHOLE_NUMBERS | _core.KIND_FLOAT
 _LARGEST_FLOAT = sys.float_info.max
-
-# After the fields that every note has, a check's holds the function's name and its `name=`.
-_FUNCTION, _NAME = _findings.WORD + 1, _findings.WORD + 2
 
 
 def check_targets(
@@ -31,7 +26,7 @@ def check_targets(
     name: str | None = None,
 ) -> T:
     """Raise CheckError unless each value is in [0, n_classes) or is ignore_index. Returns x."""
-    problem = _run(x, _targets_note("check_targets", n_classes, ignore_index, name))
+    problem = submit(x, _targets_note("check_targets", n_classes, ignore_index, name))
     if problem is None:
         return x
     del x
@@ -42,7 +37,7 @@ def check_indices(
     x: T, size: SupportsIndex, *, allow_negative: bool = False, name: str | None = None
 ) -> T:
     """Raise CheckError unless each value is in [0, size), or [-size, size). Returns x."""
-    problem = _run(x, _indices_note("check_indices", size, allow_negative, name))
+    problem = submit(x, _indices_note("check_indices", size, allow_negative, name))
     if problem is None:
         return x
     del x
@@ -60,7 +55,7 @@ def check_range(
     low, high = _bound("min", min, math.inf), _bound("max", max, -math.inf)
     if low is not None and high is not None and low > high and min != max:
         raise ValueError(f"min={min} is greater than max={max}, so no value could pass.")
-    problem = _run(x, (_REAL_NUMBERS, low, high, None, _word_range, "check_range", name))
+    problem = submit(x, (_REAL_NUMBERS, low, high, None, _word_range, "check_range", name))
     if problem is None:
         return x
     del x
@@ -78,32 +73,11 @@ def check_finite(x: T, *, name: str | None = None) -> T:
         "check_finite",
         name,
     )
-    problem = _run(x, note)
+    problem = submit(x, note)
     if problem is None:
         return x
     del x
     raise problem()
-
-
-def _run(x: object, note: Note) -> Callable[[], Exception] | None:
-    """Returns what makes the error, if there is one.
-
-    The caller raises it after deleting x, so that no frame of ours keeps a tensor alive.
-    """
-    try:
-        finding = _core.check(x, note)
-        if finding is NotImplemented:
-            finding = _core.check(_arrays.adapt(x), note)
-    except _core.DriverError as error:
-        call, code, device = error.args
-        return functools.partial(_faults.from_driver_error, call, code, device, "check")
-    except (_core.Refusal, _arrays.Unreadable) as refusal:
-        worded = [_word_refusal(refusal, note)]
-        return worded.pop
-    if finding is None:
-        return None
-    assert isinstance(finding, _core.Finding)
-    return functools.partial(_findings.to_error, finding, late=False)
 
 
 def whole_number(argument: str, value: SupportsIndex, smallest: int = -(2**63)) -> int:
@@ -157,24 +131,20 @@ def _bound(argument: str, value: Any, inward: float) -> float | None:
     return near if is_inside else math.nextafter(near, inward)
 
 
-def _name(note: Note, stack: _origin.RawStack, default: str) -> str:
-    return str(note[_NAME] or _origin.argument_source(stack, note[_FUNCTION]) or default)
-
-
 def _word_targets(finding: _core.Finding) -> Wording:
     _, _, last, ignore_index, *_ = finding.note
     requirement = f"targets must be in 0..{last}"
     if ignore_index is not None:
         requirement += f" or equal ignore_index={ignore_index}"
     hint = _hints.for_targets(_findings.values_of(finding), last + 1, ignore_index)
-    return Wording(_name(finding.note, finding.stack, "targets"), requirement, hint, 0, last)
+    return Wording(name_of(finding.note, finding.stack, "targets"), requirement, hint, 0, last)
 
 
 def _word_indices(finding: _core.Finding) -> Wording:
     _, low, last, *_ = finding.note
     requirement = f"indices must be in {low}..{last}" if last >= 0 else "the size is 0"
     hint = _hints.for_indices(_findings.values_of(finding), last + 1)
-    return Wording(_name(finding.note, finding.stack, "indices"), requirement, hint, low, last)
+    return Wording(name_of(finding.note, finding.stack, "indices"), requirement, hint, low, last)
 
 
 def _word_range(finding: _core.Finding) -> Wording:
@@ -184,30 +154,11 @@ def _word_range(finding: _core.Finding) -> Wording:
     else:
         requirement = f"be at least {low}" if high is None else f"be between {low} and {high}"
     hint = _hints.for_range(_findings.values_of(finding), low, high)
-    name = _name(finding.note, finding.stack, "x")
+    name = name_of(finding.note, finding.stack, "x")
     return Wording(name, f"values must {requirement}", hint, low, high)
 
 
 def _word_finite(finding: _core.Finding) -> Wording:
     hint = _hints.for_range(_findings.values_of(finding), None, None)
-    name = _name(finding.note, finding.stack, "x")
+    name = name_of(finding.note, finding.stack, "x")
     return Wording(name, "values must be finite", hint, None, None, "not finite")
-
-
-def _word_refusal(refusal: _core.Refusal | _arrays.Unreadable, note: Note) -> Exception:
-    action = f"check {_name(note, _core.current_stack(), 'this input')}"
-    if refusal.args[0] != "kind":
-        return _arrays.word_refusal(refusal, action)
-    dtype = refusal.args[1]
-    if dtype.startswith("complex"):
-        cause = "complex numbers have no order. Check its real and imaginary parts."
-    elif dtype == "bool":
-        cause = "a bool array is a mask, not a list of indices."
-    elif note[_findings.WORD] is _word_targets:
-        cause = (
-            "class targets must be integers. Convert whole numbers with .long(); check "
-            "probabilities with check_range(x, 0, 1)."
-        )
-    else:
-        cause = "indices must be integers. Convert whole numbers with .long()."
-    return TypeError(f"Cannot {action}. Its dtype is {dtype}, but {cause}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import _core, _failures, _hints, _origin, _render
 from ._errors import CheckError
@@ -17,13 +17,21 @@ class Wording(NamedTuple):
     min: float | None
     max: float | None
     trouble: str = "out of range"
+    op: str | None = None  # set by a guard, and by nothing else
+    module: str | None = None
 
 
 # A note is what _core.check takes, and hands back in a Finding:
-#     (kinds, low, high, exempt, word, ...)
+#     (kinds, low, high, exempt, word, function, name, ...)
 # It is a plain tuple, since one is made for every check. `word` runs only on failure.
+# `function` is what the user called, and `name` is their name for the array, or None.
+Note = tuple[Any, ...]
 Word = Callable[[_core.Finding], Wording]
-WORD = 4
+WORD, FUNCTION, NAME = 4, 5, 6
+
+
+def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
+    return str(note[NAME] or _origin.argument_source(stack, note[FUNCTION]) or default)
 
 
 def values_of(finding: _core.Finding) -> _hints.Values:
@@ -81,5 +89,7 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         shape=finding.shape,
         min=wording.min,
         max=wording.max,
+        op=wording.op,
+        module=wording.module,
     )
     return _failures.note(error)
