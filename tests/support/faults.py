@@ -78,3 +78,14 @@ def launch(kernel="bad_store"):
     arm(kernel)
     code = extension().launch(kernel.encode(), torch.cuda.current_stream().cuda_stream)
     assert code == 0, f"launching {kernel} gave {code}"
+
+
+def revive():
+    """Simulator only: undoes a fault, and makes cudadbg forget it, as a new process would."""
+    import cudasim
+
+    from cudadbg import _failures, _faults
+
+    cudasim.revive()
+    _faults._accounts.clear()
+    _failures.forget()

@@ -1,0 +1,525 @@
+"""What the recorder sees, and what its report says."""
+
+import gc
+import os
+import pickle
+import threading
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import cudadbg
+from cudadbg import DeviceFault, _kernel_names
+from support import SIMULATED, faults, next_line
+
+pytestmark = [pytest.mark.gpu, pytest.mark.child]
+simulator = pytest.mark.simulator
+
+if SIMULATED:
+    import cudasim
+
+
+def ones(*shape, device="cuda"):
+    return torch.ones(shape or (4,), device=device)
+
+
+def fault_in(function, **settings):
+    with pytest.raises(DeviceFault) as caught, cudadbg.watch(checks=False, **settings):
+        function()
+    return caught.value
+
+
+def body_line(function, offset=1):
+    return function.__code__.co_firstlineno + offset
+
+
+def lines(origins):
+    return [origin.lineno for origin in origins]
+
+
+def test_the_report():
+    logits, y = ones(2, 3), torch.tensor([0, 3], device="cuda")
+
+    def train():
+        loss = F.cross_entropy(logits, y)
+        loss = loss * 2
+        loss.item()
+
+    fault = fault_in(train)
+    assert (fault.code, fault.device, fault.certainty) == (710, 0, "likely")
+    assert body_line(train) in lines(fault.candidates)
+    assert isinstance(fault.__cause__, RuntimeError) and cudadbg.last_error() is fault
+    assert pickle.loads(pickle.dumps(fault)).to_dict() == fault.to_dict()
+    if SIMULATED:  # a real GPU may notice sooner, or let a marker through
+        assert (fault.origin.lineno, fault.origin.function) == (body_line(train), "train")
+        assert fault.noticed_at.lineno == body_line(train, 3)
+        report = str(fault).splitlines()
+        assert report[:2] == [
+            "device-side assert on cuda:0 (CUDA error 710)",
+            "  Most likely launched by:",
+        ]
+        assert report[3] == "      loss = F.cross_entropy(logits, y)"
+        assert report[4].startswith("    kernel nll_loss_forward_reduce_cuda_kernel_2d")
+        assert "Launched just before it" in report[5] and "softmax" in report[5]
+        assert report[6].endswith(f"test_recorder.py:{body_line(train, 3)}, `loss.item()`.")
+        assert "A target is outside" in report[7] and "restart" in report[9]
+
+
+@pytest.mark.parametrize("sync", [False, True])
+@pytest.mark.parametrize("kernel", faults.CODES)
+def test_an_extension_loaded_after_watch(kernel, sync):
+    x = ones()
+    faults.extension_path()
+
+    def run():
+        extension = faults.extension()
+        faults.arm(kernel)
+        extension.launch(kernel.encode(), None)
+        (x + x).sum().item()
+
+    assert "bad_kernels" not in open("/proc/self/maps").read()  # noqa: SIM115
+    fault = fault_in(run, sync=sync)
+    assert body_line(run, 3) in lines(fault.candidates)
+    if sync or SIMULATED:
+        assert fault.origin.lineno == body_line(run, 3) and f"kernel {kernel}\n" in str(fault)
+        assert fault.certainty == ("exact" if sync else "likely")
+
+
+def test_losses_are_bit_identical():
+    def train():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU(), torch.nn.Linear(8, 1))
+        optimizer = torch.optim.AdamW(model.cuda().parameters())
+        for _ in range(5):
+            loss = model(torch.randn(4, 8).cuda()).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    plain = list(train())
+    for sync in (False, True):
+        with cudadbg.watch(sync=sync):
+            assert list(train()) == plain
+
+
+def _library_case(launch, operation, stream):
+    x = ones(2, 2, 4, 4)
+    torch.cuda.synchronize()
+    truth = cudasim.fault_on(launch)
+    with torch.cuda.stream(stream):
+        fault = fault_in(lambda: (x + x, operation(x), x + x))
+    assert truth.name and fault.certainty == "likely", fault
+    assert fault.origin.lineno == body_line(operation, 0) and f"call {launch}" in str(fault)
+    faults.revive()
+
+
+@simulator
+@pytest.mark.parametrize("on_side_stream", [False, True])
+def test_copies_and_libraries(on_side_stream):
+    operations = {
+        "cudaMemcpyAsync": lambda x: x.to("cpu", non_blocking=True),
+        "cublasSgemm_v2": lambda x: x[0, 0] @ x[0, 0],
+        "cublasSgemmStridedBatched": lambda x: torch.bmm(x[0], x[0]),
+        "cublasLtMatmul": lambda x: F.linear(x[0, 0], x[0, 1], x[0, 0, 0]),
+        "cudnnBackendExecute": lambda x: F.conv2d(x, x),
+    }
+    stream = torch.cuda.Stream() if on_side_stream else torch.cuda.default_stream()
+    for launch, operation in operations.items():
+        _library_case(launch, operation, stream)
+
+
+@simulator
+def test_a_library_frame_is_shown_with_the_users_own(tmp_path):
+    path = tmp_path / "site-packages" / "models.py"
+    path.parent.mkdir()
+    path.write_text("def forward(x):\n    return x.softmax(0)\n")
+    library = {}
+    exec(compile(path.read_text(), path, "exec"), library)
+    x = ones()
+    cudasim.fault_on("softmax")
+    fault = fault_in(lambda: library["forward"](x))
+    assert (fault.origin.filename, fault.origin.lineno) == (str(path), 2)
+    assert str(fault).index('library["forward"](x)') < str(fault).index("return x.softmax(0)")
+
+
+@simulator
+def test_backward_through_a_custom_function_names_both_lines():
+    class Custom(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient.softmax(0)
+
+    loss = Custom.apply(ones().requires_grad_()).sum()
+    cudasim.fault_on("softmax")
+    fault = fault_in(lambda: loss.backward())
+    assert fault.origin.function == "backward" and "gradient.softmax(0)" in str(fault)
+    assert "in the backward pass started at" in str(fault) and "loss.backward()" in str(fault)
+
+
+def test_a_graph_is_captured_unharmed_and_its_replay_is_one_launch():
+    x, index = ones(), torch.zeros(32, dtype=torch.long, device="cuda")
+    x[index]
+    graph = torch.cuda.CUDAGraph()
+    with cudadbg.watch(checks=False, sync=True), torch.cuda.graph(graph):
+        cudadbg.ensure_healthy()
+        y = x[index] * 2
+
+    def replay():
+        graph.replay()
+        assert y.sum().item() == 64
+        index.fill_(99)
+        graph.replay()
+
+    fault = fault_in(replay, sync=True)
+    assert (fault.certainty, fault.origin.lineno) == ("exact", body_line(replay, 4))
+    assert "call cudaGraphLaunch" in str(fault) and "replayed CUDA graph" in str(fault)
+
+
+def test_waits_spare_another_threads_capture():
+    x, graph, failures = ones(), torch.cuda.CUDAGraph(), []
+    side, counter = torch.cuda.Stream(), ones()
+
+    def other():
+        try:
+            with torch.cuda.stream(side):
+                counter.add_(1)
+            cudadbg.ensure_healthy()
+        except Exception as error:
+            failures.append(error)
+
+    with cudadbg.watch(sync=True), torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+        y = x * 3
+        thread = threading.Thread(target=other)
+        thread.start()
+        thread.join()
+    graph.replay()
+    assert failures == [] and y.sum().item() == 12
+
+
+@pytest.mark.parametrize("early", [False, True], ids=["triton after watch", "before"])
+def test_a_triton_kernel(early):
+    x = ones()
+    if early:
+        from support import triton_kernel
+    cudadbg.watch()
+    from support import triton_kernel
+
+    triton_kernel.store_at[(1,)](x, 0)
+    if SIMULATED:
+        cudasim.fault_on("store_at")
+    triton_kernel.store_at.warmup(x, 2**40, grid=(1,))
+    fault = fault_in(lambda: triton_kernel.store_at[(1,)](x, 2**40), sync=not SIMULATED)
+    assert fault.origin.filename == __file__ and "kernel store_at\n" in str(fault)
+
+
+@simulator
+def test_nccl_is_recorded_and_never_waited_for(tmp_path):
+    import torch.distributed as dist
+
+    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+    x = ones()
+    dist.all_reduce(x)
+    torch.cuda.synchronize()
+    with cudadbg.watch(sync=True):
+        with cudasim.call_log() as calls:
+            dist.all_reduce(x)
+            x + x
+        assert not {"cuCtxSynchronize", "cuStreamSynchronize"} & set(calls)
+        assert "cuStreamWriteValue32_v2" in calls
+    truth = cudasim.fault_on("nccl")
+    fault = fault_in(lambda: (x + x, dist.all_reduce(x), x * 2))
+    assert truth.name and fault.certainty == "likely" and "call ncclAllReduce" in str(fault)
+
+
+@simulator
+def test_a_finished_or_waiting_stream_is_not_a_suspect():
+    x, done, waiting = ones(), torch.cuda.Stream(), torch.cuda.Stream()
+
+    def run():
+        with torch.cuda.stream(done):
+            x + x
+        done.record_event().synchronize()
+        x.softmax(0)
+        waiting.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(waiting):
+            x * 2
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    assert (fault.certainty, fault.origin.lineno) == ("likely", body_line(run, 4))
+
+
+@simulator
+def test_two_busy_streams_give_a_window():
+    x, side = ones(), torch.cuda.Stream()
+
+    def run():
+        with torch.cuda.stream(side):
+            x + x
+            reached = side.record_event()
+            x * 2
+        reached.synchronize()
+        x.softmax(0).sum().item()
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    assert (fault.certainty, fault.origin) == ("window", None)
+    assert set(lines(fault.candidates[:2])) == {body_line(run, 4), body_line(run, 6)}
+    assert "any of them may be it" in str(fault) and "Most likely" not in str(fault)
+
+
+def test_only_the_device_that_faulted_is_blamed():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    x, y, index = ones(), ones(device="cuda:1"), torch.tensor([9], device="cuda:1")
+
+    def run():
+        y[index]
+        x + x
+
+    fault = fault_in(run)
+    assert body_line(run) in lines(fault.candidates)
+    assert fault.device == 1 and body_line(run, 2) not in lines(fault.candidates)
+
+
+@simulator
+def test_the_first_launch_of_a_new_thread():
+    x = ones()
+    x + x
+
+    def work():
+        faults.extension().launch(b"bad_store", None)
+
+    def run():
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        x + x
+
+    faults.arm("bad_store")
+    fault = fault_in(run)
+    assert (fault.certainty, fault.origin.function) == ("likely", "work")
+
+
+@simulator
+def test_threads_that_share_a_stream_never_hide_the_true_launch():
+    x, extension = ones(), faults.extension()
+
+    def busy():
+        for _ in range(1500):
+            extension.launch(b"harmless", None)
+
+    def culprit():
+        for i in range(1000):
+            if i == 900:
+                extension.launch(b"bad_store", None)
+            extension.launch(b"harmless", None)
+
+    def run():
+        threads = [threading.Thread(target=work) for work in (busy, culprit, busy)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        x.sum().item()
+
+    for _ in range(20):
+        faults.arm("bad_store")
+        fault = fault_in(run)
+        assert body_line(culprit, 3) in lines(fault.candidates), fault
+        assert fault.origin is None or fault.origin.lineno == body_line(culprit, 3), fault
+        faults.revive()
+
+
+@simulator
+def test_a_launch_that_the_hook_cannot_see_is_never_exact():
+    x, side = ones(), torch.cuda.Stream()
+
+    def run(stream, then):
+        x + x
+        cudasim.fault_on("hidden")
+        cudasim.hidden_launch(stream=stream)
+        then()
+
+    for stream in (0, side):
+        for then in (lambda: x * 2, lambda: x[0].item(), lambda: None):
+            fault = fault_in(lambda: run(stream, then), sync=True)  # noqa: B023
+            assert (fault.certainty, fault.origin) == ("window", None), fault
+            assert "did not see" in str(fault)
+            faults.revive()
+    fault = fault_in(lambda: run(0, lambda: x[0].item()))
+    assert (fault.certainty, fault.candidates[0].lineno) == ("window", body_line(run))
+
+
+@simulator
+def test_launch_blocking():
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    x = ones()
+    cudasim.fault_on("softmax")
+
+    def run():
+        x + x
+        x.softmax(0)
+
+    assert fault_in(run).origin.lineno == body_line(run, 2)
+
+
+@simulator
+def test_a_driver_without_stream_writes_uses_a_kernel():
+    cudasim.configure(stream_writes=False)
+    x = ones()
+
+    def run():
+        x + x
+        x.softmax(0)
+        x * 2
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    assert (fault.certainty, fault.origin.lineno) == ("likely", body_line(run, 2))
+    assert any("refuses stream writes" in text for text in cudadbg._render._said)
+
+
+@simulator
+@pytest.mark.parametrize("refused", ["cuModuleLoadData", "cuMemHostRegister"])
+def test_with_no_markers_the_ring_gives_a_window(refused):
+    cudasim.configure(stream_writes=False)
+    cudasim.fail_call(refused, 801)
+    x = ones()
+
+    def run():
+        (x + x).sum().item()
+        x - x
+        x.softmax(0)
+        x * 2
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    assert fault.certainty == "window" and "no progress markers" in str(fault)
+    assert lines(fault.candidates[:3]) == [body_line(run, n) for n in (2, 3, 4)]
+    assert any("both kinds" in text for text in cudadbg._render._said)
+
+
+@simulator
+def test_a_launch_lost_from_the_ring_is_not_replaced_by_another():
+    x, side, extension = ones(), torch.cuda.Stream(), faults.extension()
+
+    def run():
+        x.softmax(0)
+        for _ in range(20_000):
+            extension.launch(b"harmless", side.cuda_stream)
+        side.synchronize()
+        x + x
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    assert fault.origin is None and "older than the recorder's memory" in str(fault)
+
+
+@simulator
+@pytest.mark.parametrize("sign", ["ecc", "xid"])
+def test_a_hardware_fault_is_not_blamed_on_a_line(sign):
+    x = ones()
+    cudasim.fault_on("softmax", code=214 if sign == "ecc" else 719)
+    fault = fault_in(lambda: (x.softmax(0), sign == "xid" and cudasim.report_xid(79)), sync=True)
+    assert (fault.origin, fault.candidates, fault.certainty) == (None, (), "unknown")
+    assert "not a bug in your code" in str(fault) and "aunched by" not in str(fault)
+
+
+@simulator
+def test_a_programs_own_xid_or_another_gpus_is_no_excuse():
+    x = ones()
+    cudasim.fault_on("softmax")
+    fault = fault_in(lambda: (x.softmax(0), cudasim.report_xid(31), cudasim.report_xid(79, 1)))
+    assert fault.certainty == "likely"
+
+
+def test_clean_up_errors_never_replace_the_first_fault():
+    x, extension = ones(), faults.extension()
+
+    def run():
+        try:
+            faults.arm("bad_load")
+            extension.launch(b"bad_load", None)
+            torch.cuda.synchronize()
+        finally:
+            for _ in range(20_000):
+                extension.launch(b"harmless", None)
+            x.cpu()
+
+    first = fault_in(run)
+    assert body_line(run, 3) in lines(first.candidates)
+    assert first.noticed_at.lineno == body_line(run, 4)
+    with pytest.raises(DeviceFault) as again:
+        cudadbg.to_host(x)
+    with pytest.raises(cudadbg.CheckError):
+        cudadbg.check_targets([9], 5)
+    assert (again.value.candidates, again.value.noticed_at) == (first.candidates, first.noticed_at)
+    assert cudadbg.last_error() is first
+
+
+def test_any_exception_becomes_the_fault_only_if_the_context_is_dead():
+    with pytest.raises(RuntimeError, match="CUBLAS") as caught, cudadbg.watch():
+        ones()
+        raise RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")
+    assert type(caught.value) is RuntimeError and cudadbg.last_error() is None
+
+    def run():
+        faults.launch()
+        raise KeyError("nothing about CUDA")
+
+    assert isinstance(fault_in(run).__cause__, KeyError)
+
+
+def test_a_bare_watch_leaves_the_frameworks_error_alone():
+    cudadbg.watch()
+    faults.launch()
+    with pytest.raises(RuntimeError) as caught:
+        noticed = next_line()
+        torch.cuda.synchronize()
+    assert not isinstance(caught.value, cudadbg.Error)
+    fault = cudadbg.last_error()
+    assert fault.code == 700 and fault.noticed_at.lineno == noticed and fault.candidates
+
+
+def test_a_fault_keeps_no_tensor_and_no_frame_alive():
+    class Local:
+        pass
+
+    references = []
+
+    def run():
+        tensor, local = ones(), Local()
+        references.extend(map(weakref.ref, (tensor, local)))
+        faults.launch()
+        tensor.cpu()
+
+    gc.disable()
+    try:
+        with cudadbg.watch():
+            run()
+    except DeviceFault as fault:
+        message = str(fault)
+    assert [reference() for reference in references] == [None, None]
+    assert str(cudadbg.last_error()) == message and cudadbg.last_error().__traceback__ is None
+
+
+@pytest.mark.parametrize(
+    ("mangled", "short"),
+    [
+        ("_Z9bad_storey", "bad_store"),
+        ("_ZN6vision3ops12_GLOBAL__N_117roi_align_forwardIfEEviPKT_", "roi_align_forward<float>"),
+        ("_ZN2at6native6kernelIJSt4pairIyyES3_S3_S3_EEEvv", "kernel"),
+        ("_ZN2at6native9truncatedILi4", "truncated"),
+        ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
+    ],
+)
+def test_kernel_names(mangled, short):
+    assert _kernel_names.shorten(mangled) == short

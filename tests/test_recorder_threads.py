@@ -1,0 +1,47 @@
+"""Starting and stopping the recorder while other threads launch. It needs no PyTorch, so that it
+can run under ThreadSanitizer."""
+
+import threading
+
+import pytest
+
+import cudadbg
+from cudadbg import _core
+from support import children, faults
+
+
+def start_and_stop_while_launching():
+    extension, stop, failures = faults.extension(), threading.Event(), []
+    assert extension.launch(b"harmless", None) == 0
+
+    def launch(stream):
+        while not stop.is_set():
+            # Fresh code makes the stack caches evict while other threads read them.
+            scope = {"launch": extension.launch, "stream": stream}
+            if code := eval(compile("launch(b'harmless', stream)", "<cell>", "eval"), scope):
+                failures.append(code)
+            _core.call_as_backward(extension.launch, b"harmless", stream)
+
+    legacy, per_thread = None, 2
+    threads = [threading.Thread(target=launch, args=[s]) for s in [legacy, per_thread] * 2]
+    for thread in threads:
+        thread.start()
+    try:
+        for i in range(150):
+            cudadbg.watch(sync=i % 3 == 0)
+            _, entries = _core.snapshot(0)
+            cudadbg.unwatch()
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+    cudadbg.ensure_healthy()
+    print(failures, len({entry[0] for entry in entries}))
+
+
+@pytest.mark.gpu
+def test_start_and_stop_while_other_threads_launch():
+    code = "import test_recorder_threads as test; test.start_and_stop_while_launching()"
+    result = children.python("-c", code)
+    assert (result.stdout, result.returncode) == ("[] 3\n", 0), result.stderr
+    assert "ThreadSanitizer" not in result.stderr
