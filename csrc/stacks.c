@@ -6,11 +6,14 @@
 #include "stacks.h"
 #include "system.h"
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe.h>
 #else
 #include <internal/pycore_frame.h>
 #endif
+#pragma GCC diagnostic pop
 
 enum { MAX_DEPTH = 256, CACHE_SETS = 1024, CACHE_WAYS = 4 };
 

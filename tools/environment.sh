@@ -21,3 +21,34 @@ PYTHON
         fi
     done
 }
+
+# Prints the path of a Python of this version: the one on PATH, or else one from conda-forge.
+find_python() {
+    local version=$1 prefix=$PWD/build/pythons/$1
+    if "python$version" -c 'import sys, ensurepip; print(sys.executable)' 2>/dev/null; then
+        return
+    fi
+    if [ ! -x "$prefix/bin/python" ]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "Python $version is needed: put python$version or micromamba on PATH." >&2
+            return 1
+        fi
+        micromamba create --quiet --yes --prefix "$prefix" -c conda-forge "python=$version" pip >&2
+    fi
+    echo "$prefix/bin/python"
+}
+
+# test_build_in FOLDER [PYTEST ARGS]: builds into FOLDER, leaving the checkout's own build alone,
+# and tests that build on the simulated GPU. $BEFORE_PYTHON is a command to run the tests through.
+test_build_in() {
+    local folder=$PWD/$1 root=$PWD
+    shift
+    CUDADBG_WERROR=1 python setup.py --quiet build --build-base "$folder" --build-lib "$folder/lib"
+    python tests/sim/run.py -c pass
+    (
+        cd "$folder/lib"
+        export CUDADBG_REQUIRE_SIMULATOR=1 OMP_NUM_THREADS=1
+        ${BEFORE_PYTHON:-} python "$root/tests/sim/run.py" -m pytest --quiet -p no:cacheprovider \
+            --override-ini=pythonpath=tests "${@/#tests\//$root/tests/}"
+    )
+}

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* PyTorch and its extensions need about 120. */
-enum { MAX_HOOKS = 512 };
+/* PyTorch needs about 100, and its extensions share them. */
+enum { MAX_HOOKS = 256 };
 
 /* Python's own loads are rescanned at once. This catches those that native code makes. */
 enum { CALLS_PER_RESCAN = 256 };
@@ -58,12 +58,9 @@ __attribute__((noinline)) static int dispatch(CALL_PARAMETERS)
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n)                                                                           \
     EIGHT(X, n##0)                                                                                 \
-    EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6)      \
-        EIGHT(X, n##7)
-#define EACH_HOOK(X)                                                                               \
-    SIXTY_FOUR(X, 00)                                                                              \
-    SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03) SIXTY_FOUR(X, 04) SIXTY_FOUR(X, 05)      \
-        SIXTY_FOUR(X, 06) SIXTY_FOUR(X, 07)
+    EIGHT(X, n##1)                                                                                 \
+    EIGHT(X, n##2) EIGHT(X, n##3) EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
+#define EACH_HOOK(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03)
 
 #define DEFINE_ENTRANCE(n)                                                                         \
     static int entrance_##n(CALL_PARAMETERS)                                                       \

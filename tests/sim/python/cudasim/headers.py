@@ -37,11 +37,13 @@ def include_directories():
     ]
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     found.append(Path(toolkit, "include"))
-    return [directory for directory in found if directory.is_dir()]
+    return [directory.resolve() for directory in found if directory.is_dir()]
 
 
 def needs_runtime():
-    return _torch_cuda_major() is not None
+    """Whether PyTorch's CUDA build is installed, or at least the libraries that it brings."""
+    has_libraries = any(Path(root, "nvidia/cudnn").is_dir() for root in _package_roots())
+    return _torch_cuda_major() is not None or has_libraries
 
 
 def locate(header, directories):
