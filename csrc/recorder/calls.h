@@ -8,17 +8,17 @@
 #include <stdint.h>
 
 /* Every redirected function returns an int and takes only integers, pointers, dim3s and at most
- * eight floats. Both ABIs assign integers and floats to places independently, so one prototype with
+ * seven floats. Both ABIs assign integers and floats to places independently, so one prototype with
  * more of each than any of them takes can receive and pass on all their arguments. Reading the
- * extra ones from the caller's stack is harmless. */
-enum { CALL_WORDS = 36, CALL_FLOATS = 8 };
+ * extra ones from the caller's stack is harmless, but none may ever be assigned to. */
+enum { CALL_WORDS = 36, CALL_FLOATS = 7 };
 
 #define SIX_WORDS(X, a, b, c, d, e, f) X(a), X(b), X(c), X(d), X(e), X(f)
 #define EACH_WORD(X)                                                                               \
     SIX_WORDS(X, 0, 1, 2, 3, 4, 5), SIX_WORDS(X, 6, 7, 8, 9, 10, 11),                              \
         SIX_WORDS(X, 12, 13, 14, 15, 16, 17), SIX_WORDS(X, 18, 19, 20, 21, 22, 23),                \
         SIX_WORDS(X, 24, 25, 26, 27, 28, 29), SIX_WORDS(X, 30, 31, 32, 33, 34, 35)
-#define EACH_FLOAT(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7)
+#define EACH_FLOAT(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6)
 #define WORD_PARAMETER(i) uintptr_t word##i
 #define FLOAT_PARAMETER(i) double float##i
 #define CALL_PARAMETERS EACH_WORD(WORD_PARAMETER), EACH_FLOAT(FLOAT_PARAMETER)

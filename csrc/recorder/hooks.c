@@ -28,25 +28,21 @@ static Lock patching = LOCK_INITIALIZER;
 static Patch *patches;
 static int failures;
 
-static _Thread_local struct {
-    int hook;
-    unsigned calls;
-} entered;
-
 static bool patch_import(const Library *library, const char *name, ImportSlot slot);
 
-__attribute__((noinline)) static int dispatch(CALL_PARAMETERS)
+__attribute__((noinline)) static int dispatch(CALL_PARAMETERS, double number)
 {
 #define WORD(i) word##i
 #define FLOAT(i) float##i
     const Arguments arguments = {{EACH_WORD(WORD)}, {EACH_FLOAT(FLOAT)}};
     /* Reading the count is what makes a new hook's fields visible to this thread. */
-    const Hook *hook = &hooks[entered.hook < hook_count ? entered.hook : 0];
+    const Hook *hook = &hooks[(int)number < hook_count ? (int)number : 0];
     /* A library may have copied the hook's address, and call it after the slot is restored. */
     if (!atomic_load_explicit(&enabled, memory_order_relaxed))
         return call_forward(hook, &arguments);
+    static _Thread_local unsigned calls;
     /* Only try: this may be a library's constructor, which holds the lock that a scan needs. */
-    if (++entered.calls % CALLS_PER_RESCAN == 0 && lock_try(&patching)) {
+    if (++calls % CALLS_PER_RESCAN == 0 && lock_try(&patching)) {
         if (enabled)
             imports_scan(patch_import);
         lock_release(&patching);
@@ -54,7 +50,8 @@ __attribute__((noinline)) static int dispatch(CALL_PARAMETERS)
     return call_and_record(hook, &arguments);
 }
 
-/* Each hook needs an address of its own. They are numbered in octal, to be made by pasting. */
+/* Each hook needs an address of its own. They are numbered in octal, to be made by pasting. The
+ * number travels in the one float register that is left, so that an entrance is only a jump. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n)                                                                           \
     EIGHT(X, n##0)                                                                                 \
@@ -65,8 +62,7 @@ __attribute__((noinline)) static int dispatch(CALL_PARAMETERS)
 #define DEFINE_ENTRANCE(n)                                                                         \
     static int entrance_##n(CALL_PARAMETERS)                                                       \
     {                                                                                              \
-        entered.hook = n;                                                                          \
-        return dispatch(EACH_WORD(WORD), EACH_FLOAT(FLOAT));                                       \
+        return dispatch(EACH_WORD(WORD), EACH_FLOAT(FLOAT), n);                                    \
     }
 EACH_HOOK(DEFINE_ENTRANCE)
 
