@@ -8,6 +8,14 @@ from . import _core, _failures, _hints, _origin, _render
 from ._errors import CheckError
 
 
+class Passed(NamedTuple):
+    """The array as the caller passed it, where the check saw it reshaped."""
+
+    index: tuple[int, ...]  # of the first bad element
+    shape: tuple[int, ...]
+    repeats: int = 1  # how many of its elements each checked one stands for
+
+
 class Wording(NamedTuple):
     """What only the maker of a check knows about it."""
 
@@ -19,6 +27,9 @@ class Wording(NamedTuple):
     trouble: str = "out of range"
     op: str | None = None  # set by a guard, and by nothing else
     module: str | None = None
+    rule: str | None = None  # a line under the headline
+    passed: Passed | None = None
+    has_extremes: bool = True
 
 
 # A note is what _core.check takes, and hands back in a Finding:
@@ -46,17 +57,17 @@ def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(index))
 
 
-def _summary(finding: _core.Finding, wording: Wording) -> str:
-    total = math.prod(finding.shape)
+def _summary(finding: _core.Finding, wording: Wording, passed: Passed) -> str:
+    total, count = math.prod(passed.shape), finding.bad_count * passed.repeats
     where = "host" if finding.device == _core.ON_HOST else f"cuda:{finding.device}"
     noun = "value" if total == 1 else "values"
-    verb = "is" if finding.bad_count == 1 else "are"
-    text = f"{finding.bad_count:,} of {total:,} {noun} {verb} {wording.trouble}"
-    text += f" ({finding.dtype}, shape {finding.shape}, {where})"
+    verb = "is" if count == 1 else "are"
+    text = f"{count:,} of {total:,} {noun} {verb} {wording.trouble}"
+    text += f" ({finding.dtype}, shape {passed.shape}, {where})"
     if finding.nans:
-        text += f"; {finding.nans:,} NaN"
+        text += f"; {finding.nans * passed.repeats:,} NaN"
     extremes = values_of(finding).extremes
-    if extremes and total > 1:
+    if extremes and total > 1 and wording.has_extremes:
         low, high = (_render.number(end, (wording.min, wording.max)) for end in extremes)
         text += f"; the {'other ' if finding.nans else ''}values run from {low} to {high}"
     return text
@@ -65,7 +76,8 @@ def _summary(finding: _core.Finding, wording: Wording) -> str:
 def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
     """`late`: the error is not raised on the line that made the check, so it must name it."""
     wording: Wording = finding.note[WORD](finding)
-    index = unravel(finding.position, finding.shape)
+    passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
+    index = passed.index
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
     value = _render.number(finding.value, (wording.min, wording.max))
     origin = _origin.from_stack(finding.stack)
@@ -76,7 +88,8 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         closing = "The GPU is unharmed; no restart is needed."
     text = _render.message(
         f"{element} = {value}, but {wording.requirement}",
-        _summary(finding, wording),
+        wording.rule,
+        _summary(finding, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
         closing,
     )
@@ -85,8 +98,8 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         origin=origin,
         value=finding.value,
         index=index,
-        count=finding.bad_count,
-        shape=finding.shape,
+        count=finding.bad_count * passed.repeats,
+        shape=passed.shape,
         min=wording.min,
         max=wording.max,
         op=wording.op,

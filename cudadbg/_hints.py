@@ -1,6 +1,7 @@
 """Likely causes of a failed check. A hint is given only where the values support it."""
 
 import math
+import re
 from typing import NamedTuple
 
 Range = tuple[float, float]
@@ -28,14 +29,15 @@ _NAN = (
 )
 
 
-def for_targets(values: Values, n_classes: int, ignore_index: int | None) -> str | None:
+def for_targets(
+    values: Values, n_classes: int, ignore_index: int | None, where: str = "here and to the loss"
+) -> str | None:
     if values.bad == (255, 255):
         if n_classes <= 2 and values.good == (0, 0):
             return _MASK
         if n_classes < 255:
             return (
-                "255 usually marks void (unlabelled) pixels. If so, pass ignore_index=255 here "
-                "and to the loss."
+                f"255 usually marks void (unlabelled) pixels. If so, pass ignore_index=255 {where}."
             )
     if values.bad == (n_classes, n_classes):
         if values.good is None or values.good[0] > 0:
@@ -53,7 +55,7 @@ def for_targets(values: Values, n_classes: int, ignore_index: int | None) -> str
         padding = values.bad[0]
         return (
             f"{padding} looks like padding, but ignore_index is {ignore_index}. If so, pass "
-            f"ignore_index={padding} here and to the loss."
+            f"ignore_index={padding} {where}."
         )
     return None
 
@@ -72,6 +74,30 @@ def for_indices(values: Values, size: int) -> str | None:
             "-1 looks like padding or 'not found'. Mask those entries out, or give them an index."
         )
     return None
+
+
+def for_embedding(values: Values, rows: int, name: str, length: int) -> str | None:
+    """`name` is the table's, if known, and `length` the last dimension of the ids."""
+    if values.bad is None or values.bad[0] < 0 or rows == 0:
+        return for_indices(values, rows)
+    first, last = values.bad
+    name = name.rpartition(".")[2].lower()
+    # Positions run on from the last row with no gap, and never far past the sequence's length.
+    counts_up = first == rows and values.good is not None and values.good[1] == rows - 1
+    looks_like_positions = not name and counts_up and 0 <= last + 1 - length <= 2 and rows >= 16
+    if re.search(r"position|wpe|(^|_)pos(_|$|emb)", name) or looks_like_positions:
+        return (
+            f"the sequence is longer than the model's {rows} positions. Shorten it: "
+            "tokenizer(text, truncation=True, max_length=...)."
+        )
+    if "token_type" in name:
+        return f"token_type_ids must be below {rows} for this model. Does the tokenizer match it?"
+    if re.search(r"tok|word|wte|vocab|^shared$", name) or (not name and rows >= 10_000):
+        return (
+            "the tokenizer has more tokens than the embedding has rows. Use the model's own "
+            "tokenizer, or after adding tokens call model.resize_token_embeddings(len(tokenizer))."
+        )
+    return for_indices(values, rows)
 
 
 def for_range(values: Values, low: float | None, high: float | None) -> str | None:

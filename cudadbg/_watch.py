@@ -8,10 +8,13 @@ from typing import Self
 
 from . import _faults, _recorder, _uncaught
 from ._errors import DeviceFault
+from ._torch import guards
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    checks: bool
+    defer: bool
     record: bool
     sync: bool
 
@@ -82,6 +85,10 @@ def _apply() -> None:
         _recorder.start(sync=settings.sync)
     else:
         _recorder.stop()
+    if settings and settings.checks:
+        guards.start(defer=settings.defer)
+    else:
+        guards.stop()
     (_uncaught.start if settings else _uncaught.stop)()
 
 
@@ -97,13 +104,17 @@ def _push(settings: Settings | None) -> Watch:
     return layer
 
 
-def watch(*, record: bool = True, sync: bool = False) -> Watch:
+def watch(
+    *, checks: bool = True, defer: bool = False, record: bool = True, sync: bool = False
+) -> Watch:
     """Watch this process's GPU work, until unwatch() or the end of a `with` block.
 
+    checks: test indices, labels and probabilities before PyTorch's ops can assert on them.
+    defer: do not wait for those tests. A failure is raised later, before optimizer.step().
     record: note each launch, so that a CUDA error names the Python line that caused it.
     sync: wait after each launch, which is slow and makes that line certain.
     """
-    settings = Settings(record, sync)
+    settings = Settings(checks, defer, record, sync)
     for name, value in vars(settings).items():
         if not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r:.60}.")

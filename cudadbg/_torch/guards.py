@@ -1,0 +1,63 @@
+"""Turning the guards on and off. This file does not import PyTorch."""
+
+import sys
+import threading
+
+from .. import _after_import, _render
+
+
+class Switch:
+    """Read by every override. They are never removed: that crashes a thread that is in the op."""
+
+    on = False
+    defer = False
+
+
+switch = Switch()
+_installed = threading.Event()
+
+
+def start(*, defer: bool) -> None:
+    switch.defer, switch.on = defer, True
+    _after_import.call("torch", _install)
+    _after_import.call("torch._dynamo", _listen_for_compiling)
+
+
+def stop() -> None:
+    switch.on = False
+    _after_import.cancel("torch", _install)
+    _after_import.cancel("torch._dynamo", _listen_for_compiling)
+
+
+def _install() -> None:
+    torch = sys.modules["torch"]
+    if _installed.is_set() or torch.version.cuda is None:
+        return
+    if not hasattr(getattr(torch, "library", None), "get_kernel"):
+        _render.say_once(
+            f"the guards need PyTorch 2.9 or later, and this is {torch.__version__}, so watch() "
+            "will not stop a bad index or label. It still records launches, and check_targets "
+            "and the other checks still work."
+        )
+        return
+    _installed.set()
+    from . import overrides
+
+    overrides.install()
+
+
+def _say_compiled(*_: object) -> None:
+    if switch.on and _installed.is_set() and sys.modules["torch"].cuda.is_initialized():
+        _render.say_once(
+            "kernels made by torch.compile bypass the guards. Put check_targets or check_indices "
+            "in the compiled code, or run once with TORCHDYNAMO_DISABLE=1."
+        )
+
+
+def _listen_for_compiling() -> None:
+    dynamo = sys.modules["torch._dynamo"]
+    handler = getattr(dynamo, "callback_handler", None)
+    if handler is not None and _say_compiled not in handler.start_callbacks:
+        handler.register_start_callback(_say_compiled)
+        if dynamo.utils.counters.get("stats", {}).get("unique_graphs"):
+            _say_compiled()

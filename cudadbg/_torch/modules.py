@@ -1,0 +1,77 @@
+"""Finding the module behind a failed guard. Nothing is tracked until then, so this may be slow."""
+
+import gc
+import inspect
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+from torch.nn import Embedding, EmbeddingBag, Module
+
+from .._origin import RawStack
+
+
+class Place(NamedTuple):
+    """Paths as named_modules() gives them. The outermost module goes by the name of its class."""
+
+    module: str | None = None
+    tensor: str | None = None  # the parameter or buffer that was asked for, if the module has it
+
+
+def _is_built_module(candidate: object) -> bool:
+    # isinstance() would consult __class__, which on a proxy can run any code.
+    return issubclass(type(candidate), Module) and "_modules" in vars(candidate)
+
+
+def _attribute(module: Module, tensor_id: int) -> str | None:
+    held = {**module._parameters, **module._buffers}
+    return next((name for name, tensor in held.items() if id(tensor) == tensor_id), None)
+
+
+def _place(module: Module, roots: Iterable[Module], tensor_id: int) -> Place:
+    """Under the first of `roots` that holds the module."""
+    paths = (path for root in roots for path, part in root.named_modules() if part is module)
+    path = next(paths, "") or type(module).__name__
+    attribute = _attribute(module, tensor_id)
+    return Place(path, attribute and f"{path}.{attribute}")
+
+
+def running(tensor_id: int) -> Place:
+    """The innermost module whose method is running in this thread."""
+    chain: list[Module] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            candidate = frame.f_locals.get("self")
+            if _is_built_module(candidate):
+                chain.append(candidate)  # type: ignore[arg-type]
+        frame = frame.f_back
+    return _place(chain[0], reversed(chain), tensor_id) if chain else Place()
+
+
+def _runs_at(module: Module, filename: str, line: int) -> bool:
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    if code is None or code.co_filename != filename:
+        return False
+    return any(number == line for _, _, number in code.co_lines())
+
+
+def search(tensor_id: int, stack: RawStack) -> Place:
+    """For a deferred check, whose frames are gone: among the live modules, the one that holds the
+    tensor, or else the only one whose forward() is the innermost on the recorded stack."""
+    forwards = [frame[:2] for frame in stack if frame[2] == "forward"]
+    if not forwards:
+        return Place()
+    alive: list[Module] = list(filter(_is_built_module, gc.get_objects()))
+    running = [module for module in alive if _runs_at(module, *forwards[-1])]
+    # A tied weight has several holders. One whose code was running comes first, then a table.
+    holders = [module for module in running + alive if _attribute(module, tensor_id)]
+    holders.sort(key=lambda m: (m not in running, not isinstance(m, Embedding | EmbeddingBag)))
+    if not holders and len(running) != 1:
+        return Place()
+    children = {id(child) for module in alive for child in module._modules.values()}
+    roots = [module for module in alive if id(module) not in children]
+    # Of several models that share the module, prefer the one that was called.
+    roots.sort(key=lambda root: not _runs_at(root, *forwards[0]))
+    return _place((holders or running)[0], roots, tensor_id)

@@ -1,0 +1,209 @@
+"""The kernels that stand in front of PyTorch's own, and check an op's operands first."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _render
+from .._errors import CheckError, GpuUnavailable
+from .._submit import Problem, submit
+from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
+from .demands import Demand, Demands
+from .guards import switch
+from .ops import GUARDS, Guard
+from .signatures import Args, Kwargs, Signature
+from .wording import word
+
+_is_capturing = torch._C._cuda_isCurrentStreamCapturing
+_graph_task = torch._C._current_graph_task_id
+_DisableTorchFunction = torch._C.DisableTorchFunction
+
+
+def _bits(*keys: str) -> int:
+    keyset = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    for key in keys:
+        keyset = keyset.add(getattr(torch._C.DispatchKey, key))
+    return int(keyset.raw_repr())
+
+
+# Above autograd, any other key means a dispatch mode, a transform, or a fake or wrapper tensor.
+# Real values, if there are any, are then checked when they reach the CUDA key.
+_NOT_PLAIN = ~_bits("CPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect")
+# What a rule raises on operands of the wrong rank or type. The op has its own error for those.
+_MALFORMED = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+
+
+class _Thread(threading.local):
+    inside = False  # a guarded op, whose inner ops need no second check
+
+
+_thread = _Thread()
+_libraries: list[Any] = []  # dropping one would remove its overrides
+
+
+class _Override:
+    def __init__(self, guard: Guard, overload: str, key: str) -> None:
+        self._guard = guard
+        self._signature = Signature(overload)
+        self._read = self._signature.reader(guard.rule)
+        self._writes = bool(self._signature.written)
+        self._is_above_autograd = key == "AutogradCUDA"
+        self._is_too_low = guard.above_autograd and not self._is_above_autograd
+        self._original = torch.library.get_kernel(f"aten::{overload}", key).call_boxed
+
+    def kernel(self, *args: Any, **kwargs: Any) -> Any:
+        is_guarded = switch.on and not _thread.inside
+        if is_guarded and self._is_above_autograd:
+            is_guarded = not args[0].raw_repr() & _NOT_PLAIN
+        try:
+            if is_guarded:
+                _thread.inside = True
+                with _DisableTorchFunction():
+                    args, kwargs = self._check(args, kwargs)  # type: ignore[assignment]
+            try:
+                return self._original(*args, **kwargs)
+            except RuntimeError:
+                if (rewrapped := self._signature.with_numbers_as_tensors(args)) is None:
+                    raise
+            return self._original(*rewrapped, **kwargs)
+        finally:
+            if is_guarded:
+                _thread.inside = False
+
+    def _check(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        """Raises CheckError, or returns the arguments to run the op on."""
+        guard = self._guard
+        try:
+            demands = guard.rule(*self._read(args, kwargs))
+        except _MALFORMED:
+            return args, kwargs
+        is_capturing = _is_capturing()
+        for demand in demands:
+            (
+                values,
+                argument,
+                low,
+                high,
+                reason,
+                facts,
+                _,
+                owner,
+                exempt,
+                shape,
+                kinds,
+                composite,
+            ) = demand
+            is_cuda = values.is_cuda
+            if not (is_cuda or guard.on_host):
+                continue
+            protects = (switch.defer or is_capturing) and is_cuda and self._may_substitute(demand)
+            waits = not is_cuda or not (protects or is_capturing)
+            op = composite or guard.op
+            note = (kinds, low, high, exempt, word, op, argument, reason, facts, owner, waits)
+            if protects:
+                problem, safe = _submit_and_copy(demand, note)
+                if problem is None:
+                    args = list(args)
+                    self._signature.put(args, kwargs, argument, safe)
+            else:
+                problem = submit(values, (*note, shape))
+            if problem is not None:
+                self._raise(problem, demands, args, kwargs)
+        return args, kwargs
+
+    def _may_substitute(self, demand: Demand) -> bool:
+        if demand.substitute is None or demand.high == -1:  # nothing is valid in a size of 0
+            return False
+        if self._is_too_low and not torch.is_inference_mode_enabled():
+            return False
+        # Backward writes only into gradients that it has just made.
+        return not self._writes or demand.composite is not None or _graph_task() != -1
+
+    def _raise(self, problem: Problem, demands: Demands, args: Args, kwargs: Kwargs) -> None:
+        """Returns if the values could not be read. Of a dead context, PyTorch tells by itself."""
+        error = problem()
+        try:
+            if isinstance(error, GpuUnavailable):
+                _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
+            elif isinstance(error, CheckError):
+                if not switch.defer and not _is_capturing():
+                    self._rehearse(demands, list(args), dict(kwargs))
+                raise error
+        finally:
+            del error  # or the traceback and this frame would keep each other alive
+
+    def _rehearse(self, demands: Demands, args: list[Any], kwargs: Kwargs) -> None:
+        """Runs the op aside on valid values. If the call is wrong in shape or type as well, the
+        bound may mean nothing, and PyTorch's own error is the one to raise."""
+        signature = self._signature
+        if signature.is_random or any(d.substitute is None or d.high == -1 for d in demands):
+            return
+        try:
+            for name in signature.written:
+                signature.put(args, kwargs, name, signature.get(args, kwargs, name).clone())
+            for demand in demands:
+                make = demand.substitute
+                valid = make() if callable(make) else torch.zeros_like(demand.values)
+                signature.put(args, kwargs, demand.argument, valid)
+            self._original(*(signature.with_numbers_as_tensors(args) or args), **kwargs)
+        except torch.OutOfMemoryError:
+            pass
+
+
+def _submit_and_copy(demand: Demand, note: tuple[Any, ...]) -> tuple[Problem | None, Tensor]:
+    """A deferred check, and an operand that is safe whatever it finds."""
+    values, substitute = demand.values, demand.substitute
+    if callable(substitute):
+        return submit(values, (*note, demand.shape), True), substitute()
+    if values.is_contiguous():
+        copy = torch.empty_like(values)
+        return submit(values, (*note, demand.shape), True, copy, substitute), copy
+    # An operand's strides decide those of the result, and which kernel runs, so the copy keeps
+    # their order. What was expanded is expanded again, not written out.
+    shape, strides = values.shape, values.stride()
+    sizes = [size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True)]
+    compact = values.as_strided(sizes, strides)
+    copy = compact.new_empty(sizes)
+    problem = submit(compact, (*note, demand.shape, shape), True, copy, substitute)
+    if not compact.is_contiguous():
+        copy = torch.empty_like(compact).copy_(copy)
+    return problem, copy.expand(shape)
+
+
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """What torch.compiler.disable does, without its wrapper or the import of Dynamo."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def _register(library: Any, guard: Guard, overload: str) -> None:
+    keys = ("CUDA", "AutogradCUDA") if guard.above_autograd else (guard.key,)
+    for key, override in [(key, _Override(guard, overload, key)) for key in keys]:
+        # Library.impl() would also make it an error for the program to override the op later.
+        library.m.impl(f"aten::{overload}", key, override.kernel, True)
+
+
+def install() -> None:
+    _hide_from_dynamo(_Override.kernel)
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    missing = []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for guard in GUARDS:
+            for overload in guard.overloads.split() if version >= guard.since else ():
+                try:
+                    _register(library, guard, overload)
+                except (AttributeError, KeyError, RuntimeError):
+                    missing.append(overload)
+    if missing:
+        _render.say_once(
+            f"these ops have changed in PyTorch {torch.__version__}, and go unguarded: "
+            f"{', '.join(missing)}."
+        )

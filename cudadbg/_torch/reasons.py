@@ -1,0 +1,160 @@
+"""Why a guard's bound is what it is. Each function runs only on failure, on a Demand's facts."""
+
+import math
+from typing import NamedTuple
+
+from .. import _hints
+from .._core import Finding
+
+Shape = tuple[int, ...]
+
+
+class Case(NamedTuple):
+    finding: Finding
+    values: _hints.Values
+    low: float
+    high: float
+    exempt: int | None
+    module: str | None  # the path of the module that ran the op
+    tensor: str | None  # the path of the parameter or buffer that sets the bound
+
+    @property
+    def size(self) -> int:
+        return int(self.high) + 1
+
+    @property
+    def span(self) -> str:
+        return f"in {self.low}..{self.high}" if self.size else "empty"
+
+
+class Reason(NamedTuple):
+    text: str  # follows "x[3] = 7, but "
+    allowed: str  # follows "the op needs x to be "
+    hint: str | None = None
+    bounds: tuple[float | None, float | None] | None = None  # if not those that were tested
+    name: str | None = None  # if not the argument's
+    derived: str = ""  # how the tested values follow from the argument, as in x.sum()
+    has_extremes: bool = True  # False if the good values were masked out for the test
+
+
+def _count(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number} {noun}{'' if number == 1 else plural}"
+
+
+def dimension(case: Case, shape: Shape, dim: int) -> Reason:
+    source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
+    text = f"dimension {dim % max(len(shape), 1)} of {source} has size {case.size}"
+    return Reason(text, case.span, _hints.for_indices(case.values, case.size))
+
+
+def elements(case: Case, shape: Shape) -> Reason:
+    source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
+    text = f"{source} has {_count(case.size, 'element')}"
+    return Reason(text, case.span, _hints.for_indices(case.values, case.size))
+
+
+def table(case: Case) -> Reason:
+    is_modules_own = case.tensor is not None and case.tensor.rpartition(".")[2] == "weight"
+    name = case.module if is_modules_own else case.tensor
+    text = f"{name or 'the embedding table'} has {_count(case.size, 'row')}"
+    length = case.finding.shape[-1] if case.finding.shape else 1
+    hint = _hints.for_embedding(case.values, case.size, name or "", length)
+    return Reason(text, case.span, hint, name="input")
+
+
+def one_hot(case: Case) -> Reason:
+    hint = _hints.for_indices(case.values, case.size)
+    return Reason(f"num_classes is {case.size}", case.span, hint, name="input")
+
+
+def _has_classes(case: Case, shape: Shape) -> str:
+    return f"the input (shape {tuple(shape)}) has {_count(case.size, 'class', 'es')}"
+
+
+def classes(case: Case, shape: Shape) -> Reason:
+    if case.exempt is None:
+        return Reason(
+            _has_classes(case, shape), case.span, _hints.for_indices(case.values, case.size)
+        )
+    hint = _hints.for_targets(case.values, case.size, case.exempt, where="to the loss")
+    if case.size == 1 and case.values.bad == (1, 1):
+        hint = "for two classes, give the model two outputs, or keep one and use BCEWithLogitsLoss."
+    return Reason(_has_classes(case, shape), f"{case.span} or ignore_index={case.exempt}", hint)
+
+
+def label_lists(case: Case, shape: Shape) -> Reason:
+    allowed = f"{case.span}, up to a -1 that ends the row"
+    return Reason(_has_classes(case, shape), allowed, has_extremes=False)
+
+
+def alphabet(case: Case, shape: Shape) -> Reason:
+    text = f"log_probs (shape {tuple(shape)}) has {_count(case.size, 'class', 'es')}"
+    hint = None
+    if case.values.bad == (case.size, case.size):
+        hint = (
+            "the blank is a class too, so the model needs one output more than there are symbols."
+        )
+    elif case.values.bad and case.values.bad[1] < 0:
+        hint = "this looks like padding. Leave it out of target_lengths."
+    return Reason(text, case.span, hint, has_extremes=False)
+
+
+def probability(case: Case) -> Reason:
+    hint = _hints.for_range(case.values, 0, 1)
+    return Reason("it must be a probability", "between 0 and 1", hint, (0, 1))
+
+
+def not_negative(case: Case, what: str) -> Reason:
+    text = f"{what} cannot be {'NaN' if math.isnan(case.finding.value) else 'negative'}"
+    return Reason(text, "at least 0", _hints.for_range(case.values, 0, None))
+
+
+def plane(case: Case, which: str, sizes: Shape) -> Reason:
+    text = f"each channel of the {which} (size {sizes}) has {_count(case.size, 'element')}"
+    hint = "if pooling rounded the size down, pass output_size=, the shape before pooling."
+    is_unpooling_too_small = which == "output" and case.finding.value > 0
+    return Reason(text, case.span, hint if is_unpooling_too_small else None)
+
+
+def source_size(case: Case, shape: Shape) -> Reason:
+    text = f"source (shape {tuple(shape)}) has only {_count(int(case.high), 'element')}"
+    hint = "each True in the mask, after broadcasting, takes one element of source."
+    return Reason(text, f"at most {case.high}", hint, derived=".sum()")
+
+
+def order(case: Case, end: int, unit: str) -> Reason:
+    text = "offsets must not decrease"
+    if case.finding.value < 0:
+        text = "an offset cannot be negative"
+    elif case.finding.value > end:
+        text = f"there are only {end} {unit}"
+    return Reason(text, f"in 0..{end} and in order", None, (0, end), has_extremes=False)
+
+
+def lengths(case: Case, size: int) -> Reason:
+    text = f"that takes the segments past the data's {_count(size, 'element')}"
+    if case.finding.value < 0:
+        text = "a length cannot be negative"
+    allowed = f"at least 0, with a sum of at most {size}"
+    return Reason(text, allowed, None, (0, size), has_extremes=False)
+
+
+def output_size(case: Case) -> Reason:
+    return Reason(f"output_size is {case.high}", f"exactly {case.high}", derived=".sum()")
+
+
+def weights(case: Case) -> Reason:
+    hint = _hints.for_range(case.values, 0, None)
+    if hint is None and case.finding.value < 0:
+        hint = "these look like logits or log-probabilities. Apply softmax first."
+    return Reason("it must be a probability or a weight", "finite and at least 0", hint, (0, None))
+
+
+def row_sum(case: Case) -> Reason:
+    text, hint = "a distribution cannot be all zeros", "was every choice masked out?"
+    if case.finding.value != 0:
+        text, hint = (
+            f"the sum must fit in {case.finding.dtype}",
+            "divide the weights by their maximum.",
+        )
+    return Reason(text, "finite and above 0", hint, (0, None), derived=".sum(-1)")

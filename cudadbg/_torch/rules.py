@@ -1,0 +1,127 @@
+"""Rules that need a sum or an order. Each derives, without waiting, a tensor that a range can test.
+
+Where a value is bad only because of its neighbours, the derived tensor keeps the bad values in
+place and has one exempt value everywhere else, so the error shows the caller's own numbers.
+"""
+
+import math
+import sys
+
+import torch
+from torch import Tensor
+
+from . import callers, ranges, reasons
+from .demands import FLOATS, Demand, Demands
+
+_INDEX_TYPES = (torch.int64, torch.int32)
+
+
+def enough_source(self: Tensor, mask: Tensor, source: Tensor) -> Demands:
+    available = source.numel()
+    if available >= self.numel() or mask.dtype != torch.bool:
+        return ()
+    needed = mask.expand(self.shape).sum()
+    return (Demand(needed, "mask", 0, available, reasons.source_size, (source.shape,)),)
+
+
+def label_lists(self: Tensor, target: Tensor) -> Demands:
+    """A negative entry ends its row, and the rest of the row is never read."""
+    if target.dtype != torch.int64 or target.shape != self.shape:
+        return ()
+    read = target.masked_fill((target < 0).cumsum(-1) > 0, -1)
+    last = self.size(-1) - 1 if self.dim() else 0
+    return (Demand(read, "target", 0, last, reasons.label_lists, (self.shape,), -1, exempt=-1),)
+
+
+def transcripts(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: list[int] | Tensor,
+    target_lengths: list[int] | Tensor,
+) -> Demands:
+    """CTC reads neither padding nor the rows with no input. It waits, so its check may too."""
+    _, batch, classes = log_probs.shape
+    device = target_lengths.device if isinstance(target_lengths, Tensor) else "cpu"
+    lengths = torch.as_tensor(target_lengths, dtype=torch.int64, device=device)
+    has_input = torch.as_tensor(input_lengths, device=device) > 0
+    if targets.dtype not in _INDEX_TYPES or not lengths.shape == has_input.shape == (batch,):
+        return ()
+    places = torch.arange(targets.size(-1), device=device)
+    if targets.dim() == 1:
+        rows = torch.searchsorted(lengths.cumsum(0), places, right=True)
+        is_read = torch.cat([has_input, has_input.new_zeros(1)]).take(rows)
+    else:
+        is_read = (places < lengths[:, None]) & has_input[:, None]
+    read = targets.masked_fill(~is_read.expand(targets.shape).to(targets.device), 0)
+    return (Demand(read, "targets", 0, classes - 1, reasons.alphabet, (log_probs.shape,)),)
+
+
+def _in_order(offsets: Tensor, ordered: Tensor, end: int, unit: str) -> Demand:
+    # An offset that equals `end` is never the bad one.
+    strays = offsets.masked_fill(offsets == ordered, end)
+    return Demand(strays, "offsets", end, end, reasons.order, (end, unit), lambda: ordered)
+
+
+def bags(
+    weight: Tensor, indices: Tensor, offsets: Tensor, include_last_offset: bool, padding_idx: int
+) -> Demands:
+    (count,), (total,) = offsets.shape, indices.shape
+    count -= include_last_offset
+    lookup = ranges.embedding(weight, indices, padding_idx)
+    if count <= 0 or not lookup or offsets.dtype not in _INDEX_TYPES:
+        return ()
+    ids = lookup[0]._replace(shape=callers.shape_of_bags(indices, count))
+    if count == 1:
+        return (ids,)
+    # The first offset is never read, nor is the extra one.
+    ordered = offsets.clone()
+    ordered[1:count] = offsets[1:count].clamp(0, total).cummax(0).values
+    return ids, _in_order(offsets, ordered, total, "indices")
+
+
+def repeats_fill_output(repeats: Tensor, output_size: int | None) -> Demands:
+    if output_size is None or repeats.dtype not in _INDEX_TYPES:
+        return ()  # PyTorch checks on the host
+    if repeats.dim() != 1 or not repeats.numel():
+        return ()
+    return (
+        Demand(repeats, "repeats", 0, None, reasons.not_negative, ("a count",)),
+        Demand(repeats.sum(), "repeats", output_size, output_size, reasons.output_size),
+    )
+
+
+def segments(
+    data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int, unsafe: bool
+) -> Demands:
+    size = data.size(axis)
+    if ranges.has_empty_slices(data, axis):
+        return ()
+    if offsets is not None and offsets.dtype in _INDEX_TYPES:
+        return (_in_order(offsets, offsets.clamp(0, size).cummax(-1).values, size, "elements"),)
+    if lengths is None or lengths.dtype not in _INDEX_TYPES or not unsafe:
+        return ()  # PyTorch checks on the host
+    bad = (lengths < 0) | (lengths.clamp(0, size + 1).cumsum(-1) > size)
+    strays = lengths * bad
+    return (Demand(strays, "lengths", 0, 0, reasons.lengths, (size,), lambda: lengths - strays),)
+
+
+def distributions(self: Tensor, num_samples: int, replacement: bool) -> Demands:
+    if self.dim() not in (1, 2) or not self.is_floating_point() or not self.numel():
+        return ()
+    largest = sys.float_info.max
+    # Only the kernel that draws several samples with replacement divides by the sum.
+    limit = largest if replacement and num_samples > 1 else None
+    totals = self.sum(-1, dtype=self.dtype)  # autocast would widen it
+
+    def repaired() -> Tensor:
+        is_good = (self >= 0).all(-1) & (totals > 0)
+        is_good &= (totals if limit else self.amax(-1)) < math.inf
+        return self.clone().masked_fill_(~is_good.unsqueeze(-1), 1 / self.size(-1))
+
+    def unchanged() -> Tensor:
+        return self
+
+    return (
+        Demand(self, "self", 0, largest, reasons.weights, (), unchanged, kinds=FLOATS),
+        Demand(totals, "self", math.ulp(0), limit, reasons.row_sum, (), repaired, kinds=FLOATS),
+    )

@@ -1,0 +1,80 @@
+"""Reading and replacing an op's arguments by name, as a Python kernel receives them.
+
+`args` starts with the dispatch key set, and the dispatcher leaves out trailing defaults.
+"""
+
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .demands import Rule
+
+Args = Sequence[Any]
+Kwargs = dict[str, Any]
+
+
+class Signature:
+    def __init__(self, overload: str) -> None:
+        name, _, variant = overload.partition(".")
+        op = getattr(getattr(torch.ops.aten, name), variant or "default")
+        self._arguments = {argument.name: argument for argument in op._schema.arguments}
+        self._positions = {name: position for position, name in enumerate(self._arguments, 1)}
+        self.written = [
+            name
+            for name, argument in self._arguments.items()
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags
+
+    def reader(self, rule: Rule) -> Callable[[Args, Kwargs], Sequence[Any]]:
+        """Returns what picks out the arguments that `rule` takes."""
+        wanted, is_always_positional = [], True
+        for name, parameter in inspect.signature(rule).parameters.items():
+            argument = self._arguments.get(name)
+            if argument is None and parameter.default is parameter.empty:
+                raise KeyError(name)
+            default = parameter.default if argument is None else argument.default_value
+            wanted.append((self._positions.get(name, sys.maxsize), name, default))
+            if argument is None or argument.kwarg_only or argument.has_default_value():
+                is_always_positional = False
+        if is_always_positional and len(wanted) > 1:
+            pick = operator.itemgetter(*(position for position, _, _ in wanted))
+            return lambda args, _: pick(args)
+
+        def read(args: Args, kwargs: Kwargs) -> list[Any]:
+            count = len(args)
+            return [
+                args[position] if position < count else kwargs.get(name, default)
+                for position, name, default in wanted
+            ]
+
+        return read
+
+    def get(self, args: Args, kwargs: Kwargs, name: str) -> Any:
+        return kwargs[name] if name in kwargs else args[self._positions[name]]
+
+    def put(
+        self, args: list[Any], kwargs: Kwargs, argument: str | tuple[str, int], value: Tensor
+    ) -> None:
+        if isinstance(argument, tuple):
+            position = self._positions[argument[0]]
+            args[position] = list(args[position])
+            args[position][argument[1]] = value
+        elif argument in kwargs:
+            kwargs[argument] = value
+        else:
+            args[self._positions[argument]] = value
+
+    def with_numbers_as_tensors(self, args: Args) -> list[Any] | None:
+        """None if there are none. C++ can pass a wrapped number for a Tensor, which reaches a
+        Python kernel as a plain number and is refused on the way back."""
+        result = list(args)
+        for position, argument in zip(range(1, len(args)), self._arguments.values(), strict=False):
+            if isinstance(args[position], int | float | complex) and str(argument.type) == "Tensor":
+                result[position] = torch.tensor(args[position], dtype=args[1].dtype, device="cpu")
+        return result if any(map(operator.is_not, result, args)) else None

@@ -1,0 +1,59 @@
+"""The wording of a guard's failure."""
+
+import math
+
+from .. import _findings
+from .._core import Finding
+from .._findings import Wording
+from . import modules
+from .reasons import Case, Reason
+
+# These reach a guarded op of another name.
+_WRAPPERS = ("cross_entropy", "linear_cross_entropy", "max_unpool1d", "embedding", "embedding_bag")
+
+
+def _name(argument: str | tuple[str, int]) -> str:
+    if isinstance(argument, tuple):
+        return "index"  # the dimension in the message tells which
+    return "input" if argument == "self" else argument
+
+
+def _as_called(op: str, finding: Finding) -> str:
+    names = [name for file, _, name, *_ in finding.stack if file.endswith("torch/nn/functional.py")]
+    if names and names[-1] in _WRAPPERS and names[-1] != op:
+        return f"{names[-1]} (through {op})"
+    return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
+
+
+def word(finding: Finding) -> Wording:
+    _, low, high, exempt, _, op, argument, explain, facts, owner, waited, passed, *rest = (
+        finding.note
+    )
+    module, tensor = modules.running(owner) if waited else modules.search(owner, finding.stack)
+    case = Case(finding, _findings.values_of(finding), low, high, exempt, module, tensor)
+    reason: Reason = explain(case, *facts)
+    name = (reason.name or _name(argument)) + reason.derived
+
+    # The check may have read an expanded operand without its repeats.
+    shape = tuple(rest[0]) if rest else finding.shape
+    repeats = math.prod(shape) // math.prod(finding.shape)
+    index = _findings.unravel(finding.position, finding.shape)
+    if passed is not None:
+        index, shape = _findings.unravel(_ravel(index, shape), passed), tuple(passed)
+
+    place = f", in {module}," if module and module not in reason.text else ""
+    return Wording(
+        name,
+        reason.text,
+        reason.hint,
+        *(reason.bounds or (low, high)),
+        op=op,
+        module=module,
+        rule=f"{_as_called(op, finding)}{place} needs {name} to be {reason.allowed}.",
+        passed=_findings.Passed(index, shape, repeats),
+        has_extremes=reason.has_extremes,
+    )
+
+
+def _ravel(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
+    return sum(step * math.prod(shape[axis + 1 :]) for axis, step in enumerate(index))
