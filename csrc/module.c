@@ -1,5 +1,6 @@
 #include "check.h"
 #include "download.h"
+#include "last_words/last_words.h"
 #include "probe.h"
 #include "recorder/recorder.h"
 #include "simd.h"
@@ -13,12 +14,14 @@ static void after_fork(void)
     device_after_fork();
     verdicts_after_fork();
     recorder_after_fork();
+    last_words_after_fork();
 }
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,  download_methods, probe_methods,    simd_methods,
-                             stacks_methods, tensor_methods,   verdicts_methods, recorder_methods};
+    PyMethodDef *tables[] = {check_methods,    download_methods, probe_methods,
+                             simd_methods,     stacks_methods,   tensor_methods,
+                             verdicts_methods, recorder_methods, last_words_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;

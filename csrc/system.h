@@ -11,6 +11,8 @@
 void *system_library(const char *name, bool may_load);
 void *system_symbol(void *library, const char *name);
 
+enum { NS_PER_MS = 1000000 };
+
 int64_t system_now_ns(void);
 void system_sleep_ns(int64_t duration);
 

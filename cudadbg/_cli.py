@@ -5,6 +5,7 @@ import contextlib
 import json
 from collections.abc import Sequence
 
+from . import _reports_view, _run
 from ._health import health
 
 
@@ -32,6 +33,13 @@ def _parser() -> argparse.ArgumentParser:
     # Longer than health()'s own: a machine with many idle GPUs takes seconds to start its driver.
     command.add_argument("--timeout", type=_seconds, default=30.0, help="seconds (default: 30)")
     command.set_defaults(run=_health)
+
+    _run.add_options(commands.add_parser("run", help="run a script or module under watch()"))
+
+    command = commands.add_parser("report", help="say which rank of a job failed first, and where")
+    command.add_argument("folder", metavar="DIR", help="the folder of reports, or one report")
+    command.add_argument("--all", action="store_true", help="show earlier runs too")
+    command.set_defaults(run=lambda given: _reports_view.show(given.folder, every_run=given.all))
     return parser
 
 

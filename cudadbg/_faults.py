@@ -15,6 +15,7 @@ from . import (
     _origin,
     _process,
     _render,
+    _reports,
     _torch,
     _xid,
 )
@@ -116,6 +117,7 @@ def build(
         candidates=account.candidates,
         noticed_at=account.noticed_at,
     )
+    _reports.failed(fault)
     return _failures.note(fault)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from . import _faults, _ipython
+from . import _faults, _ipython, _reports
 from ._patches import Patch
 
 _showing = False
@@ -23,11 +23,14 @@ def _in_main_thread(
     error: BaseException,
     traceback: TracebackType | None,
 ) -> None:
+    # First, since the other ranks are already failing and this one is about to be terminated.
+    _reports.uncaught(error, in_main_thread=True)
     original(kind, error, traceback)
     _show(error)
 
 
 def _in_other_thread(original: Callable[..., object], details: Any) -> None:
+    _reports.uncaught(details.exc_value, in_main_thread=False)
     original(details)
     _show(details.exc_value)
 

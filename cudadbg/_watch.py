@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
+import sys
 import threading
 from types import TracebackType
 from typing import Self
 
-from . import _faults, _recorder, _uncaught
+from . import _faults, _recorder, _reports, _uncaught
 from ._errors import DeviceFault
 from ._torch import guards
 
@@ -17,6 +18,7 @@ class Settings:
     defer: bool
     record: bool
     sync: bool
+    report_dir: str | None
 
 
 class Watch:
@@ -57,6 +59,7 @@ class Watch:
                 finally:
                     del fault  # or the traceback and this frame would keep each other alive
         finally:
+            _reports.leaving_block(sys.exception())
             self._leave()
 
     def _leave(self) -> None:
@@ -90,6 +93,7 @@ def _apply() -> None:
     else:
         guards.stop()
     (_uncaught.start if settings else _uncaught.stop)()
+    _reports.send_to(settings.report_dir if settings else None)
 
 
 def _push(settings: Settings | None) -> Watch:
@@ -105,7 +109,12 @@ def _push(settings: Settings | None) -> Watch:
 
 
 def watch(
-    *, checks: bool = True, defer: bool = False, record: bool = True, sync: bool = False
+    *,
+    checks: bool = True,
+    defer: bool = False,
+    record: bool = True,
+    sync: bool = False,
+    report_dir: str | os.PathLike[str] | None = None,
 ) -> Watch:
     """Watch this process's GPU work, until unwatch() or the end of a `with` block.
 
@@ -113,10 +122,11 @@ def watch(
     defer: do not wait for those tests. A failure is raised later, before optimizer.step().
     record: note each launch, so that a CUDA error names the Python line that caused it.
     sync: wait after each launch, which is slow and makes that line certain.
+    report_dir: where this process leaves a report if it fails, for `cudadbg report`.
     """
-    settings = Settings(checks, defer, record, sync)
+    settings = Settings(checks, defer, record, sync, _reports.choose_folder(report_dir))
     for name, value in vars(settings).items():
-        if not isinstance(value, bool):
+        if name != "report_dir" and not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r:.60}.")
     return _push(settings)
 

@@ -7,6 +7,7 @@ enum { RING_SIZE = 16384 };
 static Entry ring[RING_SIZE];
 static u64 added;
 static Lock lock = LOCK_INITIALIZER;
+static _Atomic(void (*)(void)) add_listener;
 
 static void release(const Entry *entry)
 {
@@ -25,6 +26,40 @@ void ring_add(const Entry *entry)
     *place = *entry;
     lock_release(&lock);
     release(&oldest);
+    void (*listener)(void) = add_listener;
+    if (listener)
+        listener();
+}
+
+void ring_on_add(void (*listener)(void))
+{
+    add_listener = listener;
+}
+
+static bool was_running(const Entry *entry)
+{
+    u64 progress = track_progress(entry->track);
+    bool never_started = entry->flags & LAUNCH_START_MARKED && progress % 2 == 0 &&
+                         entry->track->way != MARK_NOT_AT_ALL;
+    return entry->flags & LAUNCH_ACCEPTED && entry->number == progress / 2 + 1 && !never_started;
+}
+
+int ring_suspects(int ordinal, const Entry **suspects, int most)
+{
+    int count = 0;
+    u64 end = added;
+    for (u64 i = end < RING_SIZE ? 0 : end - RING_SIZE; i < end; i++) {
+        const Entry *entry = &ring[i % RING_SIZE];
+        if (!entry->track || entry->track->device->ordinal != ordinal)
+            continue;
+        if (entry->flags & LAUNCH_PROVEN) {
+            suspects[0] = entry;
+            return 1;
+        }
+        if (count < most && was_running(entry))
+            suspects[count++] = entry;
+    }
+    return count;
 }
 
 static size_t copy_entries(int ordinal, Entry *copies)

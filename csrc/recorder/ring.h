@@ -27,6 +27,14 @@ typedef struct {
 /* Takes over the entry's references. Needs no GIL. */
 void ring_add(const Entry *entry);
 
+/* `listener`, which may be NULL, is called by each ring_add. */
+void ring_on_add(void (*listener)(void));
+
+/* The launches that may have killed a context, for when Python cannot weigh a snapshot: the proven
+ * one, or else the first unfinished one of each stream. Returns how many. It takes no lock, so the
+ * entries may change under the caller. */
+int ring_suspects(int ordinal, const Entry **suspects, int most);
+
 /* snapshot(device) -> (tracks, entries), with no driver call. Entries are oldest first. */
 PyObject *ring_snapshot(PyObject *module, PyObject *args);
 

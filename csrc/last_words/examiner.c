@@ -1,0 +1,131 @@
+#include "examiner.h"
+#include "device.h"
+#include "system.h"
+
+#include <semaphore.h>
+#include <signal.h>
+
+enum { PROBE_MS = 1000, GIL_MS = 1000, ELABORATE_MS = 3000 };
+
+typedef enum { ABSENT, STARTING, IDLE, PROBING, AWAITING_GIL, ELABORATING } Step;
+
+static _Atomic Step step;
+static sem_t alarm_clock;
+static GpuVerdict verdict;
+static PyObject *elaborator;
+
+static Status touch_context(const Device *device)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    Status status = CU(cuStreamQuery, device->stream);
+    if (status.code && status.code != CUDA_ERROR_NOT_READY)
+        return status;
+    return CU(cuMemGetInfo_v2, &free_bytes, &total_bytes);
+}
+
+static GpuVerdict probe_all(void)
+{
+    GpuVerdict found = {.state = GPU_UNKNOWN};
+    int count = 0;
+    if (!driver_open(false) || CU(cuDeviceGetCount, &count).code)
+        return found;
+    bool doubtful = false;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        bool active = false;
+        Status status = device_has_context(ordinal, &active);
+        if (!status.code && active) {
+            Visit visit;
+            status = device_enter(&visit, ordinal, NEED_STREAM);
+            status = device_leave(&visit, status.code ? status : touch_context(visit.device));
+            found.state = GPU_ALIVE;
+        }
+        if (is_sticky(status.code))
+            return (GpuVerdict){GPU_DEAD, ordinal, status.code};
+        doubtful |= status.code != 0;
+    }
+    return doubtful ? (GpuVerdict){.state = GPU_UNKNOWN} : found;
+}
+
+static void elaborate(void)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    step = ELABORATING;
+    PyObject *function = Py_NewRef(elaborator);
+    PyObject *result = PyObject_CallNoArgs(function);
+    if (!result)
+        PyErr_WriteUnraisable(function);
+    Py_XDECREF(result);
+    Py_DECREF(function);
+    PyGILState_Release(gil);
+}
+
+static void *serve(void *Py_UNUSED(unused))
+{
+    for (;;) {
+        if (sem_wait(&alarm_clock) < 0)
+            continue;
+        if (step == PROBING)
+            verdict = probe_all();
+        else
+            elaborate();
+        step = IDLE;
+    }
+    return NULL;
+}
+
+void examiner_start(void)
+{
+    Step expected = ABSENT;
+    if (step != ABSENT || !atomic_compare_exchange_strong(&step, &expected, STARTING))
+        return;
+    /* The thread inherits the mask: a handler that ran on it would wait for itself. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    if (sem_init(&alarm_clock, 0, 0) < 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
+        return;
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, serve, NULL) == 0) {
+        pthread_setname_np(thread, "cudadbg-report");
+        pthread_detach(thread);
+        step = IDLE;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void examiner_set_elaborator(PyObject *function)
+{
+    Py_XSETREF(elaborator, Py_NewRef(function));
+}
+
+static bool ask(Step task)
+{
+    Step expected = IDLE;
+    return atomic_compare_exchange_strong(&step, &expected, task) && sem_post(&alarm_clock) == 0;
+}
+
+static bool outlast(Step task, int milliseconds)
+{
+    int64_t deadline = system_now_ns() + (int64_t)milliseconds * NS_PER_MS;
+    while (step == task && system_now_ns() < deadline)
+        system_sleep_ns(NS_PER_MS);
+    return step != task;
+}
+
+GpuVerdict examiner_probe(void)
+{
+    return ask(PROBING) && outlast(PROBING, PROBE_MS) ? verdict
+                                                      : (GpuVerdict){.state = GPU_UNKNOWN};
+}
+
+void examiner_elaborate(void)
+{
+    if (ask(AWAITING_GIL) && outlast(AWAITING_GIL, GIL_MS))
+        outlast(ELABORATING, ELABORATE_MS);
+}
+
+void examiner_after_fork(void)
+{
+    step = ABSENT;
+}

@@ -1,0 +1,192 @@
+/* The scribe is a short-lived process that shares this one's memory. It reads frames and ring
+ * entries that running threads may be changing, and writes to a disk that may hang. If it crashes
+ * or is stuck, that ends only the scribe, and the program still dies of its own signal. */
+#include "scribe.h"
+#include "frames.h"
+#include "json.h"
+#include "recorder/ring.h"
+#include "system.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { WRITE_MS = 2000, MOST_SUSPECTS = 6, STACK_BYTES = 256 * 1024 };
+typedef enum { WRITTEN, REFUSED, CRASHED, STUCK } Outcome;
+
+static const char DRAFT_SUFFIX[] = ".draft";
+
+typedef struct {
+    const Facts *facts;
+    bool with_stacks;
+} Task;
+
+static char *keep(char **end, const char *text, const char *suffix)
+{
+    char *start = *end;
+    *end = stpcpy(stpcpy(start, text), suffix) + 1;
+    return start;
+}
+
+Stationery *stationery_new(const char *path, const char *header, const char *written,
+                           const char *not_written, bool is_rank)
+{
+    size_t text = 2 * strlen(path) + strlen(header) + strlen(written) + strlen(not_written) + 4;
+    Stationery *made = malloc(sizeof *made + text + sizeof DRAFT_SUFFIX);
+    if (!made)
+        return NULL;
+    char *end = (char *)(made + 1);
+    made->path = keep(&end, path, "");
+    made->draft_path = keep(&end, path, DRAFT_SUFFIX);
+    made->header = keep(&end, header, "");
+    made->written = keep(&end, written, "");
+    made->not_written = keep(&end, not_written, "");
+    made->is_rank = is_rank;
+    return made;
+}
+
+static void put_recorded_frames(Json *out, const Stack *stack)
+{
+    for (int i = stack ? stack->depth - 1 : -1; i >= 0; i--) {
+        const Frame *frame = stack->frames[i];
+        json_item(out, "{\"filename\": ");
+        json_string(out, frame->filename);
+        json_number(out, ", \"lineno\": ", frame->line);
+        json_raw(out, ", \"function\": ");
+        json_string(out, frame->function);
+        json_raw(out, "}");
+    }
+}
+
+static void put_suspects(Json *out, int device)
+{
+    const Entry *suspects[MOST_SUSPECTS];
+    int count = ring_suspects(device, suspects, MOST_SUSPECTS);
+    const Entry *only = count == 1 && !suspects[0]->backward[1] ? suspects[0] : NULL;
+    const char *certainty = count ? "window" : "unknown";
+    if (only && only->flags & LAUNCH_PROVEN)
+        certainty = "exact";
+    else if (only && !(only->flags & LAUNCH_RACED) && only->track->way != MARK_NOT_AT_ALL)
+        certainty = "likely";
+    json_raw(out, ", \"certainty\": ");
+    json_string(out, certainty);
+    json_raw(out, ", \"launches\": [");
+    for (int i = 0; i < count; i++) {
+        json_item(out, "{\"name\": ");
+        json_string(out, suspects[i]->name ? suspects[i]->name : "");
+        json_raw(out, ", \"stack\": [");
+        put_recorded_frames(out, suspects[i]->backward[0]);
+        put_recorded_frames(out, suspects[i]->stack);
+        json_raw(out, "]}");
+    }
+    json_raw(out, "]");
+}
+
+static void put_report(Json *out, const Task *task)
+{
+    static const char *const states[] = {"unknown", "alive", "dead"};
+    const Facts *facts = task->facts;
+    bool is_dead = facts->gpu.state == GPU_DEAD;
+    bool is_crash = facts->signal != SIGTERM;
+    json_raw(out, facts->stationery->header);
+    json_number(out, ", \"time\": ", facts->time.tv_sec * 1000000LL + facts->time.tv_nsec / 1000);
+    json_raw(out, "e-6, \"kind\": ");
+    json_string(out, is_dead ? "fault" : is_crash ? "crash" : "terminated");
+    json_number(out, ", \"signal\": ", facts->signal);
+    json_raw(out, ", \"thread\": ");
+    json_string(out, facts->thread);
+    json_raw(out, ", \"gpu\": ");
+    json_string(out, states[facts->gpu.state]);
+    if (is_dead) {
+        json_number(out, ", \"device\": ", facts->gpu.device);
+        json_number(out, ", \"code\": ", facts->gpu.code);
+    }
+    if (task->with_stacks) {
+        if (is_dead)
+            put_suspects(out, facts->gpu.device);
+        json_raw(out, ", \"stack\": [");
+        frames_put(out, is_crash);
+        json_raw(out, "]");
+    }
+    json_raw(out, "}\n");
+}
+
+/* A failure shows when the file is opened. */
+static void make_folders(const char *file)
+{
+    char folder[PATH_MAX];
+    for (size_t i = 0; file[i] && i < sizeof folder; i++) {
+        folder[i] = '\0';
+        if (i && file[i] == '/')
+            mkdir(folder, 0777);
+        folder[i] = file[i];
+    }
+}
+
+static int write_file(void *task_pointer)
+{
+    static Json out; /* too large for a signal stack */
+    const Task *task = task_pointer;
+    const Stationery *stationery = task->facts->stationery;
+    make_folders(stationery->path);
+    unlink(stationery->draft_path);
+    int file = open(stationery->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    bool is_whole = file >= 0;
+    if (is_whole) {
+        json_begin(&out, file);
+        put_report(&out, task);
+        is_whole = json_flush(&out);
+        is_whole &= close(file) == 0;
+    }
+    is_whole = is_whole && rename(stationery->draft_path, stationery->path) == 0;
+    if (!is_whole)
+        unlink(stationery->draft_path);
+    const char *notice = is_whole ? stationery->written : stationery->not_written;
+    (void)!write(STDERR_FILENO, notice, strlen(notice));
+    return is_whole ? WRITTEN : REFUSED;
+}
+
+static void give_up(int Py_UNUSED(number))
+{
+    _exit(CRASHED); /* on older kernels, a core dump would kill all who share the memory */
+}
+
+static int be_the_scribe(void *task)
+{
+    struct sigaction on_crash = {.sa_handler = give_up};
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    if (sigaction(SIGSEGV, &on_crash, NULL) < 0 || sigaction(SIGBUS, &on_crash, NULL) < 0 ||
+        sigprocmask(SIG_SETMASK, &blocked, NULL) < 0)
+        return CRASHED;
+    return write_file(task);
+}
+
+static Outcome delegate(Task *task)
+{
+    static _Alignas(16) char stack[STACK_BYTES];
+    /* With no exit signal, the program's own wait() and SIGCHLD handler never meet it. */
+    pid_t scribe = clone(be_the_scribe, stack + sizeof stack, CLONE_VM, task);
+    if (scribe < 0) /* out of processes: only what is safe to read is written, from here */
+        return task->with_stacks ? CRASHED : (Outcome)write_file(task);
+    int64_t deadline = system_now_ns() + (int64_t)WRITE_MS * NS_PER_MS;
+    while (system_now_ns() < deadline) {
+        int status = 0;
+        if (waitpid(scribe, &status, WNOHANG | __WALL) == scribe)
+            return WIFEXITED(status) ? (Outcome)WEXITSTATUS(status) : CRASHED;
+        system_sleep_ns(NS_PER_MS);
+    }
+    kill(scribe, SIGKILL);
+    return STUCK;
+}
+
+void scribe_write(const Facts *facts)
+{
+    if (delegate(&(Task){facts, true}) == CRASHED)
+        delegate(&(Task){facts, false});
+}

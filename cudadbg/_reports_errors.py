@@ -1,0 +1,89 @@
+"""An exception -> what a report says of it."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from . import _origin
+from ._errors import CheckError, DeviceFault, Error
+
+_LONGEST_MESSAGE = 20_000
+_MOST_FRAMES = 256
+
+# torchrun's own ways of ending, which say nothing that its ranks have not said.
+_FROM_LAUNCHER = ("ChildFailedError", "SignalException")
+_ABOUT_A_CHILD = ("ProcessRaisedException", "ProcessExitedException")
+_FROM_COMMUNICATION = re.compile(r"gloo|nccl|c10d|TCPStore|torch.distributed|DistNetwork", re.I)
+_PEER_IS_GONE = re.compile(
+    r"(closed|reset) by (remote )?peer|connection (was likely )?(closed|reset|refused)|broken pipe"
+    r"|timed out|timeout|remote process exit|ncclRemoteError|communicator was aborted"
+    r"|failed to recv|failed to pass monitoredBarrier",
+    re.I,
+)
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then what it was raised from or during."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _text(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
+
+
+def _raw_stack(error: BaseException) -> list[tuple[str, int, str, int, int, int]]:
+    frames = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
+    return [(f.f_code.co_filename, line or 0, f.f_code.co_name, -1, -1, -1) for f, line in frames]
+
+
+def _blames_a_peer(error: BaseException) -> bool:
+    if type(error).__name__ in _ABOUT_A_CHILD:
+        return True
+    if not isinstance(error, RuntimeError) or isinstance(error, Error):
+        return False
+    text = _text(error)
+    raised_in = "".join(frame[0] for frame in _raw_stack(error)[-1:])
+    return bool(_PEER_IS_GONE.search(text) and _FROM_COMMUNICATION.search(text + raised_in))
+
+
+def _place(origin: _origin.Origin | None) -> dict[str, Any] | None:
+    return origin and {**origin.user_frame._asdict(), "source": origin.user_frame.source}
+
+
+def _stack(origin: _origin.Origin | None) -> list[dict[str, Any]]:
+    return [frame._asdict() for frame in origin.stack[-_MOST_FRAMES:]] if origin else []
+
+
+def describe(error: BaseException) -> dict[str, Any] | None:
+    """None for what is not this process's failure."""
+    if isinstance(error, DeviceFault):
+        return {
+            "kind": "fault",
+            "message": _text(error),
+            "place": _place(error.origin),
+            "stack": _stack(error.noticed_at),
+            "gpu": "dead",
+            "device": error.device,
+            "code": error.code,
+            "certainty": error.certainty,
+        }
+    if type(error).__name__ in _FROM_LAUNCHER:
+        return None
+    # A failed check stays the cause though clean-up then failed, or a framework wrapped it.
+    errors = list(chain(error))
+    kind = "error"
+    if check := next((each for each in errors if isinstance(each, CheckError)), None):
+        kind, error = "check", check
+    elif isinstance(error, KeyboardInterrupt):
+        kind = "terminated"
+    elif _blames_a_peer(errors[-1]):
+        kind, error = "peer", errors[-1]
+    elif _blames_a_peer(error):
+        error = next(each for each in errors if not _blames_a_peer(each))
+    origin = (check and check.origin) or _origin.from_stack(_raw_stack(error))
+    return {"kind": kind, "message": _text(error), "place": _place(origin), "stack": _stack(origin)}

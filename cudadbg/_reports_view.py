@@ -1,0 +1,245 @@
+"""`cudadbg report`: who failed first, who only waited, and how sure that is."""
+
+import itertools
+import linecache
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from . import _catalog, _kernel_names, _origin, _render, _reports_reader
+from . import _reports_runs as runs
+from ._reports_reader import Place, Report
+
+_MOST_GROUPS = 12
+_LARGEST_SOURCE = 4 * 2**20
+# By pattern, as the report may come from a machine with other paths than this one.
+_LIBRARY = re.compile(
+    r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python3\.\d+/|/cudadbg/_|/torchinductor_"
+    r"|^<(frozen |eval_with_key)"
+)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _own_frame(stack: Sequence[Place]) -> Place | None:
+    own = (frame for frame in reversed(stack) if not _LIBRARY.search(frame.filename))
+    return next(own, stack[-1] if stack else None)
+
+
+def _source(place: Place, report: Report) -> str:
+    """A signal handler reads no source. The file here serves, if it is still what ran."""
+    if place.source is not None:
+        return place.source
+    try:
+        file = os.stat(place.filename)
+        is_same = report.host == os.uname().nodename and file.st_mtime <= report.started
+        is_source = place.filename.endswith(".py") and 0 < file.st_size <= _LARGEST_SOURCE
+    except (OSError, ValueError):
+        return ""
+    return linecache.getline(place.filename, place.lineno).strip() if is_same and is_source else ""
+
+
+def _at(place: Place | None, report: Report, lead: str = " at ") -> str:
+    if place is None:
+        return ""
+    source = _source(place, report)
+    return lead + _render.place(_origin.Frame(*place[:3])) + (f", `{source}`" if source else "")
+
+
+def _culprit(report: Report) -> Place | None:
+    if report.kind != "fault":
+        return report.place or _own_frame(report.stack)
+    if report.launches and report.certainty in ("exact", "likely"):
+        return _own_frame(report.launches[0].stack)
+    return report.place
+
+
+def _spans(spans: Iterable[tuple[int, int]]) -> str:
+    """ "rank 2", or "ranks 0, 1, 3-7"."""
+    parts = [
+        str(first) if first == last else f"{first}{', ' if last == first + 1 else '-'}{last}"
+        for first, last in spans
+    ]
+    text = ", ".join(parts)
+    return f"rank {text}" if text.isdecimal() else f"ranks {text}"
+
+
+def _ranks(ranks: Iterable[int]) -> str:
+    groups = itertools.groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0])
+    consecutive = ([rank for _, rank in group] for _, group in groups)
+    return _spans((each[0], each[-1]) for each in consecutive)
+
+
+def _missing_ranks(run: list[Report]) -> str | None:
+    size = max(each.world_size or 0 for each in run)
+    present = {each.rank for each in run if each.rank is not None and each.rank < size}
+    edges = itertools.pairwise([-1, *sorted(present), size])
+    gaps = [(low + 1, high - 1) for low, high in edges if high - low > 1]
+    return _spans(gaps) if gaps and present else None
+
+
+def _who(report: Report) -> str:
+    if report.rank is None:
+        return f"{'worker ' if report.worker else ''}process {report.pid}"
+    return f"{'a worker of ' if report.worker else ''}rank {report.rank}"
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _signal_name(report: Report) -> str:
+    names = {int(each): each.name for each in signal.Signals}
+    return names.get(report.signal or 0, f"signal {report.signal}")
+
+
+def _fault_title(report: Report) -> str:
+    title = _catalog.sticky(report.code or 0).title
+    return f"{title} on cuda:{report.device} (CUDA error {report.code})"
+
+
+def _what(report: Report) -> str:
+    if report.kind == "fault":
+        return _fault_title(report)
+    if report.kind == "terminated":
+        return "stopped by " + (_signal_name(report) if report.signal else "Ctrl-C")
+    if runs.standing(report) == runs.GAVE_UP_WAITING:
+        by_watchdog = report.kind == "crash"
+        return "aborted by NCCL's watchdog" if by_watchdog else "lost another process or timed out"
+    if report.kind == "crash":
+        return f"crashed with {_signal_name(report)}"
+    return (report.message or report.kind).partition("\n")[0][:200]
+
+
+def _details(report: Report) -> list[str]:
+    was_at = _at(_own_frame(report.stack), report, " while Python was at ")
+    ending = [f"The process got {_signal_name(report)}{was_at}."] if report.signal else []
+    if report.message:
+        return [report.message, *ending]
+    if report.kind != "fault":
+        gpu = ["Its GPU showed no fault."] if report.gpu == "alive" else []
+        return [f"{_sentence(_what(report))}, in the thread {report.thread!r}.", *gpu]
+    leads = {"exact": "Launched by:", "likely": "Most likely launched by:"}
+    lead = leads.get(report.certainty or "", "Any of these unfinished launches may be it:")
+    lines = [lead] if report.launches else ["The launch that caused it was not recorded."]
+    for launch in report.launches[:_MOST_GROUPS]:
+        place = _at(_own_frame(launch.stack), report, "") or "native code"
+        name = _UNPRINTABLE.sub("?", launch.name[:1024])
+        lines.append(f"  {place} ({_kernel_names.shorten(name) if name else 'name not known'})")
+    meaning = _catalog.sticky(report.code or 0).meaning
+    return [_render.message(_sentence(_fault_title(report)), *lines, meaning), *ending]
+
+
+def _verdict(run: list[Report]) -> str:
+    first = run[0]
+    if runs.standing(first) <= runs.UNEXPLAINED_ABORT:
+        is_job = len(run) > 1 or (first.world_size or 0) > 1
+        lead = ", most likely at " if first.certainty == "likely" else ", at "
+        headline = f"{_who(first)} failed{' first' * is_job}{_at(_culprit(first), first, lead)}"
+        where = f"On {first.host}, process {first.pid}, {_clock(first.time)}."
+        return _render.message(_sentence(headline), *_details(first), where)
+    if missing := _missing_ranks(run):
+        advice = f"Suspect {missing}, which left no report."
+    elif runs.standing(first) == runs.GAVE_UP_WAITING:
+        advice = "If one rank is at a different line, the rest may have waited for it."
+    else:
+        advice = (
+            "The job was stopped from outside, as by a time limit or `kill`. If it had hung, the "
+            "lines below show where."
+        )
+    said = first.message if first.kind == "peer" else None
+    return _render.message(
+        "No process reported a failure of its own.",
+        advice,
+        said and f"{_sentence(_who(first))} was the first to give up: {said}",
+        f"The first report is from {_clock(first.time)}.",
+    )
+
+
+def _listing(title: str, reports: list[Report]) -> str | None:
+    groups: dict[str, list[Report]] = {}
+    for report in reports:
+        groups.setdefault(_what(report) + _at(_culprit(report), report, ", at "), []).append(report)
+    lines = []
+    for text, members in itertools.islice(groups.items(), _MOST_GROUPS):
+        ranks = [each.rank for each in members if each.rank is not None and not each.worker]
+        others = [_who(each) for each in members if each.rank is None or each.worker]
+        names = [_ranks(ranks)] if ranks else []
+        lines.append(f"{', '.join(names + list(dict.fromkeys(others)))}: {text}")
+    if len(groups) > _MOST_GROUPS:
+        lines.append(f"and {len(groups) - _MOST_GROUPS} more; name a report's file to see it alone")
+    return _render.message(title, *lines) if lines else None
+
+
+def _doubts(run: list[Report]) -> str | None:
+    first, lines = run[0], []
+    standing = runs.standing(first)
+    if missing := _missing_ranks(run):
+        lines.append(
+            f"{_sentence(missing)} left no report, and may have failed earlier. A rank leaves none "
+            "if it is killed outright (out of memory, SIGKILL), exits by itself, is still running, "
+            "or writes to a folder on another host."
+        )
+    if standing <= runs.UNEXPLAINED_ABORT:
+        rivals = [each for each in run[1:] if runs.standing(each) == standing]
+        if rival := next((each for each in rivals if each.host != first.host), None):
+            lines.append(
+                f"{_sentence(_who(rival))} failed {rival.time - first.time:.3f} s later by the "
+                f"clock of {rival.host}. Hosts' clocks differ, so it may have been first."
+            )
+        own = (each for each in run[1:] if runs.standing(each) <= runs.UNEXPLAINED_ABORT)
+        if earlier := next((each for each in own if each.time < first.time), None):
+            lines.append(
+                f"{_sentence(_who(earlier))} reported {first.time - earlier.time:.3f} s earlier, "
+                "but its failure is more likely to be an effect than a cause."
+            )
+    if standing == runs.UNEXPLAINED_ABORT and (first.world_size or 0) > 1:
+        lines.append("An abort can also be a watchdog that gave up waiting: see that rank's log.")
+    return _render.message("Not certain:", *lines) if lines else None
+
+
+def _clock(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+
+
+def summary(run: list[Report]) -> str:
+    failed = [each for each in run if runs.standing(each) <= runs.UNEXPLAINED_ABORT]
+    sections = [
+        _verdict(run),
+        _listing("Also failed:", failed[1:]),
+        _listing("Only waited, or were stopped:", run[len(failed) :]),
+        _doubts(run),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def _print(text: str, *, is_problem: bool = False) -> None:
+    """What a file says must not drive the terminal, or fail to encode."""
+    stream = sys.stderr if is_problem else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    text = _UNPRINTABLE.sub("?", f"cudadbg report: {text}" if is_problem else text)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def show(location: str, *, every_run: bool) -> int:
+    try:
+        reports, problems = _reports_reader.read_all(location)
+    except OSError as error:
+        hint = " The folder is made only when a watched process fails."
+        hint *= isinstance(error, FileNotFoundError)
+        _print(f"cannot open {location}: {error.strerror}.{hint}", is_problem=True)
+        return 2
+    found = runs.split(reports)
+    if found:
+        _print(
+            "\n\n--- An earlier run ---\n\n".join(map(summary, found if every_run else found[:1]))
+        )
+    if len(found) > 1 and not every_run:
+        _print(f"\nThat is the latest of {len(found)} runs that failed here; --all shows each.")
+    if not found and not problems:
+        problems = [f"there are no reports in {location}. Only a process that fails leaves one"]
+    for problem in problems:
+        _print(f"{problem}.", is_problem=True)
+    return 1 if problems else 0

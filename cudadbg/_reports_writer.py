@@ -1,0 +1,74 @@
+"""Report files: their names, and writing one whole or not at all."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import sys
+import threading
+import time
+from typing import Any
+
+FORMAT = "cudadbg-report"
+VERSION = 1
+
+_said: set[str] = set()
+
+
+def usable_folder(folder: object) -> str:
+    """Its absolute path. This creates nothing, but finds now what would fail in the night."""
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"report_dir must be a folder's path or None, not {folder!r:.60}.")
+    name = os.fsdecode(folder)
+    if not name or "\0" in name:
+        raise ValueError(f"report_dir must be a folder's path, not {name!r}.")
+    path = nearest = os.path.abspath(os.path.expanduser(name))
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    refusal = f"Reports cannot be written to {path}, because {nearest} is"
+    if not os.path.isdir(nearest):
+        raise NotADirectoryError(f"{refusal} not a folder. Choose another place.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(f"{refusal} not writable. Choose another place.")
+    return path
+
+
+def path_for(folder: str, process: dict[str, Any], suffix: str = "") -> str:
+    started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(process["started"]))
+    rank = "" if process["rank"] is None else f"rank{process['rank']}-"
+    host = re.sub(r"[^A-Za-z0-9.-]", "_", process["host"])
+    return os.path.join(folder, f"{started}-{rank}{host}-{process['pid']}{suffix}.json")
+
+
+def opening(process: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **process}
+
+
+def written_notice(folder: str) -> str:
+    return f"cudadbg: left a report. To read it: cudadbg report {shlex.quote(folder)}\n"
+
+
+def failure_notice(folder: str, reason: str = "") -> str:
+    return f"cudadbg: could not write a report to {folder}{reason and f' ({reason})'}.\n"
+
+
+def say_once(notice: str) -> None:
+    if notice in _said:
+        return
+    _said.add(notice)
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr is None, or closed
+        sys.stderr.write(notice)
+        sys.stderr.flush()
+
+
+def write(path: str, report: dict[str, Any]) -> None:
+    draft = f"{path}.{threading.get_ident()}.draft"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "x", encoding="ascii") as file:
+            file.write(json.dumps(report, indent=1, allow_nan=False) + "\n")
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)

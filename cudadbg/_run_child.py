@@ -1,0 +1,15 @@
+"""What each Python process below `cudadbg run` does as it starts."""
+
+import json
+import os
+
+from . import _reports, _watch
+
+SETTINGS = "CUDADBG_RUN"
+
+
+def watch_as_told() -> None:
+    if SETTINGS in os.environ:
+        settings = json.loads(os.environ[SETTINGS])
+        _reports.set_default_folder(settings.pop("report_dir", None))
+        _watch.watch(**settings)
