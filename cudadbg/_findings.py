@@ -11,7 +11,7 @@ from ._errors import CheckError
 class Passed(NamedTuple):
     """The array as the caller passed it, where the check saw it reshaped."""
 
-    index: tuple[int, ...]  # of the first bad element
+    first_bad: tuple[int, ...]
     shape: tuple[int, ...]
     repeats: int = 1  # how many of its elements each checked one stands for
 
@@ -77,7 +77,7 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
     """`late`: the error is not raised on the line that made the check, so it must name it."""
     wording: Wording = finding.note[WORD](finding)
     passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
-    index = passed.index
+    index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
     value = _render.number(finding.value, (wording.min, wording.max))
     origin = _origin.from_stack(finding.stack)

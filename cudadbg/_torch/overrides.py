@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _render
-from .._errors import CheckError, GpuUnavailable
+from .._errors import CheckError, DeviceFault, GpuUnavailable
 from .._submit import Problem, submit
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .demands import Demand, Demands
@@ -129,6 +129,8 @@ class _Override:
         try:
             if isinstance(error, GpuUnavailable):
                 _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
+            elif isinstance(error, DeviceFault) and error.check is not None:
+                raise error  # or that deferred failure might never be seen
             elif isinstance(error, CheckError):
                 if not switch.defer and not _is_capturing():
                     self._rehearse(demands, list(args), dict(kwargs))

@@ -18,6 +18,11 @@ def _name(argument: str | tuple[str, int]) -> str:
     return "input" if argument == "self" else argument
 
 
+def _shown(path: str | None) -> str | None:
+    """A bare number, as a Sequential's parts have, would not read as a name."""
+    return f"module {path}" if path and path[0].isdigit() else path
+
+
 def _as_called(op: str, finding: Finding) -> str:
     names = [name for file, _, name, *_ in finding.stack if file.endswith("torch/nn/functional.py")]
     if names and names[-1] in _WRAPPERS and names[-1] != op:
@@ -30,7 +35,9 @@ def word(finding: Finding) -> Wording:
         finding.note
     )
     module, tensor = modules.running(owner) if waited else modules.search(owner, finding.stack)
-    case = Case(finding, _findings.values_of(finding), low, high, exempt, module, tensor)
+    case = Case(
+        finding, _findings.values_of(finding), low, high, exempt, _shown(module), _shown(tensor)
+    )
     reason: Reason = explain(case, *facts)
     name = (reason.name or _name(argument)) + reason.derived
 
@@ -41,12 +48,14 @@ def word(finding: Finding) -> Wording:
     if passed is not None:
         index, shape = _findings.unravel(_ravel(index, shape), passed), tuple(passed)
 
-    place = f", in {module}," if module and module not in reason.text else ""
+    low, high = reason.bounds or (low, high)
+    place = f", in {case.module}," if module and not tensor else ""
     return Wording(
         name,
         reason.text,
         reason.hint,
-        *(reason.bounds or (low, high)),
+        low,
+        high,
         op=op,
         module=module,
         rule=f"{_as_called(op, finding)}{place} needs {name} to be {reason.allowed}.",
