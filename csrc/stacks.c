@@ -15,6 +15,10 @@
 #endif
 #pragma GCC diagnostic pop
 
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_IsFinalizing _Py_IsFinalizing
+#endif
+
 enum { MAX_DEPTH = 256, CACHE_SETS = 1024, CACHE_WAYS = 4 };
 
 /* Both caches have a fixed size and own one reference to each entry. */
@@ -71,7 +75,8 @@ static uint32_t code_version(const PyCodeObject *code)
 static _PyInterpreterFrame *innermost_frame(void)
 {
     PyThreadState *thread = PyGILState_GetThisThreadState();
-    if (!thread)
+    /* At exit, a daemon thread's state is freed while that thread may still be launching. */
+    if (!thread || Py_IsFinalizing())
         return NULL;
 #if PY_VERSION_HEX >= 0x030D0000
     return thread->current_frame;

@@ -26,8 +26,11 @@ _FALLBACKS = {
 }
 
 
-def _say_fallback(way: int) -> None:
-    _render.say_once(_FALLBACKS[way])
+def _on_marking(way: int) -> None:
+    """First called once the program has a context of its own."""
+    _xid.listen()
+    if way in _FALLBACKS:
+        _render.say_once(_FALLBACKS[way])
 
 
 def _before_triton_launch(metadata: Any) -> None:
@@ -67,15 +70,14 @@ def _hook_torch() -> None:
 def start(*, sync: bool) -> None:
     _after_extension_load.apply(_imp)
     _after_ctypes_load.apply(ctypes)
-    if missed := _core.record(True, sync, _say_fallback):
+    if missed := _core.record(True, sync, _on_marking):
         _render.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
     _after_import.call("torch", _hook_torch)
     _after_import.call("triton", _hook_triton)
-    _xid.listen()
 
 
 def stop() -> None:
-    _core.record(False, False, _say_fallback)
+    _core.record(False, False, _on_marking)
     for patch in (_after_extension_load, _after_ctypes_load, _around_backward):
         patch.undo()
     _after_import.cancel("torch", _hook_torch)

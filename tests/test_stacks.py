@@ -1,7 +1,6 @@
 """Reading Python's frames, which differ in every version. Nothing here needs PyTorch."""
 
 import asyncio
-import ctypes
 import inspect
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 
 import cudadbg
 from cudadbg import _core
-from support import children, faults
+from support import children, faults, resident_bytes
 
 
 def both():
@@ -95,12 +94,6 @@ def launch_without_the_gil():
             )
     except cudadbg.DeviceFault as fault:
         print(fault.origin, fault.origin.stack[-2].function)
-
-
-def resident_bytes():
-    ctypes.CDLL(None).malloc_trim(0)
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * 4096
 
 
 def growth_over_fresh_cells():

@@ -98,7 +98,7 @@ def test_watch_makes_no_driver_call_before_the_program_has_a_context():
     with cudasim.call_log() as calls:
         cudadbg.watch()
         torch.ones(2).sum()
-    assert [call for call in calls if call.startswith("cu")] == []
+    assert calls == []
     with cudadbg.watch():
         assert cudadbg.last_error() is None
     assert not cudasim.initialised()

@@ -150,7 +150,18 @@ void hooks_rescan(void)
     lock_release(&patching);
 }
 
-void hooks_after_fork(void)
+static void lock_patching(void)
 {
-    lock_reset(&patching);
+    lock_acquire(&patching);
+}
+
+static void unlock_patching(void)
+{
+    lock_release(&patching);
+}
+
+bool hooks_init(void)
+{
+    /* No scan may be under way at a fork: the child would inherit the loader's lock, held. */
+    return system_on_fork(lock_patching, unlock_patching, unlock_patching);
 }

@@ -10,6 +10,6 @@ int hooks_enable(bool enable);
 /* Takes in the libraries that have been loaded since, if the hooks are enabled. */
 void hooks_rescan(void);
 
-void hooks_after_fork(void);
+bool hooks_init(void);
 
 #endif

@@ -3,14 +3,16 @@
 #include "hooks.h"
 #include "launches.h"
 
-static PyObject *fallback_listener;
-static atomic_int worst_way;
+static PyObject *listener;
 
-static int tell_of_fallback(void *Py_UNUSED(unused))
+enum { NO_TRACK_YET = -1 };
+static atomic_int worst_way = NO_TRACK_YET;
+
+static int tell_listener(void *Py_UNUSED(unused))
 {
-    if (!fallback_listener)
+    if (!listener)
         return 0;
-    PyObject *result = PyObject_CallFunction(fallback_listener, "i", (int)worst_way);
+    PyObject *result = PyObject_CallFunction(listener, "i", (int)worst_way);
     if (!result)
         return -1;
     Py_DECREF(result);
@@ -18,23 +20,24 @@ static int tell_of_fallback(void *Py_UNUSED(unused))
 }
 
 /* A hook may not take the GIL, so the main thread is asked to make the call. */
-static void note_fallback(MarkWay way)
+static void note_way(MarkWay way)
 {
     int before = worst_way;
     if ((int)way > before && atomic_compare_exchange_strong(&worst_way, &before, (int)way) &&
-        Py_IsInitialized() && Py_AddPendingCall(tell_of_fallback, NULL) < 0)
+        Py_IsInitialized() && Py_AddPendingCall(tell_listener, NULL) < 0)
         worst_way = before;
 }
 
-/* record(on, sync, on_fallback) -> how many imports could not be redirected */
+/* record(on, sync, listener) -> how many imports could not be redirected
+ * listener(way) is called after the first launch, and whenever a worse way of marking is needed. */
 static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
 {
     int on = 0;
     int sync = 0;
-    PyObject *listener = NULL;
-    if (!PyArg_ParseTuple(args, "ppO", &on, &sync, &listener))
+    PyObject *callable = NULL;
+    if (!PyArg_ParseTuple(args, "ppO", &on, &sync, &callable))
         return NULL;
-    Py_XSETREF(fallback_listener, Py_NewRef(listener));
+    Py_XSETREF(listener, Py_NewRef(callable));
     int failures = 0;
     Py_BEGIN_ALLOW_THREADS
     failures = hooks_enable(on);
@@ -90,7 +93,11 @@ static PyObject *capture_is_open(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
 int recorder_init(PyObject *module)
 {
-    tracks_on_fallback(note_fallback);
+    if (!hooks_init()) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    tracks_on_new_way(note_way);
     if (PyModule_AddIntMacro(module, MARK_BY_KERNEL) < 0 ||
         PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0)
         return -1;
@@ -99,7 +106,7 @@ int recorder_init(PyObject *module)
 
 void recorder_after_fork(void)
 {
-    hooks_after_fork();
+    worst_way = NO_TRACK_YET;
     tracks_after_fork();
     backward_after_fork();
     launches_after_fork();

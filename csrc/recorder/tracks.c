@@ -4,7 +4,7 @@
 static Track tracks[MARKER_SLOTS];
 static atomic_int count;
 static Lock adding = LOCK_INITIALIZER;
-static void (*on_fallback)(MarkWay);
+static void (*on_new_way)(MarkWay);
 
 static _Thread_local Track *last_used;
 
@@ -29,11 +29,11 @@ static Track *search(CUcontext context, CUstream stream)
     return NULL;
 }
 
-static void fall_back(Track *track, MarkWay way)
+static void set_way(Track *track, MarkWay way)
 {
     track->way = way;
-    if (on_fallback)
-        on_fallback(way);
+    if (on_new_way)
+        on_new_way(way);
 }
 
 static Device *enter_and_leave(int ordinal, int needs, Status *status)
@@ -58,9 +58,8 @@ static Track *add(CUcontext context, CUstream stream)
     if ((!track || track->device != device) && count < MARKER_SLOTS) {
         track = &tracks[count];
         *track = (Track){device, context, stream, thread_key(stream), .marker = NULL};
-        if (pinning.code) {
-            fall_back(track, MARK_NOT_AT_ALL);
-        } else {
+        set_way(track, pinning.code ? MARK_NOT_AT_ALL : MARK_BY_STREAM_WRITE);
+        if (!pinning.code) {
             track->marker = &device->pinned->markers[count];
             track->marker_on_device = device_address(device, track->marker);
         }
@@ -93,7 +92,7 @@ static Status mark_by_kernel(const Track *track, u64 value)
 
 int track_mark(Track *track, u64 value)
 {
-    for (MarkWay way = track->way; way != MARK_NOT_AT_ALL; fall_back(track, ++way)) {
+    for (MarkWay way = track->way; way != MARK_NOT_AT_ALL; set_way(track, ++way)) {
         Status status = way == MARK_BY_KERNEL ? mark_by_kernel(track, value)
                                               : CU(cuStreamWriteValue32_v2, track->stream,
                                                    track->marker_on_device, (cuuint32_t)value, 0);
@@ -128,9 +127,9 @@ Track *track_at(int index)
     return &tracks[index];
 }
 
-void tracks_on_fallback(void (*callback)(MarkWay way))
+void tracks_on_new_way(void (*callback)(MarkWay way))
 {
-    on_fallback = callback;
+    on_new_way = callback;
 }
 
 void tracks_after_fork(void)

@@ -39,8 +39,8 @@ u64 track_progress(const Track *track);
 int track_count(void);
 Track *track_at(int index);
 
-/* `callback` runs, on any thread and without the GIL, when a track has to fall back. */
-void tracks_on_fallback(void (*callback)(MarkWay way));
+/* `callback` runs, on any thread and without the GIL, when a track is made or falls back. */
+void tracks_on_new_way(void (*callback)(MarkWay way));
 
 void tracks_after_fork(void);
 

@@ -1,11 +1,18 @@
 """What the tests share."""
 
+import ctypes
+import mmap
 import os
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SIMULATED = os.environ.get("CUDASIM") == "1"
+
+
+def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def next_line():
