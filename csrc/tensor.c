@@ -181,7 +181,7 @@ static int locate(View *view)
     if (driver_open(true))
         status = CU(cuPointerGetAttributes, 2, names, values, view->start);
     Py_END_ALLOW_THREADS
-    if (status.code)
+    if (status.code && status.code != CUDA_ERROR_INVALID_CONTEXT)
         return raise_driver_error(status, 0);
     if (!memory_type || ordinal < 0)
         return refuse("not_device_memory", "");

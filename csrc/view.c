@@ -66,7 +66,9 @@ static Status find_allocation(u64 address, Allocation *found)
                                    CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     void *values[] = {&found->memory_type, (void *)&found->context, &found->start, &found->size};
     *found = (Allocation){0};
-    return CU(cuPointerGetAttributes, 4, names, values, address);
+    Status status = CU(cuPointerGetAttributes, 4, names, values, address);
+    /* cuda.h gives both this error and zeroed attributes as the answer for a foreign address. */
+    return status.code == CUDA_ERROR_INVALID_CONTEXT ? STATUS_OK : status;
 }
 
 Status view_verify_on_device(const View *view, CUcontext context, const char **reason)
@@ -82,8 +84,15 @@ Status view_verify_on_device(const View *view, CUcontext context, const char **r
         *reason = "other_context";
         return STATUS_OK;
     }
-    /* An array may run on through allocations that are mapped side by side. */
     u64 end = view->start + view->span;
+    if (!allocation.context) {
+        /* Its range is what was reserved, which can be far more than is mapped. */
+        Allocation last;
+        TRY(find_allocation(end - 1, &last));
+        if (!last.memory_type)
+            *reason = "past_allocation";
+    }
+    /* An array may run on through allocations that are mapped side by side. */
     for (u64 reached = view->start; allocation.start + allocation.size < end;) {
         /* A driver that gives no range cannot be asked more than whether the last byte is known. */
         bool has_range = allocation.start + allocation.size > reached;

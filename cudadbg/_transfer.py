@@ -1,7 +1,9 @@
 """Moving data between host and GPU, with failures that say what really went wrong."""
 
+import contextlib
 import functools
 import inspect
+import math
 import sys
 import traceback
 import warnings
@@ -154,10 +156,21 @@ class _Transfer:
         waits = not self.non_blocking and {x.device.type, target.type} == {"cpu", "cuda"}
         if waits and moves.is_capturing():
             raise _arrays.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
-        moved = x.to(target, non_blocking=self.non_blocking)
         if waits and x.numel():
-            self.waited_for.add(max(x.get_device(), moved.get_device()))
-        return moved
+            self.wait_for_earlier_work(x)
+        return x.to(target, non_blocking=self.non_blocking)
+
+    def wait_for_earlier_work(self, x: "torch.Tensor") -> None:
+        """A blocking copy would wait for it too, but deaf to Ctrl-C."""
+        device = x.get_device() if x.is_cuda else self.ordinal()
+        if device is None or device == _core.ON_HOST or device in self.waited_for:
+            return
+        self.waited_for.add(device)
+        with contextlib.suppress(_core.DriverError):  # the copy will meet it too
+            if device in _faults.devices_in_use():
+                for stream in _torch.current_streams(device):
+                    if not _core.is_capturing(device, stream):
+                        _core.wait_stream(device, stream, math.inf)
 
     def move_object(self, item: Any) -> Any:
         if not _torch.is_loaded():

@@ -449,8 +449,11 @@ def test_what_a_transfer_waits_for():
     assert cost(to_device, batch, non_blocking=True) == own
     with cudasim.hang_stream():
         assert cost(to_device, [x], non_blocking=True) == [0, 1]
-    assert cost(to_device, x) == cost(x.cuda) == [1, 1]
-    assert cost(to_host, on_gpu) == cost(to_numpy, on_gpu) == cost(on_gpu.cpu)
+    # A blocking transfer first polls for the earlier work, once a batch, so that Ctrl-C is heard.
+    assert cost(x.cuda) == cost(on_gpu.cpu) == [1, 1]
+    polls = cost(cudadbg._core.wait_stream, 0, 0, 1.0)[0]
+    assert cost(to_device, x) == cost(to_host, on_gpu) == cost(to_numpy, on_gpu) == [polls + 1, 1]
+    assert cost(to_device, [x, x.clone(), x.clone()]) == [polls + 3, 3]
     assert cost(to_device, [on_gpu]) == [0, 0]
 
 

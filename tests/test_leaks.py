@@ -1,0 +1,82 @@
+"""Reference counts and memory stay flat over a million calls, failing ones included."""
+
+import contextlib
+import gc
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import cudadbg
+from cudadbg import _checks, _core
+from support import producers, resident_bytes
+
+pytestmark = pytest.mark.child
+
+# One leaked pointer's worth for each call would be 8 MB.
+MOST_GROWTH = 1_000_000
+
+
+def assert_flat(function, calls, watched):
+    def repeat(count):
+        for _ in range(count):
+            function()
+        gc.collect()
+        return resident_bytes(), sys.getallocatedblocks(), [sys.getrefcount(x) for x in watched]
+
+    memory, blocks, references = repeat(max(calls // 50, 300))
+    memory_after, blocks_after, references_after = repeat(calls)
+    assert references_after == references
+    assert blocks_after - blocks < 200 and memory_after - memory < MOST_GROWTH
+
+
+def raising(kind, function):
+    def call():
+        try:
+            function()
+        except kind:
+            return
+        raise AssertionError("it did not fail")
+
+    return call
+
+
+DEVICES = ["numpy", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def array(values, device):
+    return np.array(values) if device == "numpy" else torch.tensor(values, device=device)
+
+
+@pytest.mark.parametrize("device", ["numpy", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_million_calls_into_the_core(device):
+    """Half fail, half of those with a refusal. Wording a failure is Python, and is tested below."""
+    good, bad, wrong = (array(values, device) for values in ([1, 2], [1, 900], [0.5]))
+    cudadbg.check_targets(good, 5)
+    note = _checks._targets_note("check_targets", 500, -100, None)
+    if _core.check(good, note) is NotImplemented:
+        good, bad, wrong = map(cudadbg._arrays.adapt, (good, bad, wrong))
+
+    def four_calls():
+        assert _core.check(good, note) is _core.check(good, note) is None
+        assert _core.check(bad, note).value == 900
+        with contextlib.suppress(_core.Refusal):
+            _core.check(wrong, note)
+
+    assert_flat(four_calls, 250_000, [good, bad, wrong, note, *note[2:5:2]])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_public_functions(device):
+    good, bad = array([1, 2], device), array([1, 900], device)
+    broken = producers.Handmade(0, [4])
+    calls = [
+        lambda: cudadbg.check_targets(producers.Dlpack(good), 5),
+        lambda: cudadbg.to_numpy(producers.Dlpack(good)),
+        lambda: cudadbg.to_host({"x": [good]}),
+        raising(cudadbg.CheckError, lambda: cudadbg.check_targets(bad, 5)),
+        raising(ValueError, lambda: cudadbg.check_targets(broken, 5)),
+        raising(TypeError, lambda: cudadbg.to_host(iter([good]))),
+    ]
+    assert_flat(lambda: [call() for call in calls], 1500, [good, bad, broken])
