@@ -1,6 +1,10 @@
 /* The device code. Each kernel takes one struct from launch.h. */
 #include "launch.h"
 
+/* The build makes a second module without the checks, which the driver compiles at once: a health
+ * probe has a deadline. */
+#ifndef SMALL_KERNELS_ONLY
+
 #define DEVICE_FUNCTION static __device__ __forceinline__
 
 /* Telling the compiler where the memory is spares each load a look-up of its address space. */
@@ -241,10 +245,6 @@ DEVICE_FUNCTION void check(const CheckLaunch &launch, Meeting &meeting)
         publish<Element>(launch, tally);
 }
 
-/* The build makes a second module without the checks, which the driver compiles at once: a health
- * probe has a deadline. */
-#ifndef SMALL_KERNELS_ONLY
-
 __device__ Meeting meetings[VERDICT_SLOTS];
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
@@ -271,7 +271,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     check<i64, i64>(launch, meetings[launch.slot]);
 }
 
-#endif
+#endif /* SMALL_KERNELS_ONLY */
 
 /* Bounded by the clock alone: waiting for the host would deadlock under CUDA_LAUNCH_BLOCKING. */
 extern "C" __global__ void cudadbg_spin(SpinLaunch launch)
