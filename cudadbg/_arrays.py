@@ -108,10 +108,24 @@ def _guarded(exporter: Any, x: object) -> Any:
     except (_core.Refusal, _core.DriverError, Unreadable, MemoryError):
         raise
     except Exception as error:
-        cause = (
+        cause = _why_jax_cannot_export(x) or (
             f"Its type, {type(x).__name__}, failed to export it: {type(error).__name__}: {error}"
         )
         raise Unreadable(TypeError, cause) from error
+
+
+def _why_jax_cannot_export(x: Any) -> str | None:
+    """JAX's own errors for these name only its internals."""
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(x, jax.Array):
+        return None
+    if isinstance(x, jax.core.Tracer):
+        return "It is traced by jax.jit, grad or vmap. Use it before or after the transform."
+    if x.is_deleted():
+        return "It has been deleted, or donated to a jitted function, so it has no values."
+    if len(x.devices()) > 1:
+        return "It is sharded over several devices. Pass jax.device_get(x)."
+    return None
 
 
 def _export_foreign(x: Any) -> _core.Array:
