@@ -53,7 +53,8 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
     return view->device == ON_HOST ? check_on_host(check) : check_on_device(check);
 }
 
-/* check(array, note, defer=False, copy=None, substitute=None) -> Finding | None | NotImplemented
+/* check(array, note, defer=False, copy=None, substitute=None) -> Finding | None | int |
+ * NotImplemented
  *
  * `note` is a tuple that starts (kinds, low, high, exempt); it comes back in the Finding. A GPU
  * array's safe copy is written to `copy`. NotImplemented asks Python to adapt the array. Failures

@@ -12,7 +12,10 @@ typedef struct {
     CheckLaunch launch; /* with its rule, layout and copy filled in */
 } Check;
 
-/* Each gives a Finding, None if nothing is known to be wrong, or NULL with an exception set. */
+/* A check whose verdict comes later: once, or after each replay of a graph. */
+enum { QUEUED = 1, CAPTURED };
+
+/* Each gives a Finding, None if nothing is wrong, QUEUED, CAPTURED, or NULL with an exception. */
 PyObject *check_on_host(const Check *check);
 PyObject *check_on_device(Check *check);
 

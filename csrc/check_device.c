@@ -79,6 +79,7 @@ static Slot *submit(Check *check, bool *capturing)
         slot_give_back(slot);
         return NULL;
     }
+    slot->subject.replaced = check->launch.copy != 0;
     if (tensor_must_be_kept(check->array))
         slot->kept = Py_NewRef(check->array);
 
@@ -108,7 +109,7 @@ PyObject *check_on_device(Check *check)
         return NULL;
     if (capturing || check->defer) {
         (capturing ? slot_keep_for_replays : slot_defer)(slot);
-        Py_RETURN_NONE;
+        return PyLong_FromLong(capturing ? CAPTURED : QUEUED);
     }
     PyObject *finding = slot_await(slot);
     if (finding)

@@ -1,13 +1,11 @@
 #include "findings.h"
 
 static PyStructSequence_Field fields[] = {
-    {"note", NULL},       {"stack", NULL},
-    {"thread", NULL},     {"order", NULL},
-    {"dtype", NULL},      {"shape", NULL},
-    {"device", NULL},     {"position", NULL},
-    {"bad_count", NULL},  {"nans", NULL},
-    {"value", NULL},      {"bad_range", NULL},
-    {"good_range", NULL}, {0},
+    {"note", NULL},       {"stack", NULL},    {"thread", NULL},
+    {"order", NULL},      {"dtype", NULL},    {"shape", NULL},
+    {"device", NULL},     {"position", NULL}, {"bad_count", NULL},
+    {"nans", NULL},       {"value", NULL},    {"bad_range", NULL},
+    {"good_range", NULL}, {"replaced", NULL}, {0},
 };
 
 static PyTypeObject *finding_type;
@@ -72,11 +70,12 @@ PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key)
     PyObject *good = bad ? range_of(dtype, peaks[PEAK_GOOD_MIN], peaks[PEAK_GOOD_MAX]) : NULL;
     PyObject *finding = NULL;
     if (good)
-        finding = PyObject_CallFunction(
-            (PyObject *)finding_type, "((OOkKsOiLKKOOO))", subject->note, stack, subject->thread,
-            subject->order, dtype->name, subject->shape, subject->device,
-            min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
-            tally->nans * subject->repeats, value, bad, good);
+        finding =
+            PyObject_CallFunction((PyObject *)finding_type, "((OOkKsOiLKKOOOO))", subject->note,
+                                  stack, subject->thread, subject->order, dtype->name,
+                                  subject->shape, subject->device, min_of_peak(peaks[PEAK_FIRST]),
+                                  tally->bad * subject->repeats, tally->nans * subject->repeats,
+                                  value, bad, good, subject->replaced ? Py_True : Py_False);
     Py_XDECREF(stack);
     Py_XDECREF(value);
     Py_XDECREF(bad);

@@ -12,9 +12,10 @@ typedef struct {
     Stack *stack;
     const Dtype *dtype;
     int device;
-    u64 repeats; /* how many broadcast elements each scanned one stands for */
-    u64 order;   /* counts checks in the order they were made */
-    unsigned long thread;
+    u64 repeats;          /* how many broadcast elements each scanned one stands for */
+    u64 order;            /* counts checks in the order they were made */
+    unsigned long thread; /* 0 in a graph, which any thread may replay */
+    bool replaced;        /* a safe copy was written */
 } Subject;
 
 int findings_init(PyObject *module);

@@ -1,5 +1,6 @@
 #include "check.h"
 #include "download.h"
+#include "exit_status.h"
 #include "last_words/last_words.h"
 #include "probe.h"
 #include "recorder/recorder.h"
@@ -19,9 +20,10 @@ static void after_fork(void)
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,    download_methods, probe_methods,
-                             simd_methods,     stacks_methods,   tensor_methods,
-                             verdicts_methods, recorder_methods, last_words_methods};
+    PyMethodDef *tables[] = {check_methods,      download_methods, probe_methods,
+                             simd_methods,       stacks_methods,   tensor_methods,
+                             verdicts_methods,   recorder_methods, last_words_methods,
+                             exit_status_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -34,7 +36,8 @@ static int add_constants(PyObject *module)
     if (PyModule_AddIntMacro(module, KIND_BOOL) < 0 ||
         PyModule_AddIntMacro(module, KIND_SIGNED) < 0 ||
         PyModule_AddIntMacro(module, KIND_UNSIGNED) < 0 ||
-        PyModule_AddIntMacro(module, KIND_FLOAT) < 0 || PyModule_AddIntMacro(module, ON_HOST) < 0)
+        PyModule_AddIntMacro(module, KIND_FLOAT) < 0 || PyModule_AddIntMacro(module, ON_HOST) < 0 ||
+        PyModule_AddIntMacro(module, QUEUED) < 0 || PyModule_AddIntMacro(module, CAPTURED) < 0)
         return -1;
     return 0;
 }

@@ -1,4 +1,5 @@
 #include "verdicts.h"
+#include "system.h"
 #include "wait.h"
 
 #include <stddef.h>
@@ -58,11 +59,18 @@ static PyObject *take_finding(Slot *slot)
 
 static int report_if_failed(Slot *slot)
 {
+    if (!has_failed(slot))
+        return 0;
+    /* A garbage collection could switch to a thread that finds the failure in neither place, and
+     * lets its optimizer step. */
+    int was_enabled = PyGC_Disable();
     PyObject *finding = take_finding(slot);
-    if (!finding)
-        return -1;
-    int result = finding == Py_None ? 0 : PyList_Append(failed, finding);
-    Py_DECREF(finding);
+    int result = finding ? 0 : -1;
+    if (finding && finding != Py_None)
+        result = PyList_Append(failed, finding);
+    Py_XDECREF(finding);
+    if (was_enabled)
+        PyGC_Enable();
     return result;
 }
 
@@ -93,6 +101,7 @@ void slot_keep_for_replays(Slot *slot)
 {
     /* A graph's memory is its owner's to keep. */
     Py_CLEAR(slot->kept);
+    slot->subject.thread = 0;
     Pool *pool = pool_of(slot);
     slot->next = pool->permanent;
     pool->permanent = slot;
@@ -128,7 +137,8 @@ int verdicts_collect(void)
 }
 
 typedef struct {
-    const Verdict *verdict;
+    const Device *device;
+    Verdict *verdict;
     u64 ticket;
     CUevent event;
 } Awaited;
@@ -138,6 +148,11 @@ static Status poll_verdict(void *subject)
     const Awaited *awaited = subject;
     if (has_reached(awaited->verdict, awaited->ticket))
         return STATUS_OK;
+    if (device_was_reset(awaited->device)) {
+        /* The kernel is gone, and so is the event. */
+        __atomic_store_n(&awaited->verdict->done, awaited->ticket, __ATOMIC_RELEASE);
+        return STATUS_OK;
+    }
     /* The event is how a fault, which would leave the verdict unwritten for ever, is noticed. */
     Status status = CU(cuEventQuery, awaited->event);
     if (has_reached(awaited->verdict, awaited->ticket))
@@ -145,17 +160,17 @@ static Status poll_verdict(void *subject)
     return status.code ? status : (Status){CUDA_ERROR_UNKNOWN, "cuEventQuery"};
 }
 
-static int wait_for_slot(const Slot *slot)
+static int wait_for_slot(const Slot *slot, int64_t deadline_ns)
 {
-    Awaited awaited = {verdict_of(slot), slot->ticket, slot->event};
+    Awaited awaited = {slot->device, verdict_of(slot), slot->ticket, slot->event};
     if (has_reached(awaited.verdict, awaited.ticket))
         return 1;
-    return wait_until(slot->device->ordinal, poll_verdict, &awaited, WAIT_FOREVER);
+    return wait_until(slot->device->ordinal, poll_verdict, &awaited, deadline_ns);
 }
 
 PyObject *slot_await(Slot *slot)
 {
-    if (wait_for_slot(slot) < 0) {
+    if (wait_for_slot(slot, WAIT_FOREVER) < 0) {
         /* The kernel may still write here. */
         subject_clear(&slot->subject);
         slot_defer(slot);
@@ -197,7 +212,7 @@ Slot *slot_take(Device *device, bool permanent)
             refuse("slots", "%d", VERDICT_SLOTS);
             return NULL;
         }
-        if (wait_for_slot(pool->oldest) < 0 || collect_pool(pool) < 0)
+        if (wait_for_slot(pool->oldest, WAIT_FOREVER) < 0 || collect_pool(pool) < 0)
             return NULL;
     }
     Slot *slot = pool->free;
@@ -238,20 +253,33 @@ static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
     Py_RETURN_NONE;
 }
 
-/* wait_for_checks(): waits for the deferred checks made so far, but not for graph replays. */
-static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+/* Returns 1 when done, 0 at the deadline, or -1. */
+static int drain(Pool *pool, int64_t deadline_ns)
 {
-    for (Pool *pool = pools; pool; pool = pool->next) {
-        u64 goal = pool->queued;
-        /* The newest first: on one stream, that is the only wait. */
-        if (pool->oldest && (wait_for_slot(pool->newest) < 0 || collect_pool(pool) < 0))
-            return NULL;
-        while (pool->oldest && pool->collected < goal) {
-            if (wait_for_slot(pool->oldest) < 0 || collect_pool(pool) < 0)
-                return NULL;
-        }
+    u64 goal = pool->queued;
+    /* The newest first: on one stream, that is the only wait. */
+    for (const Slot *slot = pool->newest; pool->collected < goal; slot = pool->oldest) {
+        int done = wait_for_slot(slot, deadline_ns);
+        if (done <= 0)
+            return done;
+        if (collect_pool(pool) < 0)
+            return -1;
     }
-    Py_RETURN_NONE;
+    return 1;
+}
+
+/* wait_for_checks(seconds) -> whether the deferred checks made so far finished in that time. It
+ * does not wait for graph replays. */
+static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *limit)
+{
+    double seconds = PyFloat_AsDouble(limit);
+    if (PyErr_Occurred())
+        return NULL;
+    int64_t deadline_ns = seconds < 1e9 ? system_now_ns() + (int64_t)(seconds * 1e9) : WAIT_FOREVER;
+    int done = 1;
+    for (Pool *pool = pools; pool && done == 1; pool = pool->next)
+        done = drain(pool, deadline_ns);
+    return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
 /* The ordinals of the devices whose captured graphs hold checks. */
@@ -281,6 +309,6 @@ int verdicts_init(PyObject *module)
 PyMethodDef verdicts_methods[] = {
     {"collect", collect, METH_NOARGS, NULL},
     {"devices_with_graphs", devices_with_graphs, METH_NOARGS, NULL},
-    {"wait_for_checks", wait_for_checks, METH_NOARGS, NULL},
+    {"wait_for_checks", wait_for_checks, METH_O, NULL},
     {0},
 };

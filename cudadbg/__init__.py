@@ -1,9 +1,17 @@
 """Prevent and explain CUDA device-side asserts and illegal memory accesses."""
 
 from . import _native  # noqa: F401  # first, so that a missing C core is explained
-from ._checks import check_finite, check_indices, check_range, check_targets
+from ._checks import (
+    check_finite,
+    check_indices,
+    check_range,
+    check_targets,
+    safe_indices,
+    safe_targets,
+)
+from ._deferred import ensure_healthy, flush
 from ._errors import CheckError, DeviceFault, Error
-from ._faults import ensure_healthy, last_error
+from ._faults import last_error
 from ._health import Health, health
 from ._transfer import to_device, to_host, to_numpy
 from ._watch import Watch, unwatch, watch
@@ -19,8 +27,11 @@ __all__ = [
     "check_range",
     "check_targets",
     "ensure_healthy",
+    "flush",
     "health",
     "last_error",
+    "safe_indices",
+    "safe_targets",
     "to_device",
     "to_host",
     "to_numpy",

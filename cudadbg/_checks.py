@@ -1,4 +1,8 @@
-"""The range checks."""
+"""The range checks.
+
+With defer=True a check of a GPU array does not wait. Its failure is raised by a later cudadbg call,
+and at the latest by the next optimizer step.
+"""
 
 import math
 import numbers
@@ -8,7 +12,7 @@ from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
 from . import _core, _findings, _hints
 from ._findings import Note, Wording, name_of
-from ._submit import submit
+from ._submit import submit, submit_and_copy
 
 T = TypeVar("T")
 
@@ -16,6 +20,7 @@ _INTEGERS = _core.KIND_SIGNED | _core.KIND_UNSIGNED
 _WHOLE_NUMBERS = _INTEGERS | _core.KIND_BOOL
 _REAL_NUMBERS = _WHOLE_NUMBERS | _core.KIND_FLOAT
 _LARGEST_FLOAT = sys.float_info.max
+_HIGH, _EXEMPT = 2, 3  # places in a note
 
 
 def check_targets(
@@ -24,9 +29,10 @@ def check_targets(
     *,
     ignore_index: SupportsIndex | None = -100,
     name: str | None = None,
+    defer: bool = False,
 ) -> T:
     """Raise CheckError unless each value is in [0, n_classes) or is ignore_index. Returns x."""
-    problem = submit(x, _targets_note("check_targets", n_classes, ignore_index, name))
+    problem = submit(x, _targets_note("check_targets", n_classes, ignore_index, name), defer)
     if problem is None:
         return x
     del x
@@ -34,10 +40,15 @@ def check_targets(
 
 
 def check_indices(
-    x: T, size: SupportsIndex, *, allow_negative: bool = False, name: str | None = None
+    x: T,
+    size: SupportsIndex,
+    *,
+    allow_negative: bool = False,
+    name: str | None = None,
+    defer: bool = False,
 ) -> T:
     """Raise CheckError unless each value is in [0, size), or [-size, size). Returns x."""
-    problem = submit(x, _indices_note("check_indices", size, allow_negative, name))
+    problem = submit(x, _indices_note("check_indices", size, allow_negative, name), defer)
     if problem is None:
         return x
     del x
@@ -50,19 +61,20 @@ def check_range(
     max: SupportsFloat | None = None,
     *,
     name: str | None = None,
+    defer: bool = False,
 ) -> T:
     """Raise CheckError unless min <= value <= max for each value. NaN fails. Returns x."""
     low, high = _bound("min", min, math.inf), _bound("max", max, -math.inf)
     if low is not None and high is not None and low > high and min != max:
         raise ValueError(f"min={min} is greater than max={max}, so no value could pass.")
-    problem = submit(x, (_REAL_NUMBERS, low, high, None, _word_range, "check_range", name))
+    problem = submit(x, (_REAL_NUMBERS, low, high, None, _word_range, "check_range", name), defer)
     if problem is None:
         return x
     del x
     raise problem()
 
 
-def check_finite(x: T, *, name: str | None = None) -> T:
+def check_finite(x: T, *, name: str | None = None, defer: bool = False) -> T:
     """Raise CheckError if any value is NaN or infinite. Returns x."""
     note = (
         _REAL_NUMBERS,
@@ -73,10 +85,40 @@ def check_finite(x: T, *, name: str | None = None) -> T:
         "check_finite",
         name,
     )
-    problem = submit(x, note)
+    problem = submit(x, note, defer)
     if problem is None:
         return x
     del x
+    raise problem()
+
+
+def safe_targets(
+    x: T,
+    n_classes: SupportsIndex,
+    *,
+    ignore_index: SupportsIndex | None = -100,
+    name: str | None = None,
+) -> T:
+    """A deferred check_targets that returns a copy, with ignore_index (or 0) for each bad value."""
+    note = _targets_note("safe_targets", n_classes, ignore_index, name)
+    copy: T
+    copy, problem = submit_and_copy(x, note, 0 if note[_EXEMPT] is None else note[_EXEMPT])
+    if problem is None:
+        return copy
+    del x, copy
+    raise problem()
+
+
+def safe_indices(
+    x: T, size: SupportsIndex, *, allow_negative: bool = False, name: str | None = None
+) -> T:
+    """A deferred check_indices that returns a copy, with 0 for each bad value."""
+    note = _indices_note("safe_indices", size, allow_negative, name)
+    copy: T
+    copy, problem = submit_and_copy(x, note, 0 if note[_HIGH] >= 0 else None)
+    if problem is None:
+        return copy
+    del x, copy
     raise problem()
 
 
@@ -162,3 +204,14 @@ def _word_finite(finding: _core.Finding) -> Wording:
     hint = _hints.for_range(_findings.values_of(finding), None, None)
     name = name_of(finding.note, finding.stack, "x")
     return Wording(name, "values must be finite", hint, None, None, "not finite")
+
+
+# What a compiled graph, which holds only numbers and text, needs to make a note again.
+FUNCTIONS = {
+    "check_targets": (_WHOLE_NUMBERS, _word_targets),
+    "safe_targets": (_WHOLE_NUMBERS, _word_targets),
+    "check_indices": (_INTEGERS, _word_indices),
+    "safe_indices": (_INTEGERS, _word_indices),
+    "check_range": (_REAL_NUMBERS, _word_range),
+    "check_finite": (_REAL_NUMBERS, _word_finite),
+}

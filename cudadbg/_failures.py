@@ -2,9 +2,12 @@
 
 import copy
 import os
+import threading
 import weakref
+from collections.abc import Callable
 from typing import TypeVar
 
+from . import _core
 from ._errors import CheckError, DeviceFault
 
 Failure = TypeVar("Failure", CheckError, DeviceFault)
@@ -12,6 +15,7 @@ Failure = TypeVar("Failure", CheckError, DeviceFault)
 # The raised error has a traceback, and so frames and tensors. Only a bare copy is held on to.
 _last: CheckError | DeviceFault | None = None
 _last_as_raised: "weakref.ref[CheckError | DeviceFault] | None" = None
+_lock = threading.RLock()
 
 
 def note(error: Failure) -> Failure:
@@ -28,8 +32,28 @@ def last() -> CheckError | DeviceFault | None:
     return as_raised or copy.copy(_last)
 
 
+def pending() -> list[_core.Finding]:
+    """The failed deferred checks that have been collected and not yet reported, earliest first."""
+    return sorted(_core.failed, key=lambda finding: finding.order)
+
+
+def take(wanted: Callable[[_core.Finding], bool]) -> list[_core.Finding]:
+    """Removes those from the pending ones. The caller must report them."""
+    with _lock:
+        # The C core may append meanwhile, which moves nothing.
+        places = [place for place, finding in enumerate(_core.failed) if wanted(finding)]
+        taken = [_core.failed.pop(place) for place in reversed(places)]
+    return sorted(taken, key=lambda finding: finding.order)
+
+
+def take_one(finding: _core.Finding) -> bool:
+    return bool(take(lambda other: other is finding))
+
+
 def forget() -> None:
-    global _last, _last_as_raised
+    global _last, _last_as_raised, _lock
+    _core.failed.clear()
+    _lock = threading.RLock()
     _last = _last_as_raised = None
 
 

@@ -1,6 +1,7 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
 from . import _catalog, _core, _kernel_names, _origin, _render
+from ._errors import CheckError
 from ._evidence import Evidence, Launch
 from ._origin import Origin
 
@@ -77,6 +78,14 @@ def cause(code: int, evidence: Evidence, alive_at: Origin | None) -> list[str | 
     culprit = evidence.culprit
     meaning = culprit and _catalog.kernel_advice(_kernel_names.demangle(culprit.name), code)
     return [*_blame(evidence, alive_at), meaning or _catalog.sticky(code).meaning]
+
+
+def failed_check(check: CheckError) -> list[str | None]:
+    return [
+        "A deferred check had already failed, which probably explains it:",
+        _render.indent(str(check)),
+        "A deferred check only reports. safe_targets and safe_indices also protect the GPU.",
+    ]
 
 
 def noticing(first: Origin | None, culprit: Origin | None, noticer: str | None) -> list[str | None]:

@@ -1,5 +1,6 @@
 """Finding a dead context, and turning what is known of it into DeviceFault."""
 
+import copy
 import dataclasses
 import math
 import os
@@ -12,6 +13,7 @@ from . import (
     _evidence,
     _failures,
     _fault_report,
+    _findings,
     _origin,
     _process,
     _render,
@@ -37,10 +39,20 @@ class _Account:
     candidates: tuple[_origin.Origin, ...]
     noticed_at: _origin.Origin | None
     lines: list[str | None]
+    check: CheckError | None = None
 
 
 _accounts: dict[int, _Account] = {}
-os.register_at_fork(after_in_child=_accounts.clear)
+_investigating = threading.RLock()
+
+
+def _forget_accounts() -> None:
+    global _investigating
+    _accounts.clear()
+    _investigating = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_accounts)
 
 
 def devices_in_use() -> list[int]:
@@ -85,7 +97,17 @@ def _investigate(device: int, code: int, error: BaseException | None) -> _Accoun
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
     lines_on_cause = _fault_report.cause(code, evidence, alive_at)
-    return _Account(code, certainty, origin, evidence.candidates(), noticed_at, lines_on_cause)
+    _core.collect()
+    # A check that replaced its bad values cannot be the cause.
+    failed = _failures.take(lambda finding: finding.device == device and not finding.replaced)
+    check = _findings.describe(failed[0], late=True) if failed else None
+    if check:
+        lines_on_cause[:0] = [
+            *_fault_report.failed_check(check),
+            *_findings.also_failed(failed[1:]),
+        ]
+    candidates = evidence.candidates()
+    return _Account(code, certainty, origin, candidates, noticed_at, lines_on_cause, check)
 
 
 def build(
@@ -96,7 +118,9 @@ def build(
     `error` is the framework's exception, if there is one.
     """
     if device not in _accounts:
-        _accounts.setdefault(device, _investigate(device, code, error))
+        with _investigating:  # once only, as it takes the failed checks that explain the fault
+            if device not in _accounts:
+                _accounts[device] = _investigate(device, code, error)
     account = _accounts[device]
     title = _catalog.sticky(account.code).title
     *blame, meaning = account.lines
@@ -116,6 +140,7 @@ def build(
         origin=account.origin,
         candidates=account.candidates,
         noticed_at=account.noticed_at,
+        check=copy.copy(account.check),
     )
     _reports.failed(fault)
     return _failures.note(fault)
@@ -207,11 +232,3 @@ def wait_for_all(noticer: str) -> None:
     except _core.DriverError as error:
         call, code, device = error.args
     raise from_driver_error(call, code, device, noticer)
-
-
-def ensure_healthy() -> None:
-    """Wait for all queued GPU work, and raise DeviceFault if a context is dead.
-
-    It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
-    """
-    wait_for_all("health check")

@@ -1,5 +1,6 @@
 """A failed check's facts -> CheckError."""
 
+import collections
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -41,8 +42,28 @@ Word = Callable[[_core.Finding], Wording]
 WORD, FUNCTION, NAME = 4, 5, 6
 
 
+_MOST_PLACES_LISTED = 5
+
+
+class Traced(NamedTuple):
+    """Ends the note of a compiled check: the frames that torch.compile traced to reach it."""
+
+    frames: tuple[tuple[Any, ...], ...]
+
+
+def stack_of(note: Note, running: _origin.RawStack) -> _origin.RawStack:
+    if not isinstance(note[-1], Traced) or not note[-1].frames:
+        return running
+    # The compiled function is both running and traced, and only the trace knows its line.
+    traced, outer = note[-1].frames, list(running)
+    same = [i for i, frame in enumerate(outer) if (frame[0], frame[2]) == traced[0][0:3:2]]
+    return (*outer[: same[-1] if same else None], *traced)
+
+
 def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
-    return str(note[NAME] or _origin.argument_source(stack, note[FUNCTION]) or default)
+    return str(
+        note[NAME] or _origin.argument_source(stack_of(note, stack), note[FUNCTION]) or default
+    )
 
 
 def values_of(finding: _core.Finding) -> _hints.Values:
@@ -73,27 +94,47 @@ def _summary(finding: _core.Finding, wording: Wording, passed: Passed) -> str:
     return text
 
 
+def _origin_of(finding: _core.Finding) -> _origin.Origin | None:
+    return _origin.from_stack(stack_of(finding.note, finding.stack))
+
+
+def _closing(finding: _core.Finding, origin: _origin.Origin | None, late: bool) -> str | None:
+    lines = []
+    if late and finding.thread == 0:
+        lines.append("This check failed in a replay of a CUDA graph.")
+    elif late:
+        lines.append("This check was deferred.")
+    elif isinstance(finding.note[-1], Traced):
+        lines.append("This check is in compiled code.")
+    if lines and origin:
+        lines[0] += f" It was made at:\n{_render.call_site(origin)}"
+    if not late and finding.device != _core.ON_HOST:
+        lines.append("The GPU is unharmed; no restart is needed.")
+    elif finding.replaced:
+        lines.append("The bad values were replaced in a copy, so results made from it are wrong.")
+    return "\n".join(lines)
+
+
 def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
+    return _failures.note(describe(finding, late=late))
+
+
+def describe(finding: _core.Finding, *, late: bool) -> CheckError:
     """`late`: the error is not raised on the line that made the check, so it must name it."""
     wording: Wording = finding.note[WORD](finding)
     passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
     index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
     value = _render.number(finding.value, (wording.min, wording.max))
-    origin = _origin.from_stack(finding.stack)
-    closing = None
-    if late and origin:
-        closing = f"This check was deferred. It was made at:\n{_render.call_site(origin)}"
-    elif not late and finding.device != _core.ON_HOST:
-        closing = "The GPU is unharmed; no restart is needed."
+    origin = _origin_of(finding)
     text = _render.message(
         f"{element} = {value}, but {wording.requirement}",
         wording.rule,
         _summary(finding, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
-        closing,
+        _closing(finding, origin, late),
     )
-    error = CheckError(
+    return CheckError(
         text,
         origin=origin,
         value=finding.value,
@@ -105,4 +146,31 @@ def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
         op=wording.op,
         module=wording.module,
     )
-    return _failures.note(error)
+
+
+def headline(error: CheckError) -> str:
+    return str(error).partition("\n")[0]
+
+
+def also_failed(findings: list[_core.Finding]) -> list[str]:
+    """Lines for the failures that are reported along with another: one for each call site."""
+    if not findings:
+        return []
+    by_stack = collections.defaultdict(list)
+    for finding in findings:
+        by_stack[tuple(stack_of(finding.note, finding.stack))].append(finding)
+    checks = "check" if len(findings) == 1 else "checks"
+    lines = [f"{len(findings):,} other deferred {checks} failed too:"]
+    for first, *repeats in list(by_stack.values())[:_MOST_PLACES_LISTED]:
+        error = describe(first, late=True)
+        place = f"{_render.place(error.origin.user_frame)}: " if error.origin else ""
+        more = f" (and {len(repeats):,} more there)" if repeats else ""
+        lines.append(f"  {place}{headline(error)}{more}")
+    if len(by_stack) > _MOST_PLACES_LISTED:
+        lines.append(f"  and at {len(by_stack) - _MOST_PLACES_LISTED:,} more places")
+    return lines
+
+
+def extend(error: CheckError, *lines: str | None) -> CheckError:
+    error.args = (_render.message(str(error), *lines),)
+    return error

@@ -59,6 +59,10 @@ class Origin:
         return {**self.frame._asdict(), "source": self.frame.source, "stack": stack}
 
 
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
 def _is_plumbing(filename: str) -> bool:
     if (
         filename.startswith((_PACKAGE, "<frozen ", "<eval_with_key>"))

@@ -1,12 +1,11 @@
 """Running one check. The public checks and the guards all come through here."""
 
 import functools
-from collections.abc import Callable
+from typing import Any
 
-from . import _arrays, _core, _faults, _findings
+from . import _arrays, _copies, _core, _deferred, _faults, _findings
+from ._deferred import Problem
 from ._findings import Note
-
-Problem = Callable[[], Exception]
 
 _failed = _core.failed
 
@@ -31,9 +30,41 @@ def submit(
         worded = [word_refusal(refusal, note)]
         return worded.pop
     if finding is None:
-        return functools.partial(_findings.to_error, _failed.pop(0), late=True) if _failed else None
-    assert isinstance(finding, _core.Finding)
-    return functools.partial(_findings.to_error, finding, late=False)
+        return _deferred.due("check") if _failed else None
+    if type(finding) is _core.Finding:
+        return functools.partial(_deferred.own_error, finding)
+    is_armed = _deferred.armed or _deferred.arm()
+    if finding == _core.CAPTURED:
+        return None
+    if not is_armed:
+        return _deferred.wait_and_claim("check")
+    return _deferred.due("check") if _failed else None
+
+
+def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
+    """A deferred check, and a safe copy of x. With no `substitute` to make it safe, it waits."""
+    try:
+        copy, is_blank = _copies.make(x)
+    except (_core.Refusal, _arrays.Unreadable) as refusal:
+        return None, [word_refusal(refusal, note)].pop
+    return copy, submit(x, note, substitute is not None, copy if is_blank else None, substitute)
+
+
+def _submit_traced(x: object, note: Note, defer: bool = False) -> Problem | None:
+    from ._torch import compiled
+
+    return compiled.submit(x, note, defer)
+
+
+def _copy_traced(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
+    from ._torch import compiled
+
+    return compiled.submit_and_copy(x, note, substitute)
+
+
+# torch.compile traces these instead. Asking "is this being compiled?" would slow every check.
+vars(submit)["_torchdynamo_inline"] = _submit_traced
+vars(submit_and_copy)["_torchdynamo_inline"] = _copy_traced
 
 
 def word_refusal(refusal: _core.Refusal | _arrays.Unreadable, note: Note) -> Exception:

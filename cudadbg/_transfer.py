@@ -15,6 +15,7 @@ from . import (
     _batches,
     _catalog,
     _core,
+    _deferred,
     _faults,
     _health,
     _origin,
@@ -85,7 +86,7 @@ class _Transfer:
         self.left_behind: list[str] = []
 
     def run(self, batch: object, *, as_one_array: bool = False) -> Callable[[], Exception] | None:
-        """Returns what makes the error, if there is one; see _checks._run."""
+        """Returns what makes the error, if there is one; see _submit.submit."""
         move_array = self.as_numpy if as_one_array else self.move_array
         walk = _batches.Walk(move_array, self.move_object, self.is_misplaced)
         callers_error = sys.exception()
@@ -109,7 +110,9 @@ class _Transfer:
                 "Make each a buffer, with self.register_buffer(name, tensor).",
                 stacklevel=3,
             )
-        return None
+        if earlier := _deferred.poll("transfer"):
+            self.result = None
+        return earlier
 
     def is_misplaced(self, x: Any) -> bool:
         """A NumPy array hidden in some other object is taken to belong there."""

@@ -7,7 +7,7 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _faults, _recorder, _reports, _uncaught
+from . import _deferred, _faults, _recorder, _reports, _uncaught
 from ._errors import DeviceFault
 from ._torch import guards
 
@@ -52,7 +52,7 @@ class Watch:
     ) -> None:
         try:
             if error is None:
-                _faults.wait_for_all("with block")
+                _deferred.leave_block()
             elif not isinstance(error, DeviceFault) and (fault := _faults.behind(error, wait=True)):
                 try:
                     raise fault from error

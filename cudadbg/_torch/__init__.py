@@ -31,6 +31,15 @@ def distributed_rank() -> int | None:
     return None
 
 
+def is_in_backward() -> bool:
+    return is_loaded() and bool(_module("torch")._C._current_graph_task_id() != -1)
+
+
+def gate_if_installed() -> Any:
+    gate = _module(f"{__name__}.gate")
+    return gate if hasattr(gate, "has_optimizers") else None
+
+
 def current_streams(device: int) -> list[int]:
     """This thread's current stream on `device`, if PyTorch is using CUDA."""
     if not is_loaded() or not _module("torch.cuda").is_initialized():

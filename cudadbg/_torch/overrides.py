@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import _render
+from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
-from .._submit import Problem, submit
+from .._submit import submit
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .demands import Demand, Demands
 from .guards import switch

@@ -1,0 +1,34 @@
+"""The copy that safe_targets and safe_indices return, of the argument's own type."""
+
+import copy
+import sys
+from typing import Any
+
+from . import _arrays, _torch
+
+_NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer=True on a check."
+
+
+def make(x: Any) -> tuple[Any, bool]:
+    """The copy, and whether the check's kernel is to fill it. Raises Unreadable."""
+    if _torch.is_tensor(x):
+        torch = sys.modules["torch"]
+        try:
+            if x.is_cuda:
+                return torch.empty_like(x, memory_format=torch.contiguous_format), True
+            return x.clone(), False
+        except (RuntimeError, ValueError):
+            _arrays.adapt(x)  # says why, if it is the kind of tensor that is at fault
+            raise
+    if not _arrays.is_foreign(x):
+        _arrays.adapt(x)  # refuses what is no array, which may not be copyable either
+        return copy.deepcopy(x), False
+    if not callable(getattr(x, "copy", None)):
+        reason = "has no copy() method to make the safe copy with"
+        raise _arrays.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+    result = x.copy()
+    interface = getattr(result, "__cuda_array_interface__", None)
+    if result is x or (interface and interface["data"][1]):
+        reason = "is read-only, so the safe values cannot be written to a copy"
+        raise _arrays.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+    return result, True

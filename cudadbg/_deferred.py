@@ -1,0 +1,235 @@
+"""Which call raises a deferred failure, and what else goes into its error."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+
+from . import _after_import, _at_exit, _core, _failures, _faults, _findings, _torch
+from ._errors import CheckError, Error
+
+Problem = Callable[[], Exception]
+Owner = Callable[[_core.Finding], bool]
+
+_SECONDS_TO_SEE_A_FAULT = 2.0
+_STEP_STOPPED = (
+    "The optimizer step was stopped before it changed a weight. To skip this batch, catch this "
+    "error, zero the gradients and go on."
+)
+
+# Whether a failure found later is sure to stop the optimizer and to be reported at exit.
+armed = False
+_has_deferred = False
+_arming = threading.RLock()
+
+
+def arm() -> bool:
+    """Sets up the gate and the report at exit. False: too late for the check just queued."""
+    global armed, _has_deferred
+    with _arming:
+        if not _has_deferred:
+            _after_import.call("torch", _install_gate)
+            _has_deferred = True
+        gate = _torch.gate_if_installed()
+        armed = _at_exit.start() and not (gate and gate.has_ungated_step())
+        return armed
+
+
+def _install_gate() -> None:
+    from ._torch import gate
+
+    gate.install(_at_the_gate)
+
+
+def _disarm() -> None:
+    global armed, _arming
+    armed, _arming = False, threading.RLock()
+
+
+_at_exit.after_report.append(_disarm)
+os.register_at_fork(after_in_child=_disarm)
+
+
+def _anyone(finding: _core.Finding) -> bool:
+    return True
+
+
+def _all_but(threads: set[int]) -> Owner:
+    return lambda finding: finding.thread not in threads
+
+
+def _other_threads() -> set[int]:
+    """Those that can raise their own failures: not autograd's, which Python did not start."""
+    if _torch.is_in_backward():
+        return set()  # autograd does not say which thread it is working for
+    started = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
+    return {t.ident for t in started if t.ident} - {threading.get_ident()}
+
+
+def _this_thread() -> Owner:
+    return _all_but(_other_threads())
+
+
+def _this_training_loop() -> Owner:
+    """Also a thread that only prepares batches, if this is the only loop it can be feeding."""
+    others, gate = _other_threads(), _torch.gate_if_installed()
+    matters = any(finding.thread in others for finding in _failures.pending())
+    if matters and not (gate and gate.has_optimizers(2)):
+        others &= gate.training_threads() if gate else set()
+    return _all_but(others)
+
+
+def _is_capturing() -> bool:
+    """Whether this thread is. Another's capture is no reason to hold an error back."""
+    try:
+        return any(
+            _core.is_capturing(device, stream)
+            for device in _faults.devices_in_use()
+            for stream in _torch.current_streams(device)
+        )
+    except _core.DriverError:
+        return False  # a dead context, which whoever asked is about to meet
+
+
+def _wait_for_verdicts() -> None:
+    _core.wait_for_checks(math.inf)
+    # A replay leaves no event behind its checks, but this thread's work is queued after it.
+    for device in _core.devices_with_graphs():
+        for stream in _torch.current_streams(device):
+            _core.wait_stream(device, stream, math.inf)
+    _core.collect()
+
+
+def _wait_for_harm(owner: Owner) -> None:
+    """A kernel may be about to die of a bad value, and DeviceFault should then carry its check."""
+    unprotected = {f.device for f in _failures.pending() if owner(f) and not f.replaced}
+    for device in unprotected:
+        for stream in _torch.current_streams(device):
+            _core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
+
+
+def _is_whole_step(error: CheckError) -> bool:
+    """One bad batch can fail several checks, and those left over would stop the next batch."""
+    gate = _torch.gate_if_installed()
+    return error.op is not None or bool(gate and gate.has_optimizers(1))
+
+
+def _finish(error: CheckError, others: list[_core.Finding], advice: str | None) -> CheckError:
+    if gate := _torch.gate_if_installed():
+        gate.abandon_step()
+    return _failures.note(_findings.extend(error, *_findings.also_failed(others), advice))
+
+
+def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None:
+    """Every wait comes before a failure is taken, so that Ctrl-C loses none."""
+    while first := next(filter(owner, _failures.pending()), None):
+        error = _findings.describe(first, late=True)
+        whole_step = at_gate or _is_whole_step(error)
+        try:
+            if whole_step:
+                _wait_for_verdicts()
+            _wait_for_harm(owner)
+        except _core.DriverError as failure:
+            call, code, device = failure.args
+            return _faults.from_driver_error(call, code, device, noticer)
+        if dead := _faults.find_dead():
+            return _faults.build(*dead, noticer)
+        if _failures.take_one(first):  # or another thread was quicker
+            others = _failures.take(owner) if whole_step else []
+            return _finish(error, others, _STEP_STOPPED if at_gate else None)
+    return None
+
+
+def _as_problem(error: Error | None) -> Problem | None:
+    return None if error is None else [error].pop
+
+
+def due(noticer: str) -> Problem | None:
+    """What makes the error for a failure that has been collected, if this call should raise one."""
+    if not _core.failed or _torch.is_in_backward():
+        return None
+    owner = _this_thread()
+    if not any(map(owner, _failures.pending())) or _is_capturing():
+        return None
+    return _as_problem(_claim(owner, noticer))
+
+
+def poll(noticer: str) -> Problem | None:
+    """The same, for a call that has made no check, and so has collected nothing."""
+    if not _has_deferred:
+        return None
+    _core.collect()
+    return due(noticer)
+
+
+def own_error(finding: _core.Finding) -> CheckError:
+    """For a check that waited. It is raised on its own line, whatever failed before it."""
+    error = _findings.describe(finding, late=False)
+    # A host check is often caught on the spot, to skip one sample, and must not hide the others.
+    on_gpu = finding.device != _core.ON_HOST
+    if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():
+        return _failures.note(error)
+    try:
+        _wait_for_verdicts()
+    except _core.DriverError:
+        return _failures.note(error)  # the next call meets that, with the failures still queued
+    others = _failures.take(_this_thread())
+    return _finish(error, others, None) if others else _failures.note(error)
+
+
+def wait_and_claim(noticer: str, *, at_gate: bool = False) -> Problem | None:
+    if _is_capturing():
+        return None
+    try:
+        _wait_for_verdicts()
+    except _core.DriverError as error:
+        call, code, device = error.args
+    else:
+        if not _core.failed:
+            return None
+        return _as_problem(_claim(_this_training_loop(), noticer, at_gate=at_gate))
+    return _as_problem(_faults.from_driver_error(call, code, device, noticer))
+
+
+def _at_the_gate() -> None:
+    if problem := wait_and_claim("optimizer step", at_gate=True):
+        raise problem()
+
+
+def leave_block() -> None:
+    _faults.wait_for_all("with block")
+    if _has_deferred and (problem := wait_and_claim("with block")):
+        raise problem()
+
+
+def ensure_healthy() -> None:
+    """Wait for all queued GPU work, and raise DeviceFault if a context is dead.
+
+    It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
+    """
+    _faults.wait_for_all("health check")
+    if problem := poll("health check"):
+        raise problem()
+
+
+def flush() -> None:
+    """Wait for every deferred check, from any thread, and raise the earliest failure.
+
+    During a graph capture it does nothing.
+    """
+    if _is_capturing():
+        return
+    try:
+        _wait_for_verdicts()
+        for device in _core.devices_with_graphs():
+            _faults.wait_for_device(device)  # a replay may be on any stream
+        _core.collect()
+    except _core.DriverError as error:
+        call, code, device = error.args
+    else:
+        if dead := _faults.find_dead():
+            raise _faults.build(*dead, "flush")
+        if problem := _as_problem(_claim(_anyone, "flush")):
+            raise problem()
+        return
+    raise _faults.from_driver_error(call, code, device, "flush")

@@ -1,0 +1,102 @@
+"""The checks as PyTorch ops, which is what torch.compile puts in its graphs.
+
+Dynamo imports this file while it traces the first check.
+"""
+
+import functools
+import json
+from typing import Any
+
+import torch
+from torch._higher_order_ops import effects
+
+from .. import _checks, _findings, _origin, _submit
+from .._deferred import Problem
+from .._findings import Note
+
+_RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
+_library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
+
+
+@functools.lru_cache(maxsize=4096)
+def _frames(site: str) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(tuple, json.loads(site)))
+
+
+def _note(function: str, low: Any, high: Any, exempt: Any, name: str | None, site: str) -> Note:
+    kinds, word = _checks.FUNCTIONS[function]
+    return (kinds, low, high, exempt, word, function, name, _findings.Traced(_frames(site)))
+
+
+def _check(x: torch.Tensor, *arguments: Any) -> None:
+    *rule, defer = arguments
+    if problem := _submit.submit(x, _note(*rule), defer):
+        del x
+        raise problem()
+
+
+def _safe_copy(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    *rule, substitute = arguments
+    copy, problem = _submit.submit_and_copy(x, _note(*rule), substitute)
+    if problem:
+        del x, copy
+        raise problem()
+    return copy.contiguous()
+
+
+def _define(schema: str, kernel: Any, fake: Any) -> None:
+    name = _library.define(schema)  # type: ignore[no-untyped-call]
+    _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"cudadbg::{name}", fake, lib=_library)
+    # Or the op would be dropped when its result is unused, and a check has no result.
+    op = getattr(torch.ops.cudadbg, name).default
+    torch.fx.node.has_side_effect(op)
+    kinds = getattr(effects, "EffectType", None) or effects._EffectType  # type: ignore[attr-defined]
+    effects._register_effectful_op(op, kinds.ORDERED)
+
+
+_define(f"check({_RULE}, bool defer) -> ()", _check, lambda *_: None)
+_define(
+    f"safe_copy({_RULE}, Scalar? substitute) -> Tensor",
+    _safe_copy,
+    lambda x, *_: torch.empty_like(x, memory_format=torch.contiguous_format),
+)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _site() -> str:
+    """The frames being traced, which will not exist when the graph runs.
+
+    As text, they are part of the graph, and stay right when it comes from a cache.
+    """
+    frames = []
+    for frame in torch._guards.TracingContext.extract_stack():
+        if not _origin.is_ours(frame.filename):
+            columns = (-1 if at is None else at for at in (frame.colno, frame.end_colno))
+            frames.append((frame.filename, frame.lineno, frame.name, frame.lineno, *columns))
+    return json.dumps(frames)
+
+
+def _rule(note: Note) -> tuple[Any, ...]:
+    _, low, high, exempt, _, function, name = note
+    return (function, low, high, exempt, None if name is None else str(name), _site())
+
+
+# What is not a tensor cannot be in a graph.
+_submit_outside = torch.compiler.disable(lambda *arguments: _submit.submit(*arguments))
+_copy_outside = torch.compiler.disable(lambda *arguments: _submit.submit_and_copy(*arguments))
+
+
+def submit(x: object, note: Note, defer: bool) -> Problem | None:
+    if not isinstance(x, torch.Tensor):
+        problem: Problem | None = _submit_outside(x, note, defer)
+        return problem
+    torch.ops.cudadbg.check(x.detach(), *_rule(note), bool(defer))
+    return None
+
+
+def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
+    if not isinstance(x, torch.Tensor):
+        outcome: tuple[Any, Problem | None] = _copy_outside(x, note, substitute)
+        return outcome
+    return torch.ops.cudadbg.safe_copy(x.detach(), *_rule(note), substitute), None

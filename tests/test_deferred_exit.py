@@ -1,0 +1,115 @@
+"""A failure that nobody collected is printed at exit, and the status is not 0."""
+
+import pytest
+
+from support import children
+
+pytestmark = pytest.mark.gpu
+
+# It needs no PyTorch, whose import would take most of each test's time.
+PRELUDE = """
+import atexit, ctypes, multiprocessing, os, sys
+import cudadbg
+
+class Array:
+    def __init__(self, value):
+        driver, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+        size = ctypes.c_size_t(8)
+        assert not driver.cuInit(0)
+        assert not driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        assert not driver.cuCtxSetCurrent(context)
+        assert not driver.cuMemAlloc_v2(ctypes.byref(address), size)
+        assert not driver.cuMemcpyHtoD_v2(address, ctypes.byref(ctypes.c_int64(value)), size)
+        data = (address.value, False)
+        self.__cuda_array_interface__ = {"shape": (1,), "typestr": "<i8", "data": data}
+
+def check(value=9):
+    ids = Array(value)
+    cudadbg.check_indices(ids, 3, defer=True)
+
+if __name__ == "__main__":
+"""
+REPORT = "ids[0] = 9, but indices must be in 0..2"
+
+
+def run(folder, *lines):
+    return children.script(folder, PRELUDE + "".join(f"    {line}\n" for line in lines))
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("pass", 1),
+        ("sys.exit(0)", 1),
+        ("sys.exit(5)", 5),
+        ("os._exit(0)", 1),
+        ("os._exit(5)", 5),
+        ("raise KeyError", 1),
+        ("cudadbg.flush()", 1),
+    ],
+)
+def test_it_is_printed_once_however_the_program_ends(tmp_path, ending, status):
+    done = run(tmp_path, "check()", ending)
+    assert (done.returncode, done.stderr.count(REPORT)) == (status, 1), done.stderr
+    assert "cudadbg.check_indices(ids, 3, defer=True)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["check(1)"], ["check()", "try: cudadbg.flush()", "except cudadbg.CheckError: pass"]],
+    ids=["passed", "caught"],
+)
+def test_otherwise_the_exit_is_quiet(tmp_path, lines):
+    done = run(tmp_path, *lines)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_rest_of_the_exit_still_happens(tmp_path):
+    lines = ["atexit.register(print, 'handler')", "log = open('log', 'w')", "log.write('text')"]
+    done = run(tmp_path, *lines, "check()")
+    assert (done.returncode, done.stdout) == (1, "handler\n")
+    assert (tmp_path / "log").read_text() == "text"
+
+
+def test_a_closed_stderr_does_not_save_the_status(tmp_path):
+    assert run(tmp_path, "check()", "sys.stderr.close()").returncode == 1
+
+
+@pytest.mark.parametrize("earlier", ["pass", "check(1)"])
+def test_a_check_in_an_exit_handler_is_not_dropped(tmp_path, earlier):
+    assert REPORT in run(tmp_path, "atexit.register(check)", earlier).stderr
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_multiprocessing_child_reports_its_own(tmp_path, method):
+    start = f"child = multiprocessing.get_context({method!r}).Process(target=check)"
+    done = run(tmp_path, start, "child.start()", "child.join()", "print(child.exitcode)")
+    assert (done.returncode, done.stdout, done.stderr.count(REPORT)) == (0, "1\n", 1), done.stderr
+
+
+def test_a_forked_child_drops_its_parents(tmp_path):
+    done = run(
+        tmp_path,
+        "import threading",
+        "check(1)",
+        "failed, end = threading.Event(), threading.Event()",
+        "threading.Thread(target=lambda: (check(), failed.set(), end.wait()), daemon=True).start()",
+        "failed.wait(); cudadbg.ensure_healthy()  # collected, and left for that thread",
+        "check()",
+        "if not os.fork(): cudadbg.flush(); sys.exit()",
+        "print(os.wait()[1])",
+    )
+    assert (done.returncode, done.stdout, done.stderr.count(REPORT)) == (1, "0\n", 2), done.stderr
+
+
+def test_a_failure_that_explained_a_fault_is_not_reported_again(tmp_path):
+    pytest.importorskip("torch")
+    done = run(
+        tmp_path,
+        "import torch",
+        "table, ids = torch.ones(3, device='cuda'), torch.tensor([9], device='cuda')",
+        "table[cudadbg.check_indices(ids, 3, defer=True)]",
+        "try: cudadbg.ensure_healthy()",
+        "except cudadbg.DeviceFault as fault: print(fault.check.value)",
+    )
+    assert (done.returncode, done.stdout, REPORT in done.stderr) == (0, "9\n", False), done.stderr
