@@ -11,8 +11,11 @@ from ._checks import (
 )
 from ._deferred import ensure_healthy, flush
 from ._errors import CheckError, DeviceFault, Error
+from ._explain import Explanation, explain
 from ._faults import last_error
 from ._health import Health, health
+from ._scan import scan_targets
+from ._scan_report import ScanReport
 from ._transfer import to_device, to_host, to_numpy
 from ._watch import Watch, unwatch, watch
 
@@ -20,18 +23,22 @@ __all__ = [
     "CheckError",
     "DeviceFault",
     "Error",
+    "Explanation",
     "Health",
+    "ScanReport",
     "Watch",
     "check_finite",
     "check_indices",
     "check_range",
     "check_targets",
     "ensure_healthy",
+    "explain",
     "flush",
     "health",
     "last_error",
     "safe_indices",
     "safe_targets",
+    "scan_targets",
     "to_device",
     "to_host",
     "to_numpy",

@@ -3,9 +3,12 @@
 import argparse
 import contextlib
 import json
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from . import _reports_view, _run
+from ._explain import explain
 from ._health import health
 
 
@@ -20,6 +23,23 @@ def _health(options: argparse.Namespace) -> int:
     report = health(timeout=options.timeout)
     print(json.dumps(report.to_dict(), indent=2) if options.json else report)
     return 0 if report.ok else 1
+
+
+def _explain(options: argparse.Namespace) -> int:
+    is_piped = options.file == "-"
+    try:
+        if is_piped and sys.stdin is None:
+            raise ValueError("standard input is closed. Name a file.")
+        if is_piped and sys.stdin.isatty():
+            print("Paste the log, then press Ctrl-D on an empty line.", file=sys.stderr)
+        explanation = explain(sys.stdin.buffer if is_piped else Path(options.file))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        name = "the log" if is_piped else options.file
+        print(f"cudadbg explain: cannot read {name}: {reason}", file=sys.stderr)
+        return 2
+    print(json.dumps(explanation.to_dict(), indent=2) if options.json else explanation)
+    return 0 if explanation.evidence else 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,6 +60,13 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("folder", metavar="DIR", help="the folder of reports, or one report")
     command.add_argument("--all", action="store_true", help="show earlier runs too")
     command.set_defaults(run=lambda given: _reports_view.show(given.folder, every_run=given.all))
+
+    command = commands.add_parser("explain", help="say what a log's CUDA error means")
+    command.add_argument("--json", action="store_true", help="print the explanation as JSON")
+    command.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="a log or .ipynb (default: -, stdin)"
+    )
+    command.set_defaults(run=_explain)
     return parser
 
 

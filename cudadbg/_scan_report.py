@@ -1,0 +1,200 @@
+"""A scan's result, as text and as a notebook chart."""
+
+import dataclasses
+import html
+import itertools
+from typing import Any, NamedTuple
+
+from . import _html, _render
+
+_SAMPLES_SHOWN = 10
+_VALUES_SHOWN = 12
+_CLASS_BARS = 40
+_BAD_BARS = 5
+_CHART_HEIGHT = 110
+_CLASS_COLOUR, _BAD_COLOUR = "#4c8dda", "#e5484d"
+
+
+class _Bar(NamedTuple):
+    label: str
+    size: int
+    is_bad: bool = False
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class ScanReport:
+    """`problems` says what is wrong with each of the first bad samples; `n_bad` counts them all.
+
+    `histogram` counts each value, good or bad. With `n_ignored` and `n_unlisted`, it adds up to
+    the number of values read.
+    """
+
+    __module__ = "cudadbg"
+
+    n_classes: int
+    ignore_index: int | None
+    n_samples: int
+    n_bad: int
+    problems: dict[Any, str]
+    histogram: dict[float, int]
+    n_ignored: int
+    n_unlisted: int
+    unseen: list[int]
+    n_unseen: int | None
+    hint: str | None
+    target: str | None
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.n_bad == 0
+
+    @property
+    def bad_samples(self) -> list[Any]:
+        return list(self.problems)
+
+    def __repr__(self) -> str:
+        samples = [f"sample {number}: {reason}" for number, reason in _shown_problems(self)]
+        return _render.message(
+            _headline(self), *samples, *_findings(self), _counts(self), *_footnotes(self)
+        )
+
+    def _repr_html_(self) -> str:
+        body = "".join(
+            '<div style="display:flex;gap:12px;margin-top:2px">'
+            f'<b style="flex:0 0 120px">sample {_html.prose(str(number))}</b>'
+            f'<div style="min-width:0;overflow-wrap:anywhere">{_html.prose(reason)}</div></div>'
+            for number, reason in _shown_problems(self)
+        )
+        body += "".join(map(_html.paragraph, _findings(self))) + _chart(self)
+        body += "".join(map(_html.footnote, _footnotes(self)))
+        colour, badge = (_html.GOOD, "ok") if self.ok else (_html.BAD, "bad targets")
+        return _html.card(colour, badge, _headline(self), body)
+
+
+def _headline(report: ScanReport) -> str:
+    rule = f"in 0..{report.n_classes - 1}"
+    if report.ignore_index is not None:
+        rule += f" or equal ignore_index={report.ignore_index}"
+    samples = f"{report.n_samples:,} sample{'s' * (report.n_samples != 1)}"
+    if report.ok:
+        return f"The targets of {samples} are all {rule}."
+    verb = "is" if report.n_bad == 1 else "are"
+    return f"{report.n_bad:,} of {samples} {verb} bad: targets must be {rule}."
+
+
+def _shown_problems(report: ScanReport) -> list[tuple[Any, str]]:
+    return list(report.problems.items())[:_SAMPLES_SHOWN]
+
+
+def _findings(report: ScanReport) -> list[str]:
+    lines = []
+    if (more := report.n_bad - len(_shown_problems(report))) > 0:
+        lines.append(f"and {more:,} more; .bad_samples lists {len(report.problems)}")
+    if report.hint:
+        lines.append(f"Hint: {report.hint}")
+    if report.n_unseen and report.histogram:
+        lines.append(f"Classes never seen: {_runs(report.unseen, report.n_unseen)}")
+    return lines
+
+
+def _runs(classes: list[int], total: int) -> str:
+    groups = itertools.groupby(enumerate(classes), lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in run] for _, run in itertools.islice(groups, _VALUES_SHOWN)]
+    shown = ", ".join(f"{run[0]}..{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    more = total - sum(map(len, runs))
+    return f"{shown} and {more:,} more" if more else shown
+
+
+def _footnotes(report: ScanReport) -> list[str]:
+    facts = [
+        report.target not in (None, "sample") and f"Targets were read from `{report.target}`.",
+        report.n_ignored and f"Values equal to ignore_index: {report.n_ignored:,}.",
+        report.n_unlisted and f"Values left out of the histogram: {report.n_unlisted:,}.",
+    ]
+    line = " ".join(fact for fact in facts if isinstance(fact, str))
+    return [line, *report.notes] if line else report.notes
+
+
+def _split(report: ScanReport) -> tuple[dict[int, int], list[_Bar]]:
+    """The counts of the classes, and the bad values with the commonest first."""
+    good, bad = {}, []
+    for value, count in report.histogram.items():
+        if isinstance(value, int) and 0 <= value < report.n_classes:
+            good[value] = count
+        else:
+            bad.append(_Bar(_render.number(value), count, is_bad=True))
+    return good, sorted(bad, key=lambda bar: -bar.size)
+
+
+def _counts(report: ScanReport) -> str:
+    good, bad = _split(report)
+    lines = []
+    if len(good) > _VALUES_SHOWN:
+        most, least = max(good, key=good.__getitem__), min(good, key=good.__getitem__)
+        lines.append(
+            f"Class counts: from {good[least]:,} (class {least}) to {good[most]:,} (class {most})"
+        )
+    elif good:
+        lines.append("Class counts: " + "; ".join(f"{k}: {n:,}" for k, n in good.items()))
+    if bad:
+        shown = "; ".join(f"{bar.label}: {bar.size:,}" for bar in bad[:_VALUES_SHOWN])
+        lines.append(f"Bad value counts: {shown}{'; ...' * (len(bad) > _VALUES_SHOWN)}")
+    return "\n".join(lines)
+
+
+def _short(count: int) -> str:
+    for scale, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= scale * 0.9995:
+            return f"{count / scale:.3g}{suffix}"
+    return str(count)
+
+
+def _column(bar: _Bar, tallest: int, *, shows_label: bool, shows_size: bool) -> str:
+    # A single bad label among millions must still show.
+    height = max(2, round(_CHART_HEIGHT * bar.size / tallest)) if bar.size else 0
+    colour = _BAD_COLOUR if bar.is_bad else _CLASS_COLOUR
+    frame = f"flex:0 0 auto;min-width:36px;color:{colour}" if bar.is_bad else "flex:1;min-width:0"
+    text = "display:flex;justify-content:center;white-space:nowrap;height:17px"
+    return (
+        f'<div title="{html.escape(bar.label)}: {bar.size:,}" style="{frame}">'
+        f'<div style="{text}">{_short(bar.size) if shows_size else ""}</div>'
+        f'<div style="height:{height}px;background:{colour};border-radius:2px 2px 0 0"></div>'
+        f'<div style="{text};border-top:{_html.FAINT_LINE}">'
+        f"{html.escape(bar.label.partition('..')[0]) if shows_label else ''}</div></div>"
+    )
+
+
+def _chart(report: ScanReport) -> str:
+    if not report.histogram:
+        return ""
+    good, bad = _split(report)
+    width = -(-report.n_classes // _CLASS_BARS)
+    sizes = [0] * -(-report.n_classes // width)
+    for value, count in good.items():
+        sizes[value // width] += count
+    if len(bad) > _BAD_BARS:
+        bad[_BAD_BARS:] = [_Bar("other", sum(bar.size for bar in bad[_BAD_BARS:]), is_bad=True)]
+    tallest = max(sizes + [bar.size for bar in bad])
+    is_roomy = len(sizes) + len(bad) <= 24
+    columns = []
+    for i, size in enumerate(sizes):
+        last = min((i + 1) * width, report.n_classes) - 1
+        bar = _Bar(f"{i * width}..{last}" if width > 1 else str(i), size)
+        columns.append(
+            _column(
+                bar,
+                tallest,
+                shows_label=is_roomy or i % (5 if report.n_classes < 10**7 else 10) == 0,
+                shows_size=is_roomy or i == sizes.index(max(sizes)),
+            )
+        )
+    columns += ['<div style="flex:0 0 12px"></div>'] * bool(bad)
+    columns += [_column(bar, tallest, shows_label=True, shows_size=True) for bar in bad]
+    caption = "Count of each class" if width == 1 else f"Each bar adds up {width:,} classes"
+    caption += "; bad values in red" * bool(bad)
+    style = f"display:flex;align-items:flex-end;gap:3px;max-width:{72 * len(columns)}px"
+    return (
+        f'<div style="margin-top:12px;font-size:11px"><div style="{style}">{"".join(columns)}</div>'
+        f'<div style="opacity:.75">{caption}</div></div>'
+    )

@@ -1,0 +1,183 @@
+"""One sample -> its target, on the host."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy
+
+from . import _arrays, _torch
+from ._transfer import to_numpy
+
+USUAL_KEYS = (
+    "labels",
+    "label",
+    "label_ids",
+    "targets",
+    "target",
+    "y",
+    "class",
+    "mask",
+    "segmentation",
+    "annotation",
+)
+_PASS_A_KEY = "Say where it is with key=: an index, a dict key or a function of the sample."
+_DEEPEST = 4
+
+
+class OnGpu(TypeError):
+    """Ends the scan, where any other error only marks one sample as bad."""
+
+
+class _NoTarget(Exception):
+    pass
+
+
+class Target(NamedTuple):
+    """An int or an array, and the place in the sample that it came from."""
+
+    values: Any
+    where: str
+
+
+class Failure(NamedTuple):
+    """`loaded` means that the sample came, but has no target that can be read."""
+
+    reason: str
+    loaded: bool = False
+
+
+def failure(doing: str, error: Exception, *, loaded: bool = False) -> Failure:
+    text = " ".join(str(error).split())
+    return Failure(f"{doing} raised {type(error).__name__}: {text:.300}", loaded)
+
+
+def is_array(x: object) -> bool:
+    return hasattr(type(x), "__array__") or _arrays.is_foreign(x)
+
+
+def on_host(x: Any) -> "numpy.typing.NDArray[Any]":
+    for item in x if isinstance(x, list | tuple) else [x]:
+        if _torch.is_tensor(item):
+            is_on_gpu = item.is_cuda
+        else:
+            is_on_gpu = hasattr(item, "__cuda_array_interface__")
+        if is_on_gpu:
+            raise OnGpu(
+                "These targets are on the GPU, which scan_targets never touches. Pass "
+                "cudadbg.to_host(targets), or check them where they are with check_targets."
+            )
+    return numpy.asarray(to_numpy(x))
+
+
+def _find(sample: Any, depth: int = 0) -> tuple[Any, str]:
+    if isinstance(sample, int | str | bytes) or sample is None or depth > _DEEPEST:
+        return sample, ""
+    if isinstance(sample, Mapping):
+        name = next((name for name in USUAL_KEYS if name in sample), None)
+        if name is None:
+            raise _NoTarget(
+                f"none of its keys is a usual one: {list(sample)!r:.200}. {_PASS_A_KEY}"
+            )
+        target, where = _find(sample[name], depth + 1)
+        return target, f"[{name!r}]{where}"
+    if is_array(sample):
+        return sample, ""
+    for name in USUAL_KEYS if type(sample) not in (tuple, list) else ():
+        if (value := getattr(sample, name, None)) is not None and not callable(value):
+            return value, f".{name}"
+    if depth or not isinstance(sample, tuple | list):
+        return sample, ""
+    if isinstance(sample, list) and all(isinstance(item, numbers.Integral) for item in sample):
+        return sample, ""
+    if len(sample) != 2:
+        raise _NoTarget(f"it is not an (x, y) pair: its length is {len(sample)}. {_PASS_A_KEY}")
+    target, where = _find(sample[1], depth + 1)
+    return target, f"[1]{where}"
+
+
+def pick(sample: Any, key: Any) -> tuple[Any, str]:
+    if key is None:
+        target, where = _find(sample)
+        return target, f"sample{where}"
+    if callable(key):
+        return key(sample), "key(sample)"
+    if isinstance(key, str) and not isinstance(sample, Mapping) and hasattr(sample, key):
+        return getattr(sample, key), f"sample.{key}"
+    if isinstance(sample, Mapping) and key not in sample:
+        raise _NoTarget(f"it has no key {key!r}, only {list(sample)!r:.200}.")
+    target, where = _find(sample[key], depth=1)
+    return target, f"sample[{key!r}]{where}"
+
+
+def _values(target: Any) -> Any:
+    if type(target) is int and -(2**63) <= target < 2**63:
+        return target
+    if isinstance(target, str | bytes):
+        raise _NoTarget(f"its target is the text {target!r:.60}. Map each name to a class number.")
+    try:
+        array = on_host(target)
+    except OnGpu:
+        raise
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.dtype.kind not in "biuf":
+        what = "None" if target is None else f"a {type(target).__name__} that cannot be read"
+        raise _NoTarget(f"its target is {what}, not a number or an array of numbers.")
+    return _values(int(array)) if array.ndim == 0 and array.dtype.kind == "i" else array
+
+
+def read(sample: Any, key: Any) -> Target | Failure:
+    try:
+        target, where = pick(sample, key)
+        return Target(_values(target), where)
+    except OnGpu:
+        raise
+    except _NoTarget as error:
+        return Failure(str(error), loaded=True)
+    except Exception as error:
+        return failure("key" if callable(key) else f"sample[{key!r}]", error, loaded=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchReader:
+    """A collate_fn that returns each sample's target, so that workers send nothing else back.
+
+    `collate` is the loader's own, if it has one: it may make, shift or pad the labels.
+    """
+
+    key: Any
+    collate: Callable[[Any], Any] | None
+    is_batched: bool
+
+    def __call__(self, samples: Any) -> list[Target | Failure]:
+        if not self.is_batched:
+            return [read(self.collate(samples) if self.collate else samples, self.key)]
+        if self.collate is None:
+            return [read(sample, self.key) for sample in samples]
+        count, batch = len(samples), self.collate(samples)
+        if isinstance(batch, list) and list(map(type, batch)) == list(map(type, samples)):
+            return [read(sample, self.key) for sample in batch]  # still a list of samples
+        if (targets := self._split(batch, count)) is not None:
+            return targets
+        if count == 1:
+            return [read(batch, self.key)]
+        return [target for sample in samples for target in self([sample])]
+
+    def _split(self, batch: Any, count: int) -> list[Target | Failure] | None:
+        """None unless the batch has one row for each sample, as a batch of graphs has not."""
+        try:
+            rows, where = pick(batch, self.key)
+            # A square batch may have time as its first dimension.
+            if len(rows) != count or (
+                count > 1 and tuple(getattr(rows, "shape", ()))[1:2] == (count,)
+            ):
+                return None
+            found = [_find(row, depth=1) for row in rows]
+            where = where.replace("sample", "batch", 1)
+            return [Target(_values(row), where + inner) for row, inner in found]
+        except OnGpu:
+            raise
+        except Exception:  # sample by sample, the failure gets its number
+            return None

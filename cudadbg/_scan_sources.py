@@ -1,0 +1,182 @@
+"""Whatever holds samples -> blocks of sample numbers and their targets."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ._scan_samples import (
+    USUAL_KEYS,
+    BatchReader,
+    OnGpu,
+    Target,
+    failure,
+    is_array,
+    on_host,
+    read,
+)
+
+# The targets are a list with an item for each sample, or one Target with a row for each.
+Blocks = Generator[tuple[Sequence[Any], Any], None, None]
+
+_BLOCK_ELEMENTS = 2**16
+_POSITIONS = (
+    "This source has no indices, so sample numbers are only positions in this pass, from 0. If it "
+    "shuffles or uses several workers, another pass will differ."
+)
+_STOPPED = "The source raised an error and cannot go on, so later samples were not scanned."
+
+
+class Source(NamedTuple):
+    """`notes` is complete once the blocks are used up. `locate` says where a sample comes from."""
+
+    blocks: Blocks
+    size: int | None
+    notes: list[str]
+    locate: Callable[[Any], str | None] = lambda number: None
+
+
+def _is_torch(x: object, name: str) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch.utils.data"), name, ()))
+
+
+def _is_indexed(dataset: object) -> bool:
+    has_both = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    return has_both and not _is_torch(dataset, "IterableDataset")
+
+
+def open_source(dataset: Any, key: Any) -> Source:
+    if _is_torch(dataset, "DataLoader"):
+        return _from_loader(dataset, key)
+    if isinstance(dataset, Mapping) or (is_array(dataset) and hasattr(dataset, "columns")):
+        return open_source(_column(dataset, key), None)
+    if isinstance(dataset, tuple) and len(dataset) == 2 and all(map(is_array, dataset)):
+        raise TypeError("This looks like (inputs, targets). Pass only the targets.")
+    if is_array(dataset):
+        dataset = on_host(dataset)
+        if dataset.ndim == 0:
+            raise TypeError("Cannot scan a single number. Check it with check_targets.")
+        if key is None and dataset.dtype.kind in "biuf":
+            return Source(_array_blocks(dataset), len(dataset), [])
+    is_source = hasattr(dataset, "__getitem__") or isinstance(dataset, Iterable)
+    if not is_source or isinstance(dataset, str | bytes | os.PathLike | type):
+        raise TypeError(
+            f"scan_targets takes a Dataset, a DataLoader, an array or a list, not {dataset!r:.60}."
+        )
+    if _is_indexed(dataset):
+        blocks = _indexed_blocks(dataset, key)
+        return Source(blocks, len(dataset), [], lambda number: _locate(dataset, number))
+    notes = [_POSITIONS]
+    return Source(_streamed_blocks(([read(s, key)] for s in dataset), notes), None, notes)
+
+
+def _column(table: Any, key: Any) -> Any:
+    names = list(getattr(table, "columns", table))
+    for name in USUAL_KEYS if key is None else [key]:
+        if name in names:
+            return table[name]
+    raise TypeError(
+        f"Cannot find the targets among {names!r:.200}. Name their column with key=, or if these "
+        "are splits, scan one at a time."
+    )
+
+
+def _array_blocks(array: Any) -> Blocks:
+    rows = max(1, _BLOCK_ELEMENTS * len(array) // max(array.size, 1))
+    for start in range(0, len(array), rows):
+        block = array[start : start + rows]
+        yield range(start, start + len(block)), Target(block, "sample")
+
+
+def _indexed_blocks(dataset: Any, key: Any) -> Blocks:
+    for number in range(len(dataset)):
+        try:
+            sample = dataset[number]
+        except Exception as error:
+            yield (number,), [failure("loading it", error)]
+        else:
+            yield (number,), [read(sample, key)]
+
+
+def _streamed_blocks(batches: Iterable[list[Any]], notes: list[str]) -> Blocks:
+    position = 0
+    try:
+        for targets in batches:
+            yield range(position, position + len(targets)), targets
+            position += len(targets)
+    except OnGpu:
+        raise
+    except Exception as error:
+        notes.append(_STOPPED)
+        yield (position,), [failure("loading it", error)]
+
+
+def _from_loader(loader: Any, key: Any) -> Source:
+    from ._torch import loaders
+
+    reader = BatchReader(key, loaders.own_collate(loader), loader.batch_sampler is not None)
+    dataset = loader.dataset
+    if _is_torch(dataset, "IterableDataset"):
+        notes = [_POSITIONS]
+        batches = _loader_stream(loaders.copy(loader, reader))
+        return Source(_streamed_blocks(batches, notes), None, notes)
+    if loaders.draws_from_everything(loader):
+        size, step = len(dataset), loader.batch_size or 1
+        order: Iterable[Any] = range(size)
+        if reader.is_batched:
+            order = (range(start, min(start + step, size)) for start in range(0, size, step))
+        note = "The whole dataset was read in order, whatever the loader's sampler would draw."
+    else:
+        size, order = None, loader.batch_sampler if reader.is_batched else loader.sampler
+        note = "Only the samples that the loader's sampler drew were read."
+    notes = [f"Sample numbers are indices into loader.dataset. {note}"]
+    # The loader runs ahead of us through one copy, and we follow through the other.
+    ahead, behind = itertools.tee(map(list, order) if reader.is_batched else order)
+    blocks = _loader_blocks(loaders.copy(loader, reader, ahead), behind, reader)
+    return Source(blocks, size, notes, lambda number: _locate(dataset, number))
+
+
+def _loader_stream(loader: Any) -> Iterator[list[Any]]:
+    from ._torch import loaders
+
+    with loaders.iterate(loader) as batches:
+        yield from batches
+
+
+def _loader_blocks(loader: Any, order: Iterable[Any], reader: BatchReader) -> Blocks:
+    from ._torch import loaders
+
+    with loaders.iterate(loader) as batches:
+        for drawn in order:
+            numbers = drawn if reader.is_batched else [drawn]
+            try:
+                targets = next(batches)
+            except OnGpu:
+                raise
+            except Exception:
+                targets = [_load_alone(loader.dataset, number, reader) for number in numbers]
+                if all(isinstance(target, Target) for target in targets):
+                    raise  # no sample is to blame: a worker died, or the batch does not collate
+            yield numbers, targets
+
+
+def _load_alone(dataset: Any, number: Any, reader: BatchReader) -> Any:
+    try:
+        return reader([dataset[number]] if reader.is_batched else dataset[number])[0]
+    except Exception as error:
+        return failure("loading it", error)
+
+
+def _locate(dataset: Any, number: Any) -> str | None:
+    """The index behind any Subsets, and the file if the dataset lists them as ImageFolder does."""
+    if not isinstance(number, int):
+        return None
+    places = []
+    while _is_torch(dataset, "Subset"):
+        dataset, number = dataset.dataset, int(dataset.indices[number])
+        places = [f"sample {number} of the full dataset"]
+    folder = getattr(sys.modules.get("torchvision.datasets"), "DatasetFolder", ())
+    if isinstance(dataset, folder) and number < len(dataset.samples):
+        places.append(str(dataset.samples[number][0]))
+    return ", ".join(places) or None

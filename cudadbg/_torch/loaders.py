@@ -1,0 +1,65 @@
+"""Reading through a user's DataLoader without its shuffling or its pinned memory."""
+
+import contextlib
+import multiprocessing
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils import data
+
+_WHOLE_DATASET_SAMPLERS = (
+    data.SequentialSampler,
+    data.RandomSampler,
+    data.WeightedRandomSampler,
+    data.DistributedSampler,
+)
+
+
+def own_collate(loader: data.DataLoader[Any]) -> Callable[[Any], Any] | None:
+    is_default = loader.collate_fn in (data.default_collate, data.default_convert)
+    return None if is_default else loader.collate_fn
+
+
+def draws_from_everything(loader: data.DataLoader[Any]) -> bool:
+    """Whether some epoch, on some rank, may draw any sample of the dataset."""
+    has_own_batches = loader.batch_sampler is not None and loader.batch_size is None
+    return type(loader.sampler) in _WHOLE_DATASET_SAMPLERS and not has_own_batches
+
+
+def _can_reach_workers(loader: data.DataLoader[Any], collate: object) -> bool:
+    context = loader.multiprocessing_context or multiprocessing
+    method = context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    try:
+        return method == "fork" or bool(pickle.dumps(collate))
+    except (pickle.PicklingError, AttributeError, TypeError):  # a lambda
+        return False
+
+
+def copy(
+    loader: data.DataLoader[Any], collate: Callable[[Any], Any], order: Iterable[Any] | None = None
+) -> data.DataLoader[Any]:
+    """`order` replaces the loader's batch sampler, or its sampler if it makes no batches."""
+    options: dict[str, Any] = {"batch_size": loader.batch_size}
+    if order is not None and loader.batch_sampler is not None:
+        options = {"batch_sampler": order}
+    elif order is not None:
+        options["sampler"] = order
+    if loader.num_workers and _can_reach_workers(loader, collate):
+        shared = ("num_workers", "worker_init_fn", "multiprocessing_context", "timeout")
+        options |= {name: getattr(loader, name) for name in shared}
+    # With a generator of its own, it leaves the program's random numbers as they were.
+    return data.DataLoader(
+        loader.dataset, collate_fn=collate, generator=torch.Generator(), **options
+    )
+
+
+@contextlib.contextmanager
+def iterate(loader: data.DataLoader[Any]) -> Iterator[Iterator[Any]]:
+    """A worker's error leaves the iterator in a cycle, whose collection stalls for seconds."""
+    batches = iter(loader)
+    try:
+        yield batches
+    finally:
+        getattr(batches, "_shutdown_workers", lambda: None)()
