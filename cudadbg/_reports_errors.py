@@ -52,7 +52,7 @@ def _blames_a_peer(error: BaseException) -> bool:
 
 
 def _place(origin: _origin.Origin | None) -> dict[str, Any] | None:
-    return origin and {**origin.user_frame._asdict(), "source": origin.user_frame.source}
+    return {**origin.user_frame._asdict(), "source": origin.user_frame.source} if origin else None
 
 
 def _stack(origin: _origin.Origin | None) -> list[dict[str, Any]]:

@@ -192,8 +192,9 @@ _after_group_change = Patch("_update_default_pg", _note_group)
 
 def _hook_torch() -> None:
     _after_group_change.apply(sys.modules.get(_C10D))
-    if hasattr(cuda := sys.modules.get("torch.cuda"), "_lazy_call"):
-        cuda._lazy_call(_core.start_examiner)
+    # The recorder starts it too, but may be off.
+    if once_cuda_starts := getattr(sys.modules.get("torch.cuda"), "_lazy_call", None):
+        once_cuda_starts(_core.start_examiner)
 
 
 def _after_fork() -> None:

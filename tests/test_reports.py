@@ -1,5 +1,6 @@
 """Reading reports: the format, the order of blame, and files that are not what they should be."""
 
+import itertools
 import json
 import os
 import random
@@ -68,7 +69,7 @@ def test_version_1_still_opens(report):
 ORDER = ["check", "error", "crash", "peer", "terminated"]
 
 
-@pytest.mark.parametrize(("better", "worse"), list(zip(ORDER, ORDER[1:], strict=False)))
+@pytest.mark.parametrize(("better", "worse"), list(itertools.pairwise(ORDER)))
 def test_evidence_counts_before_time(better, worse):
     records = [record(0, worse, 1), record(1, better, 9)]
     [run] = _reports_runs.split(_reports_reader.parse(json.dumps(r).encode()) for r in records)
