@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _core, _failures, _faults, _findings
+from . import _core, _failures, _faults, _findings, _reports
 from ._patches import Patch
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
@@ -56,6 +56,7 @@ def _report(seconds: float) -> None:
     for line in _findings.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
         _say(line)
     _say("Call cudadbg.flush() to get such an error as an exception.")
+    _reports.failed(_findings.to_error(findings[0], late=True))
 
 
 def _at_normal_exit() -> None:

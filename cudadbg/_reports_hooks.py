@@ -41,7 +41,8 @@ def _is_rank(process: dict[str, Any]) -> bool:
 
 def _is_worth_writing(kind: str, process: dict[str, Any]) -> bool:
     if _written is not None:
-        return kind == "fault" != _written
+        only_waited = _written in ("peer", "terminated")
+        return kind == "fault" or (kind == "check" and only_waited)
     if kind == "terminated":
         return _is_rank(process)
     # Whether a worker's ordinary error is a failure is for its parent to say.

@@ -101,7 +101,7 @@ def _fault_title(report: Report) -> str:
 
 
 def _what(report: Report) -> str:
-    if report.kind == "fault":
+    if report.kind == "fault" and report.code is not None:
         return _fault_title(report)
     if report.kind == "terminated":
         return "stopped by " + (_signal_name(report) if report.signal else "Ctrl-C")

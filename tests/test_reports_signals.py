@@ -1,6 +1,8 @@
 """What a process leaves behind, however it ends, and that it still ends the same way."""
 
+import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -176,8 +178,6 @@ def test_a_bad_folder_is_refused_at_once(tmp_path):
 
 
 def _end_on_the_gpu(folder, gpu, ending):
-    import ctypes
-
     import torch
 
     cudadbg.watch(report_dir=folder / jobs.FOLDER)
@@ -204,8 +204,6 @@ def _end_on_the_gpu(folder, gpu, ending):
 
 def end_on_the_gpu(folder, gpu, ending):
     """From a test's own process, which has PyTorch loaded and has not started CUDA."""
-    import multiprocessing
-
     faults.extension_path()
     cudadbg.watch(report_dir=folder / jobs.FOLDER)
     fork = multiprocessing.get_context("fork")
@@ -244,6 +242,24 @@ def test_a_watchdog_that_aborts_beside_a_live_gpu_only_waited(tmp_path):
     text = jobs.summary(tmp_path)
     assert text.startswith("No process reported a failure of its own.")
     assert "aborted by NCCL's watchdog" in text
+
+
+def _leave_a_failure_uncollected():
+    import torch
+
+    cudadbg.safe_targets(torch.tensor([10], device="cuda"), 10)
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+def test_a_deferred_failure_that_nobody_collected_is_reported(tmp_path):
+    cudadbg.watch(report_dir=tmp_path / jobs.FOLDER)
+    process = multiprocessing.get_context("fork").Process(target=_leave_a_failure_uncollected)
+    process.start()
+    process.join()
+    [report] = jobs.reports(tmp_path)
+    assert (process.exitcode, report["kind"]) == (1, "check")
+    assert report["place"]["function"] == "_leave_a_failure_uncollected"
 
 
 @pytest.mark.simulator
