@@ -51,12 +51,13 @@ def _report(seconds: float) -> None:
     _core.fail_at_exit()
     checks = "a deferred check" if len(findings) == 1 else f"{len(findings):,} deferred checks"
     _say(f"cudadbg: {checks} failed, and the program ended before the error could be raised.")
-    for finding in findings[:_MOST_SHOWN_IN_FULL]:
-        _say(f"cudadbg.CheckError: {_findings.to_error(finding, late=True)}")
+    errors = [_findings.to_error(each, late=True) for each in findings[:_MOST_SHOWN_IN_FULL]]
+    for error in errors:
+        _say(f"cudadbg.CheckError: {error}")
     for line in _findings.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
         _say(line)
     _say("Call cudadbg.flush() to get such an error as an exception.")
-    _reports.failed(_findings.to_error(findings[0], late=True))
+    _reports.failed(errors[0])
 
 
 def _at_normal_exit() -> None:

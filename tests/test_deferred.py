@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import resource
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +78,20 @@ def test_nothing_waits_and_each_check_is_one_launch():
         after = cudasim.counts()
     assert (after["syncs"] - before["syncs"], after["launches"] - before["launches"]) == (0, 3)
     assert raised(cudadbg.flush).value == 7
+
+
+@pytest.mark.simulator
+def test_ctrl_c_ends_a_flush_and_loses_nothing():
+    import cudasim
+
+    good, bad = cuda(0), cuda(9)
+    cudadbg.safe_indices(good, 3)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with cudasim.hang_stream():
+        cudadbg.safe_indices(bad, 3)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        raised(cudadbg.flush, kind=KeyboardInterrupt)
+    assert raised(cudadbg.flush).value == 9
 
 
 def leave_a_block():

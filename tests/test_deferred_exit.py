@@ -113,3 +113,27 @@ def test_a_failure_that_explained_a_fault_is_not_reported_again(tmp_path):
         "except cudadbg.DeviceFault as fault: print(fault.check.value)",
     )
     assert (done.returncode, done.stdout, REPORT in done.stderr) == (0, "9\n", False), done.stderr
+
+
+def test_it_leaves_a_report_if_asked_to(tmp_path):
+    assert run(tmp_path, "cudadbg.watch(report_dir='out')", "check()").returncode == 1
+    assert REPORT in children.python("-m", "cudadbg", "report", tmp_path / "out").stdout
+
+
+@pytest.mark.simulator
+def test_a_stuck_gpu_does_not_hold_up_a_watchdog(tmp_path):
+    done = run(
+        tmp_path,
+        "import cudasim",
+        "check(1); ids = Array(9); cudasim.hang_stream()",
+        "cudadbg.check_indices(ids, 3, defer=True)",
+        "os._exit(5)",
+    )
+    assert (done.returncode, "their result is unknown" in done.stderr) == (5, True), done.stderr
+
+
+def test_checks_lost_to_a_device_reset_do_not_block_later_ones(tmp_path):
+    reset = "assert not ctypes.CDLL('libcuda.so.1').cuDevicePrimaryCtxReset_v2(0)"
+    done = run(tmp_path, "check(1)", reset, "check()", "cudadbg.flush()")
+    assert (done.returncode, done.stderr.count(f"CheckError: {REPORT}")) == (1, 1), done.stderr
+    assert "program ended" not in done.stderr

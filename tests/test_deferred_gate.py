@@ -215,3 +215,25 @@ def test_one_training_thread_does_not_take_anothers_failure():
         finally:
             stepped.set()
         assert outcome.exception().value == 30
+
+
+@pytest.mark.parametrize("style", ["plain", "closure", "scaler"])
+def test_deferred_guards_are_gated_in_the_same_way(style):
+    class Guarded(Trainer):
+        def backward(self, ids, y):
+            self.optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(self.model(ids), y)
+            self.scaler.scale(loss).backward()
+            return loss
+
+    trainer, skipper = Guarded(style), Guarded(style)
+    with cudadbg.watch(defer=True):
+        for step in range(4):
+            if step % 2:
+                trainer.step(*batch(step))
+                continue
+            with pytest.raises(CheckError, match="= 50"):
+                trainer.step(*batch(step, bad=True))
+    for step in (1, 3):
+        skipper.step(*batch(step))
+    assert_identical(trainer.state(), skipper.state())

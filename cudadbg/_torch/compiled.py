@@ -5,6 +5,7 @@ Dynamo imports this file while it traces the first check.
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from .._findings import Note
 
 _RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
 _library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
+_untraced: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.disable
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,6 +39,7 @@ def _check(x: torch.Tensor, *arguments: Any) -> None:
 
 def _safe_copy(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
     *rule, substitute = arguments
+    copy: torch.Tensor
     copy, problem = _submit.submit_and_copy(x, _note(*rule), substitute)
     if problem:
         del x, copy
@@ -46,12 +49,12 @@ def _safe_copy(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
 
 def _define(schema: str, kernel: Any, fake: Any) -> None:
     name = _library.define(schema)  # type: ignore[no-untyped-call]
-    _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _library.impl(name, _untraced(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"cudadbg::{name}", fake, lib=_library)
     # Or the op would be dropped when its result is unused, and a check has no result.
     op = getattr(torch.ops.cudadbg, name).default
     torch.fx.node.has_side_effect(op)
-    kinds = getattr(effects, "EffectType", None) or effects._EffectType  # type: ignore[attr-defined]
+    kinds = getattr(effects, "EffectType", None) or effects._EffectType
     effects._register_effectful_op(op, kinds.ORDERED)
 
 
@@ -71,9 +74,10 @@ def _site() -> str:
     """
     frames = []
     for frame in torch._guards.TracingContext.extract_stack():
-        if not _origin.is_ours(frame.filename):
-            columns = (-1 if at is None else at for at in (frame.colno, frame.end_colno))
-            frames.append((frame.filename, frame.lineno, frame.name, frame.lineno, *columns))
+        if _origin.is_ours(frame.filename):
+            break
+        columns = (-1 if at is None else at for at in (frame.colno, frame.end_colno))
+        frames.append((frame.filename, frame.lineno, frame.name, frame.lineno, *columns))
     return json.dumps(frames)
 
 
@@ -83,8 +87,8 @@ def _rule(note: Note) -> tuple[Any, ...]:
 
 
 # What is not a tensor cannot be in a graph.
-_submit_outside = torch.compiler.disable(lambda *arguments: _submit.submit(*arguments))
-_copy_outside = torch.compiler.disable(lambda *arguments: _submit.submit_and_copy(*arguments))
+_submit_outside = _untraced(lambda *arguments: _submit.submit(*arguments))
+_copy_outside = _untraced(lambda *arguments: _submit.submit_and_copy(*arguments))
 
 
 def submit(x: object, note: Note, defer: bool) -> Problem | None:

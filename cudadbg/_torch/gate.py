@@ -19,7 +19,7 @@ _this_thread = threading.local()
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
-    hidden: Callable[..., Any] = torch._disable_dynamo(function)
+    hidden: Callable[..., Any] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
     return hidden
 
 
@@ -98,6 +98,7 @@ def training_threads() -> set[int]:
 
 
 def _subclasses(base: type) -> Iterator[type]:
+    subclass: type
     for subclass in base.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
