@@ -32,8 +32,9 @@ def _bits(*keys: str) -> int:
 
 
 # Above autograd, any other key means a dispatch mode, a transform, or a fake or wrapper tensor.
-# Real values, if there are any, are then checked when they reach the CUDA key.
-_NOT_PLAIN = ~_bits("CPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect")
+# Real values, if there are any, are then checked when they reach the CUDA key. An optional tensor
+# that was left out brings AutogradOther.
+_NOT_PLAIN = ~_bits("CPU", "AutogradCUDA", "AutogradOther", "ADInplaceOrView", "BackendSelect")
 # What a rule raises on operands of the wrong rank or type. The op has its own error for those.
 _MALFORMED = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
@@ -81,6 +82,9 @@ class _Override:
         try:
             demands = guard.rule(*self._read(args, kwargs))
         except _MALFORMED:
+            demands = ()
+        if not demands:
+            _thread.inside = False  # the ops that this one calls have rules of their own
             return args, kwargs
         is_capturing = _is_capturing()
         for demand in demands:

@@ -33,9 +33,7 @@ def slices(self: Tensor, dim: int, index: Tensor) -> Demands:
 
 def written_slices(self: Tensor, dim: int, index: Tensor) -> Demands:
     """Deterministic mode hands the work to index_put_, which wraps negatives."""
-    if _is_deterministic():
-        return _along(self, dim, index, True, 0)
-    return slices(self, dim, index)
+    return () if has_empty_slices(self, dim) else _along(self, dim, index, _is_deterministic(), 0)
 
 
 def filled_slices(self: Tensor, dim: int, index: Tensor) -> Demands:
@@ -144,6 +142,8 @@ def renormed_rows(self: Tensor, indices: Tensor) -> Demands:
 def targets(self: Tensor, target: Tensor, ignore_index: int | None = None) -> Demands:
     shape = self.shape
     last = shape[-1] - 1 if shape else 0
+    if last < 0 and ignore_index is None:
+        return ()  # a host error
     facts = (shape,)
     return (
         Demand(
@@ -191,7 +191,7 @@ def pooled(self: Tensor, indices: Tensor, kernel_size: list[int]) -> Demands:
 def chances(self: Tensor, p: Tensor | None = None, out: Tensor | None = None) -> Demands:
     values, argument = (self, "self") if p is None else (p, "p")
     output = self if out is None else out
-    if not (output.is_cuda and output.numel()):
+    if not (output.is_cuda and self.numel()):
         return ()
     # Unless the output is float64, the kernel sees p rounded to float32.
     low, high = (0, 1) if output.dtype == torch.float64 else (-(2.0**-150), 1 + 2.0**-24)

@@ -127,7 +127,9 @@ def _embedding_bag(op, a):
     output, _, _, max_indices = aten._embedding_bag(**vars(a))
     positions = torch.arange(len(a.indices), dtype=a.offsets.dtype)
     bags = torch.searchsorted(a.offsets, positions, right=True) - 1
-    sizes = torch.bincount(bags[(a.indices != a.padding_idx) & (bags >= 0)], minlength=len(output))
+    sizes = torch.bincount(
+        bags[(a.indices != a.padding_idx) & (bags >= 0)], minlength=len(a.offsets)
+    )
     return output, bags, sizes, max_indices if max_indices.dim() == 2 else None
 
 

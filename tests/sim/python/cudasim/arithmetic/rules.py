@@ -207,9 +207,11 @@ def _embedding_bag(a):
     # The first offset is never read, nor is the extra one.
     starts = (a.offsets[:-1] if a.include_last_offset else a.offsets).clone()
     starts[:1] = 0
-    a.offsets = starts.clamp(0, len(a.indices)).cummax(0).values
-    a.include_last_offset = False
-    bad = _outside(a.indices, len(a.weight)).any() or not torch.equal(starts, a.offsets)
+    ordered = starts.clamp(0, len(a.indices)).cummax(0).values
+    a.offsets = torch.nn.functional.pad(
+        ordered, (0, int(a.include_last_offset)), value=len(a.indices)
+    )
+    bad = _outside(a.indices, len(a.weight)).any() or not torch.equal(starts, ordered)
     a.indices = _folded(a.indices, len(a.weight))
     return _fails(bad and len(starts) * a.weight.size(1) > 0, "EmbeddingBag_updateOutput")
 
