@@ -14,6 +14,8 @@ from ._errors import CheckError, DeviceFault, Error
 from ._explain import Explanation, explain
 from ._faults import last_error
 from ._health import Health, health
+from ._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
+from ._isolate import isolated
 from ._scan import scan_targets
 from ._scan_report import ScanReport
 from ._transfer import to_device, to_host, to_numpy
@@ -35,6 +37,7 @@ __all__ = [
     "explain",
     "flush",
     "health",
+    "isolated",
     "last_error",
     "safe_indices",
     "safe_targets",

@@ -28,6 +28,11 @@ class Error(Exception):
         facts = {name: _plain(getattr(self, name)) for name in self._FACTS}
         return {"type": type(self).__name__, "message": str(self), **facts}
 
+    def _repr_html_(self) -> str:
+        from . import _error_view
+
+        return _error_view.card(self)
+
 
 class CheckError(Error, ValueError):
     """A value is out of range.

@@ -129,8 +129,7 @@ def build(
         *blame,
         *_fault_report.noticing(account.noticed_at, account.origin, noticer),
         meaning,
-        _catalog.CONTEXT_IS_LOST,
-        _catalog.HOW_TO_RESTART,
+        *_process.after_a_fault(),
     )
     fault = DeviceFault(
         text,

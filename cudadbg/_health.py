@@ -129,7 +129,7 @@ def _is_programs_fault(device: DeviceHealth) -> bool:
 
 
 def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
-    restart = f"{_catalog.CONTEXT_IS_LOST}\n{_catalog.HOW_TO_RESTART}"
+    restart = "\n".join(_process.after_a_fault())
     dead = [device for device in survey.devices if device.error_code]
     for device in dead:
         if device.error_code and all(map(_is_programs_fault, dead)):

@@ -1,28 +1,133 @@
 """IPython and Jupyter, which never call sys.excepthook."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from . import _faults
+from . import _cells, _faults, _isolate, _render
+from ._errors import DeviceFault, Error
+from ._patches import Patch
+
+_RECOVERY = (
+    "To keep this session's data instead, move the GPU work into a function, and run it in a fresh "
+    "process: `model = cudadbg.isolated(train, data)`."
+)
 
 _shell: Any = None
+# Set once the fault has been shown in full. It outlives %reload_ext, as the dead context does.
+_reminder: str | None = None
+_isolated_calls_seen = 0
+
+
+def _shows_html() -> bool:
+    return hasattr(_shell, "kernel")
+
+
+def _show(text: str, html: str) -> None:
+    if _shows_html():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        _shell.display_pub.publish({"text/plain": text, "text/html": html})
+    else:
+        print(text, file=sys.stderr)
+
+
+def _word_reminder(fault: DeviceFault) -> str:
+    title = str(fault).partition(" on cuda:")[0]
+    where = ""
+    if fault.origin:
+        launched = "launched" if fault.certainty == "exact" else "most likely launched"
+        where = f", {launched} by {_render.place(fault.origin.user_frame)}"
+    elif fault.noticed_at:
+        where = f", noticed at {_render.place(fault.noticed_at.user_frame)}"
+    return (
+        f"cudadbg: this session has lost the GPU ({title}{where}). See `cudadbg.last_error()`, "
+        "then restart or use `cudadbg.isolated`."
+    )
+
+
+def _is_own(error: BaseException | None, fault: DeviceFault | None) -> bool:
+    """Whether `error` tells of this process's fault, rather than an isolated one's."""
+    return (
+        isinstance(error, DeviceFault) and fault is not None and not _isolate.came_from_child(error)
+    )
+
+
+def _own_fault(error: BaseException | None) -> DeviceFault | None:
+    if isinstance(error, RuntimeError) and not _isolate.came_from_child(error):
+        _faults.behind(error)  # so that its line counts as where the fault was noticed
+    last = _faults.last_error()
+    return last if isinstance(last, DeviceFault) else None
 
 
 def _after_cell(result: Any) -> None:
-    if fault := _faults.behind(getattr(result, "error_in_exec", None)):
-        print(f"cudadbg.DeviceFault: {fault}", file=sys.stderr)
+    global _reminder, _isolated_calls_seen
+    used_isolated = _isolated_calls_seen != _isolate.calls
+    _isolated_calls_seen = _isolate.calls
+    error = getattr(result, "error_in_exec", None)
+    fault = _own_fault(error)
+    if fault is None and not isinstance(error, Error):
+        _reminder = None
+        return
+    from . import _error_view
+
+    is_own = _is_own(error, fault)
+    if isinstance(error, Error) and _shows_html():
+        advice = [_RECOVERY] if is_own else []
+        _show(_error_view.text(error, *advice), _error_view.card(error, *advice))
+    if fault is None:
+        return
+    if _reminder is None:
+        _reminder = _word_reminder(fault)
+        if not is_own:
+            _show(_error_view.text(fault, _RECOVERY), _error_view.card(fault, _RECOVERY))
+    elif not (is_own or used_isolated):
+        _show(_reminder, _error_view.reminder(_reminder))
+
+
+def _show_traceback(
+    original: Callable[..., object], kind: type, error: BaseException, entries: list[str]
+) -> None:
+    """Cuts the message to its headline, as the card that follows has all of it."""
+    # In a widget's callback no cell ends, and so no card follows.
+    if isinstance(error, Error) and _is_ending_a_cell(error):
+        message = str(error)
+        entries = [entry.replace(message, message.partition("\n")[0]) for entry in entries]
+    original(kind, error, entries)
+
+
+def _is_ending_a_cell(error: BaseException) -> bool:
+    result = _shell and _shell.displayhook.exec_result
+    return getattr(result, "error_in_exec", None) is error
+
+
+_shorter_tracebacks = Patch("_showtraceback", _show_traceback)
 
 
 def start() -> None:
     global _shell
-    if _shell is None and "IPython" in sys.modules:
-        _shell = sys.modules["IPython"].get_ipython()
-        if _shell is not None:
-            _shell.events.register("post_run_cell", _after_cell)
+    if _shell is None and (_shell := _cells.shell()) is not None:
+        _shell.events.register("post_run_cell", _after_cell)
+        if _shows_html():
+            _shorter_tracebacks.apply(_shell)
 
 
 def stop() -> None:
     global _shell
     if _shell is not None:
         _shell.events.unregister("post_run_cell", _after_cell)
+        _shorter_tracebacks.undo()
         _shell = None
+
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext cudadbg`."""
+    from ._watch import watch
+
+    watch()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from ._watch import unwatch
+
+    unwatch()

@@ -17,6 +17,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _FRAMEWORKS = ("torch", "triton", "cupy", "jax", "numpy")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _GENERATED = re.compile(r"^<eval_with_key>|/torchinductor_")  # by torch.fx and torch.compile
+_IPYTHON = re.compile(r"[/\\]IPython[/\\]core[/\\]")
 _LONGEST_EXPRESSION = 60
 
 RawStack = Iterable[tuple[str, int, str, int, int, int]]
@@ -29,7 +30,11 @@ class Frame(NamedTuple):
 
     @property
     def source(self) -> str:
-        return linecache.getline(self.filename, self.lineno).strip()
+        return linecache.getline(self.filename, self.lineno).strip() or _unpickled.get(self, "")
+
+
+# Source lines that came with a pickled Origin. This process may not have the cell or the file.
+_unpickled: dict[Frame, str] = {}
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,13 @@ class Origin:
 
     def __repr__(self) -> str:
         return f"<{self.filename}:{self.lineno} in {self.function}>"
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[Frame, str]]:
+        return vars(self), {frame: frame.source for frame in self.stack}
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[Frame, str]]) -> None:
+        vars(self).update(state[0])
+        _unpickled.update(state[1])
 
     def to_dict(self) -> dict[str, Any]:
         stack = [frame._asdict() for frame in self.stack]
@@ -83,7 +95,10 @@ def from_stack(raw: RawStack) -> Origin | None:
     stack = tuple(Frame(*frame[:3]) for frame in raw)
     outside = (frame for frame in reversed(stack) if not _is_plumbing(frame.filename))
     frame = next(outside, None)
-    return None if frame is None else Origin(*frame, stack)
+    # Between cells, none of the user's code is running.
+    if frame is None or _IPYTHON.search(frame.filename):
+        return None
+    return Origin(*frame, stack)
 
 
 def here() -> Origin | None:

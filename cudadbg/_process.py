@@ -2,10 +2,11 @@
 
 import os
 
-from . import _core, _torch
+from . import _catalog, _core, _torch
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
+is_isolated = False  # started by isolated()
 _parent_had_cuda = False
 _cut_off = False
 
@@ -15,6 +16,13 @@ def rank() -> int | None:
         if os.environ.get(variable, "").isdecimal():
             return int(os.environ[variable])
     return _torch.distributed_rank()
+
+
+def after_a_fault() -> tuple[str, ...]:
+    """What a dead context means for this process, and what to do."""
+    if is_isolated:
+        return (_catalog.ISOLATED_CONTEXT_IS_LOST,)
+    return _catalog.CONTEXT_IS_LOST, _catalog.HOW_TO_RESTART
 
 
 def is_bad_fork() -> bool:

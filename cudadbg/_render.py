@@ -4,6 +4,7 @@ import math
 import os
 import sys
 
+from . import _cells
 from ._origin import Frame, Origin
 
 _said: set[str] = set()
@@ -52,8 +53,13 @@ def _path(filename: str) -> str:
         return filename
 
 
+def _place_in_cell(frame: Frame) -> str | None:
+    cell = _cells.number(frame.filename)
+    return None if cell is None else f"Cell In[{cell}], line {frame.lineno}"
+
+
 def place(frame: Frame) -> str:
-    return f"{_path(frame.filename)}:{frame.lineno}"
+    return _place_in_cell(frame) or f"{_path(frame.filename)}:{frame.lineno}"
 
 
 def place_and_source(origin: Origin) -> str:
@@ -63,6 +69,8 @@ def place_and_source(origin: Origin) -> str:
 
 def _traceback_entry(frame: Frame) -> str:
     entry = f'File "{_path(frame.filename)}", line {frame.lineno}, in {frame.function}'
+    if in_cell := _place_in_cell(frame):
+        entry = in_cell if frame.function.startswith("<") else f"{in_cell}, in {frame.function}"
     return f"{entry}\n  {frame.source}" if frame.source else entry
 
 

@@ -54,3 +54,8 @@ def capture_streams(device: int) -> list[int]:
     if shared is not None and shared.device_index == device:
         streams.append(shared.cuda_stream)
     return streams
+
+
+def is_storage(x: object) -> bool:
+    torch = _module("torch")
+    return is_loaded() and type(x) in (torch.UntypedStorage, torch.storage.TypedStorage)

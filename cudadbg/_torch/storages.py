@@ -1,0 +1,59 @@
+"""Tensors' memory, for isolated(). PyTorch's own pickling of it makes several whole copies."""
+
+import ctypes
+from typing import Any
+
+import torch
+
+from .. import _faults
+from .._isolate_wire import Unsendable
+from . import moves
+
+
+def is_typed(storage: object) -> bool:
+    return type(storage) is torch.storage.TypedStorage
+
+
+def _typed(storage: Any, dtype: torch.dtype) -> Any:
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)  # type: ignore[no-untyped-call]
+
+
+def reduce_typed(storage: Any) -> tuple[Any, ...]:
+    """Tensors that share memory wrap the same untyped storage, which is then sent once."""
+    return _typed, (storage._untyped_storage, storage.dtype)
+
+
+def require_readable(storage: Any) -> None:
+    if storage.device.type != "cuda":
+        return
+    if moves.is_capturing():
+        raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
+    if _faults.sticky_code(storage.device.index):
+        raise Unsendable(
+            f"It is on {storage.device}, and its values were lost when a CUDA error ended this "
+            "process's use of the GPU. Make it again inside the function, from host data or a "
+            "checkpoint."
+        )
+
+
+def allocate(size: int) -> Any:
+    return torch.empty(size, dtype=torch.uint8, device="cpu").untyped_storage()
+
+
+def to_host(storage: Any) -> Any:
+    return storage if storage.device.type == "cpu" else allocate(storage.nbytes()).copy_(storage)
+
+
+def place(storage: Any, device: str) -> Any:
+    if device == "cpu":
+        return storage
+    on_device: Any = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device)
+    return on_device.untyped_storage().copy_(storage)
+
+
+def memory(storage: Any) -> memoryview:
+    """The caller keeps `storage` alive. Going through NumPy would stop it from being resized."""
+    if not storage.nbytes():
+        return memoryview(bytearray())
+    array = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+    return memoryview(array).cast("B")
