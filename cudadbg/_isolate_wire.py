@@ -141,9 +141,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_array(item)
         if _torch.is_storage(item):
             return self._reduce_storage(item)
-        is_gpu_array = hasattr(kind, "__cuda_array_interface__") and not _torch.is_tensor(item)
-        if self._is_reply and is_gpu_array and (moved := _transfer.to_host(item)) is not item:
-            return _same, (moved,)
+        if _torch.is_tensor(item):
+            from ._torch import storages
+
+            storages.require_readable(item.device)
+        elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
+            if (moved := _transfer.to_host(item)) is not item:
+                return _same, (moved,)
         return NotImplemented
 
     def _reduce_array(self, array: Any) -> Any:
@@ -158,7 +162,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
         if storages.is_typed(storage):
             return storages.reduce_typed(storage)
-        storages.require_readable(storage)
         if not self._wire:
             return tuple, ()
         on_host = storages.to_host(storage)

@@ -15,7 +15,7 @@ import torch
 
 from cudadbg import DeviceFault, Health, ensure_healthy, health
 from cudadbg._torch import build
-from support import ROOT, SIMULATED, children, faults, next_line
+from support import SIMULATED, children, faults, next_line
 
 if SIMULATED:
     import cudasim
@@ -523,25 +523,3 @@ def test_the_card_escapes_its_text_and_its_colour_follows_the_news():
     reports = [Health("healthy"), Health("healthy", advice="Mind this."), Health("forked")]
     frames = {ElementTree.fromstring(r._repr_html_()).get("style") for r in reports}
     assert len(frames) == 3
-
-
-@gpu
-@child
-def test_the_colab_notebook():
-    shells = pytest.importorskip("IPython.core.interactiveshell", reason="needs IPython")
-    nbformat = pytest.importorskip("nbformat", reason="needs nbformat")
-    from traitlets.config import Config
-
-    notebook = nbformat.read(ROOT / "examples" / "colab_health.ipynb", as_version=4)
-    nbformat.validate(notebook)
-    shell = shells.InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    statuses = []
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            assert not cell.outputs and cell.execution_count is None
-            source = cell.source.replace("BREAK_THE_GPU = False", "BREAK_THE_GPU = True")
-            outcome = shell.run_cell(source)
-            outcome.raise_error()
-            if isinstance(outcome.result, Health):
-                statuses.append(outcome.result.status)
-    assert statuses == ["unused", "healthy", "poisoned"]

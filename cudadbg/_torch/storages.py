@@ -15,7 +15,9 @@ def is_typed(storage: object) -> bool:
 
 
 def _typed(storage: Any, dtype: torch.dtype) -> Any:
-    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)  # type: ignore[no-untyped-call]
+    untyped = storage._untyped_storage if is_typed(storage) else storage
+    wrap: Any = torch.storage.TypedStorage
+    return wrap(wrap_storage=untyped, dtype=dtype, _internal=True)
 
 
 def reduce_typed(storage: Any) -> tuple[Any, ...]:
@@ -23,14 +25,14 @@ def reduce_typed(storage: Any) -> tuple[Any, ...]:
     return _typed, (storage._untyped_storage, storage.dtype)
 
 
-def require_readable(storage: Any) -> None:
-    if storage.device.type != "cuda":
+def require_readable(device: torch.device) -> None:
+    if device.type != "cuda":
         return
     if moves.is_capturing():
         raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
-    if _faults.sticky_code(storage.device.index):
+    if _faults.sticky_code(device.index):
         raise Unsendable(
-            f"It is on {storage.device}, and its values were lost when a CUDA error ended this "
+            f"It is on {device}, and its values were lost when a CUDA error ended this "
             "process's use of the GPU. Make it again inside the function, from host data or a "
             "checkpoint."
         )
@@ -45,10 +47,11 @@ def to_host(storage: Any) -> Any:
 
 
 def place(storage: Any, device: str) -> Any:
-    if device == "cpu":
-        return storage
-    on_device: Any = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device)
-    return on_device.untyped_storage().copy_(storage)
+    """Typed, as PyTorch's own unpickling gives it and its tensors expect it."""
+    if device != "cpu":
+        on_device: Any = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device)
+        storage = on_device.untyped_storage().copy_(storage)
+    return _typed(storage, torch.uint8)
 
 
 def memory(storage: Any) -> memoryview:
