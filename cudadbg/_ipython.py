@@ -106,7 +106,8 @@ _shorter_tracebacks = Patch("_showtraceback", _show_traceback)
 
 def start() -> None:
     global _shell
-    if _shell is None and (_shell := _cells.shell()) is not None:
+    if _shell is None and (shell := _cells.shell()) is not None:
+        _shell = shell
         _shell.events.register("post_run_cell", _after_cell)
         if _shows_html():
             _shorter_tracebacks.apply(_shell)

@@ -52,7 +52,7 @@ def _share_main_with_workers() -> None:
         Wire(memory).send(item)
         return _rebuild_in_worker, (memory.getvalue(),)
 
-    reduction.ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign, assignment]
+    reduction.ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]
 
 
 def _use_text_bars() -> None:

@@ -12,7 +12,6 @@ import marshal
 import pickle
 import struct
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -81,14 +80,6 @@ def _cached(function: Callable[..., object], settings: dict[str, Any]) -> object
     return functools.lru_cache(**settings)(function)
 
 
-def _rebuild_traceback(rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> object:
-    """With no instruction, as Python would underline the columns of tblib's stand-in code."""
-    result = None
-    for frame, line in reversed(list(traceback.walk_tb(rebuild(*arguments)))):
-        result = types.TracebackType(result, frame, -1, line)
-    return result
-
-
 def _chunks(array: Any, order: str) -> Iterator[bytes]:
     """Piece by piece, since making a strided array contiguous would copy all of it."""
     flags = ["external_loop", "buffered"]
@@ -136,7 +127,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, BaseException):
             return pickling_support.pickle_exception(item)
         if kind is types.TracebackType:
-            return _rebuild_traceback, pickling_support.pickle_traceback(item)
+            return pickling_support.pickle_traceback(item)
         if (numpy := sys.modules.get("numpy")) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
         if _torch.is_storage(item):
@@ -146,8 +137,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
             storages.require_readable(item.device)
         elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
-            if (moved := _transfer.to_host(item)) is not item:
-                return _same, (moved,)
+            moved = _transfer.to_host(item)
+            return NotImplemented if moved is item else (_same, (moved,))
         return NotImplemented
 
     def _reduce_array(self, array: Any) -> Any:

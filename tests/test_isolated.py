@@ -437,7 +437,7 @@ def test_tensors_keep_their_kind_and_a_large_array_or_tensor_costs_one_copy():
         def __reduce__(self):
             return start_measuring, ()
 
-    def echo(small, baseline, large):
+    def echo(small, baseline, padding, large):
         small[0].resize_(100)
         return small, memory("VmHWM") - baseline, large
 
@@ -447,7 +447,8 @@ def test_tensors_keep_their_kind_and_a_large_array_or_tensor_costs_one_copy():
     small = [torch.zeros(1), base, base[2::3], base.bfloat16(), base.to_sparse(), base[:0].clone()]
     small += [torch.nn.Parameter(base.clone()), base.to(torch.uint16)]
     before = start_measuring()
-    small_back, in_child, large_back = isolated(echo, small, Baseline(), large)
+    padding = bytes(1 << 20)  # pushes out the pickle so far, or the arrays would overtake it
+    small_back, in_child, large_back = isolated(echo, small, Baseline(), padding, large)
     in_parent = memory("VmHWM") - before
     # One copy of each there, and one of each here as the result. One more would be a third more.
     assert 2.9 * size < in_child < 3.5 * size and 2.9 * size < in_parent < 3.5 * size

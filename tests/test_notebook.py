@@ -20,7 +20,7 @@ gpu = pytest.mark.gpu
 
 
 def execute(notebook, folder, **options):
-    client = nbclient.NotebookClient(notebook, timeout=children.TIMEOUT, **options)
+    client = nbclient.NotebookClient(notebook, timeout=120, **options)
     client.execute(cwd=folder, env=children.environment(IPYTHONDIR=str(folder)))
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 

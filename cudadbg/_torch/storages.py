@@ -28,14 +28,14 @@ def reduce_typed(storage: Any) -> tuple[Any, ...]:
 def require_readable(device: torch.device) -> None:
     if device.type != "cuda":
         return
-    if moves.is_capturing():
-        raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
     if _faults.sticky_code(device.index):
         raise Unsendable(
             f"It is on {device}, and its values were lost when a CUDA error ended this "
             "process's use of the GPU. Make it again inside the function, from host data or a "
             "checkpoint."
         )
+    if moves.is_capturing():
+        raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
 
 
 def allocate(size: int) -> Any:
