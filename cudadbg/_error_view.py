@@ -45,4 +45,4 @@ def text(error: Error, *advice: str) -> str:
 
 def reminder(text: str) -> str:
     style = f"border-left:4px solid {_html.BAD};padding:2px 10px;font:13px/1.5 system-ui,sans-serif"
-    return f'<div style="{style};max-width:900px">{_html.prose(text)}</div>'
+    return f'<div style="{style};max-width:900px;margin-top:6px">{_html.prose(text)}</div>'

@@ -48,7 +48,8 @@ def _several(evidence: Evidence) -> list[str | None]:
 
 
 def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
-    earlier = ", ".join(map(_brief, evidence.earlier))
+    briefs = list(map(_brief, evidence.earlier))
+    earlier = ("; " if any(", " in brief for brief in briefs) else ", ").join(briefs)
     if culprit := evidence.culprit:
         if evidence.certainty == "exact":
             return ["Launched by:", _in_full(culprit)]

@@ -9,8 +9,8 @@ from ._errors import DeviceFault, Error
 from ._patches import Patch
 
 _RECOVERY = (
-    "To keep this session's data instead, move the GPU work into a function, and run it in a fresh "
-    "process: `model = cudadbg.isolated(train, data)`."
+    "A restart loses your variables. To keep them, put the GPU work in a function, and run that in "
+    "a fresh process: `model = cudadbg.isolated(train, data)`."
 )
 
 _shell: Any = None

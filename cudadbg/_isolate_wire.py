@@ -19,7 +19,7 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from . import _torch, _transfer
+from . import _isolate_traceback, _torch, _transfer
 
 _HEADER = struct.Struct("<BQ")
 _CHUNK = 1 << 20
@@ -127,7 +127,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, BaseException):
             return pickling_support.pickle_exception(item)
         if kind is types.TracebackType:
-            return pickling_support.pickle_traceback(item)
+            return _isolate_traceback.reduce(item)
         if (numpy := sys.modules.get("numpy")) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
         if _torch.is_storage(item):

@@ -130,7 +130,7 @@ def test_an_error_is_one_card_with_its_cell_and_line_however_often_it_was_loaded
     for name in ("bad", "bad_in_child"):
         kind, traceback = error_of(host_session[name])
         (card,) = cards(host_session[name])
-        assert kind == "CheckError" and "check_targets(self[:], 3" in traceback
+        assert kind == "CheckError" and re.search(r"-> 3 +cudadbg.check_targets\(self", traceback)
         assert f"{line_of(host_session['define'], 'check_targets')}, in check" in card
         assert "<b>y</b>[1] = 7" in card and "# <script>&" in card
         assert "1 of 2 values" in card and "1 of 2 values" not in traceback
