@@ -16,6 +16,7 @@ _RECOVERY = (
 _shell: Any = None
 # Set once the fault has been shown in full. It outlives %reload_ext, as the dead context does.
 _reminder: str | None = None
+_was_shown_with_an_error = False
 _isolated_calls_seen = 0
 
 
@@ -61,13 +62,13 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
 
 
 def _after_cell(result: Any) -> None:
-    global _reminder, _isolated_calls_seen
+    global _reminder, _was_shown_with_an_error, _isolated_calls_seen
     used_isolated = _isolated_calls_seen != _isolate.calls
     _isolated_calls_seen = _isolate.calls
     error = getattr(result, "error_in_exec", None)
     fault = _own_fault(error)
     if fault is None and not isinstance(error, Error):
-        _reminder = None
+        _reminder, _was_shown_with_an_error = None, False
         return
     from . import _error_view
 
@@ -77,8 +78,10 @@ def _after_cell(result: Any) -> None:
         _show(_error_view.text(error, *advice), _error_view.card(error, *advice))
     if fault is None:
         return
-    if _reminder is None:
-        _reminder = _word_reminder(fault)
+    # The first misleading traceback gets the whole report, even if a quiet cell has had it.
+    is_echo = isinstance(error, RuntimeError) and not used_isolated
+    if _reminder is None or (is_echo and not _was_shown_with_an_error):
+        _reminder, _was_shown_with_an_error = _word_reminder(fault), is_echo
         if not is_own:
             _show(_error_view.text(fault, _RECOVERY), _error_view.card(fault, _RECOVERY))
     elif not (is_own or used_isolated):
