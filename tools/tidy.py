@@ -31,7 +31,8 @@ def flags_for(source: Path) -> list[str] | None:
         folders = [sysconfig.get_path("include"), numpy.get_include(), GENERATED]
         includes = [f"-isystem{folder}" for folder in (*folders, toolkit.cuda_include())]
         return ["-std=c11", "-D_GNU_SOURCE", f"-I{ROOT / 'csrc'}", *includes]
-    if source.suffix == ".cpp":
+    # One that includes PyTorch's headers is written for an older PyTorch than is installed.
+    if source.suffix == ".cpp" and "#include <ATen/" not in source.read_text():
         return ["-std=c++17", *simulator_includes()]
     # As the simulator compiles it. A file that launches kernels itself needs nvcc.
     if source.suffix == ".cu" and "<<<" not in source.read_text():

@@ -54,7 +54,7 @@ def build(more_kernels=()):
     return Built(
         preloaded=[libraries / "libcudasim.so", *runtime],
         driver_directory=libraries / "driver",
-        python_path=[_frameless()] if runtime else [],
+        python_path=[_frameless(), *_get_kernel()] if runtime else [],
         kernels=[_kernels(source) / "kernels.so" for source in sources],
     )
 
@@ -163,6 +163,20 @@ def _frameless():
         f"frameless-{_digest(source)}",
         lambda out: _run(*command, "-o", out / "cudasim_frameless.abi3.so"),
     )
+
+
+@functools.cache
+def _get_kernel():
+    """Layer 3's way to the real kernels, if PyTorch has none of its own."""
+    torch = headers.torch_directory()
+    if torch is None or "def get_kernel(" in (torch / "library.py").read_text():
+        return []
+    source = ROOT / "python/get_kernel.cpp"
+    command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", *_WARNINGS, source]
+    command += ["-fno-access-control", f"-L{torch}/lib", "-ltorch_python", "-ltorch_cpu", "-lc10"]
+    command += ["-isystem", sysconfig.get_path("include"), "-isystem", torch / "include"]
+    name = f"get-kernel-{_digest(source, torch / 'version.py', sys.version_info[:2])}"
+    return [_cached(name, lambda out: _run(*command, "-o", out / "cudasim_get_kernel.so"))]
 
 
 def _with_local_includes(source):

@@ -10,14 +10,17 @@ def _package_roots():
     return [Path(entry) for entry in sys.path if entry and Path(entry, "nvidia").is_dir()]
 
 
+def torch_directory():
+    """Found by path, since importing PyTorch takes seconds."""
+    candidates = (Path(entry, "torch") for entry in sys.path)
+    return next((path for path in candidates if (path / "version.py").is_file()), None)
+
+
 def _torch_cuda_major():
-    """Read from a file, since importing PyTorch takes seconds."""
-    for entry in sys.path:
-        version_file = Path(entry, "torch", "version.py")
-        if version_file.is_file():
-            match = re.search(r"^cuda\b.*= ['\"](\d+)", version_file.read_text(), re.MULTILINE)
-            return int(match[1]) if match else None
-    return None
+    torch = torch_directory()
+    text = (torch / "version.py").read_text() if torch else ""
+    match = re.search(r"^cuda\b.*= ['\"](\d+)", text, re.MULTILINE)
+    return int(match[1]) if match else None
 
 
 def include_directories():

@@ -9,6 +9,11 @@ import torch
 
 from .wrapper import TENSOR_FORMS, Wrapper
 
+try:
+    from torch.library import get_kernel
+except ImportError:  # PyTorch 2.8
+    from cudasim_get_kernel import get_kernel
+
 # These move no values, or are made only of ops that are wrapped themselves.
 _LEFT_ALONE = re.compile(
     r"aten::(empty|resize|_resize|set_|as_strided|view|_reshape_alias|unfold$|record_stream|is_"
@@ -30,7 +35,7 @@ def _hide_from_dynamo(function):
 
 
 def _wrap(library, name, key):
-    real = torch.library.get_kernel(TENSOR_FORMS.get(name, name), key)
+    real = get_kernel(TENSOR_FORMS.get(name, name), key)
     wrapper = Wrapper(name, real, is_sparse=key == "SparseCUDA")
     kernel = functools.partial(cudasim_frameless.call, wrapper.begin)
     # Library.impl() would do, but it is slow and would show this override to later ones.

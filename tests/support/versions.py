@@ -1,0 +1,21 @@
+"""Marks for the tests of what an older PyTorch cannot do."""
+
+import importlib.metadata
+
+import pytest
+
+
+def _torch_is_before(version):
+    try:
+        major, minor, *_ = importlib.metadata.version("torch").split(".")
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return (int(major), int(minor)) < version
+
+
+def needs_torch(major, minor, feature):
+    reason = f"{feature} needs PyTorch {major}.{minor}"
+    return pytest.mark.skipif(_torch_is_before((major, minor)), reason=reason)
+
+
+needs_guards = needs_torch(2, 9, "torch.library.get_kernel, which the guards use,")
