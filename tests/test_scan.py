@@ -16,6 +16,8 @@ from torch.utils import data
 import cudadbg
 from cudadbg import scan_targets
 
+pytest.importorskip("tqdm")
+
 
 class Made(data.Dataset):
     def __init__(self, size, make):

@@ -20,6 +20,9 @@ def a_check_returns_its_arguments_type(
     assert_type(cudadbg.check_indices(ids, 10, allow_negative=True), list[int])
     assert_type(cudadbg.check_range(0.5, 0, 1), float)
     assert_type(cudadbg.check_finite(weight, name="weight"), torch.nn.Parameter)
+    assert_type(cudadbg.check_targets(tensor, 10, defer=True), torch.Tensor)
+    assert_type(cudadbg.safe_targets(tensor, 10), torch.Tensor)
+    assert_type(cudadbg.safe_indices(tensor, 10), torch.Tensor)
 
 
 def mistakes_are_caught(tensor: torch.Tensor) -> None:
