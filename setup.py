@@ -33,6 +33,10 @@ class BuildCore(build_ext):
         generate_headers(generated)
         for folder in (generated, toolkit.cuda_include(), numpy.get_include()):
             ext.extra_compile_args += ["-isystem", str(folder)]
+        # pyenv's and conda's Pythons add their own folder, which would then be searched for the
+        # driver on every machine that the wheel reaches.
+        linker = self.compiler.linker_so
+        linker[:] = [flag for flag in linker if not flag.startswith("-Wl,-rpath,")]
         # Flags come from the environment, which timestamps know nothing of.
         self.force = True
         super().build_extension(ext)

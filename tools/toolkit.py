@@ -23,12 +23,10 @@ def in_packages(pattern: str) -> Path | None:
 
 
 def in_toolkit(name: str) -> Path | None:
+    """A CUDA_HOME that is set is the only place looked in, so that Toolkits are never mixed."""
     nvcc = shutil.which("nvcc")
-    homes = [
-        os.environ.get("CUDA_HOME"),
-        nvcc and Path(nvcc).resolve().parents[1],
-        "/usr/local/cuda",
-    ]
+    chosen = os.environ.get("CUDA_HOME")
+    homes = [chosen] if chosen else [nvcc and Path(nvcc).resolve().parents[1], "/usr/local/cuda"]
     return next((Path(home, name) for home in homes if home and Path(home, name).exists()), None)
 
 
