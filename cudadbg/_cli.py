@@ -38,7 +38,8 @@ def _explain(options: argparse.Namespace) -> int:
         name = "the log" if is_piped else options.file
         print(f"cudadbg explain: cannot read {name}: {reason}", file=sys.stderr)
         return 2
-    print(json.dumps(explanation.to_dict(), indent=2) if options.json else explanation)
+    text = json.dumps(explanation.to_dict(), indent=2) if options.json else str(explanation)
+    sys.stdout.write(f"{text}\n")  # in one write, which `| head` cannot break
     return 0 if explanation.evidence else 1
 
 

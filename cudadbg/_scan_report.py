@@ -9,8 +9,8 @@ from . import _html, _render
 
 _SAMPLES_SHOWN = 10
 _VALUES_SHOWN = 12
-_CLASS_BARS = 40
-_BAD_BARS = 5
+_CLASS_BARS = 50
+_BAD_BARS = 4
 _CHART_HEIGHT = 110
 _CLASS_COLOUR, _BAD_COLOUR = "#4c8dda", "#e5484d"
 
@@ -169,14 +169,15 @@ def _chart(report: ScanReport) -> str:
     if not report.histogram:
         return ""
     good, bad = _split(report)
-    width = -(-report.n_classes // _CLASS_BARS)
+    round_widths = (step * 10**power for power in itertools.count() for step in (1, 2, 5))
+    width = next(width for width in round_widths if width * _CLASS_BARS >= report.n_classes)
     sizes = [0] * -(-report.n_classes // width)
     for value, count in good.items():
         sizes[value // width] += count
     if len(bad) > _BAD_BARS:
         bad[_BAD_BARS:] = [_Bar("other", sum(bar.size for bar in bad[_BAD_BARS:]), is_bad=True)]
     tallest = max(sizes + [bar.size for bar in bad])
-    is_roomy = len(sizes) + len(bad) <= 24
+    is_roomy = len(sizes) + len(bad) <= 24 and report.n_classes <= 1000
     columns = []
     for i, size in enumerate(sizes):
         last = min((i + 1) * width, report.n_classes) - 1

@@ -115,7 +115,9 @@ def _values(target: Any) -> Any:
     if type(target) is int and -(2**63) <= target < 2**63:
         return target
     if isinstance(target, str | bytes):
-        raise _NoTarget(f"its target is the text {target!r:.60}. Map each name to a class number.")
+        raise _NoTarget(
+            f"its target is the text {str(target)!r:.60}. Map each name to a class number."
+        )
     try:
         array = on_host(target)
     except OnGpu:
