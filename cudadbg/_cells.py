@@ -20,6 +20,8 @@ def shell() -> Any:
 
 
 def _lines(filename: str) -> list[str] | None:
+    if kept := getattr(linecache, "_ipython_cache", {}).get(filename):  # by IPython 7
+        return list(kept[2])
     # An entry with no modification time has no file behind it.
     entry: Any = linecache.cache.get(filename, ())
     return entry[2] if len(entry) == 4 and entry[1] is None else None

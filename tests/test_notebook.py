@@ -1,15 +1,17 @@
 """%load_ext cudadbg, in real Jupyter kernels."""
 
+import linecache
 import os
 import re
 import signal
 import textwrap
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 import cudadbg
-from cudadbg import CheckError, DeviceFault
+from cudadbg import CheckError, DeviceFault, _cells
 from support import ROOT, children
 
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient")
@@ -202,6 +204,18 @@ def test_text_stays_text_in_every_part_of_a_card(kind):
         "pre",
     }
     assert text_of(html).count("<img src=x> & $a$") == 3
+
+
+def test_a_cell_is_found_as_ipython_7_keeps_it(monkeypatch):
+    name, lines = "/tmp/ipykernel_1/42.py", ["pass\n", "train()\n"]
+    history = SimpleNamespace(input_hist_parsed=["", "x = 1", "pass\ntrain()"])
+    shell = SimpleNamespace(compile=object(), history_manager=history)
+    entry = (13, 1e9, lines, name)
+    monkeypatch.setattr(_cells, "shell", lambda: shell)
+    monkeypatch.setattr(linecache, "_ipython_cache", {name: entry}, raising=False)
+    monkeypatch.setitem(linecache.cache, name, entry)
+    assert _cells.export()[name] == (2, lines)
+    assert _cells.number(__file__) is None
 
 
 def test_the_extension_is_no_part_of_the_api():
