@@ -37,9 +37,8 @@ def _check(x: torch.Tensor, *arguments: Any) -> None:
         raise problem()
 
 
-def _safe_copy(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+def _safe_copy(x: torch.Tensor, *arguments: Any) -> Any:
     *rule, substitute = arguments
-    copy: torch.Tensor
     copy, problem = _submit.submit_and_copy(x, _note(*rule), substitute)
     if problem:
         del x, copy
