@@ -70,6 +70,10 @@ class DeviceFault(Error, RuntimeError):
 class GpuUnavailable(Error, RuntimeError):
     """The GPU could not be used, though no context has died. Callers catch one of its bases."""
 
+    _FACTS = (*Error._FACTS, "code")
+
+    code: int | None = None
+
 
 def _plain(value: object) -> object:
     if isinstance(value, Origin | Error):

@@ -183,7 +183,7 @@ def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
         )
     name = _core.error_name(code) or "an error"
     headline = f"The {noticer} could not use cuda:{device}: {call} returned {name} ({code})"
-    return GpuUnavailable(_render.message(headline, advice), origin=_origin.here())
+    return GpuUnavailable(_render.message(headline, advice), origin=_origin.here(), code=code)
 
 
 def is_capturing(device: int, streams: list[int]) -> bool:

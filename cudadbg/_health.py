@@ -140,6 +140,10 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
     if troubles:
         advice = " ".join([*troubles, _catalog.HARDWARE_ADVICE])
         return "hardware_error", f"{advice}\n{restart}" if dead else advice
+    if survey.error_code in _catalog.STICKY:  # met before any one device was asked
+        known = _catalog.sticky(survey.error_code)
+        what = f"A GPU stopped: {known.title} (CUDA error {survey.error_code}). {known.meaning}"
+        return "hardware_error" if known.hardware else "poisoned", f"{what}\n{restart}"
     if not survey.finished:
         late = (
             f"{survey.step} within {timeout:g} s. It may just be busy or slow: ask again with a "

@@ -33,12 +33,19 @@ def is_bad_fork() -> bool:
 def device_count() -> int:
     """How many GPUs the driver shows, if the program has started it. Starts nothing."""
     state = None if is_bad_fork() else _core.driver_state(False)
-    return 0 if state is None or state[0] else state[1]
+    code, count, _ = state or (0, 0, 0)
+    # Any other code means that the driver never started, and so that there is no context.
+    if code in _catalog.STICKY or code == _catalog.OUT_OF_MEMORY:
+        raise _core.DriverError("cuDeviceGetCount", code, 0)
+    return 0 if code else count
 
 
 def _before_fork() -> None:
     global _parent_had_cuda
-    _parent_had_cuda = _cut_off or device_count() > 0
+    try:
+        _parent_had_cuda = _cut_off or device_count() > 0
+    except _core.DriverError:
+        _parent_had_cuda = True
 
 
 def _in_child() -> None:

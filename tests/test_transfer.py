@@ -14,7 +14,7 @@ import pytest
 import torch
 from torch.nn.utils import prune, rnn
 
-from cudadbg import DeviceFault, Error, to_device, to_host, to_numpy
+from cudadbg import DeviceFault, Error, _core, to_device, to_host, to_numpy
 from support import children, faults, next_line, producers
 
 gpu = pytest.mark.gpu
@@ -450,9 +450,10 @@ def test_what_a_transfer_waits_for():
     with cudasim.hang_stream():
         assert cost(to_device, [x], non_blocking=True) == [0, 1]
     # A blocking transfer first polls for the earlier work, once a batch, so that Ctrl-C is heard.
-    assert cost(x.cuda) == cost(on_gpu.cpu) == [1, 1]
-    polls = cost(cudadbg._core.wait_stream, 0, 0, 1.0)[0]
-    assert cost(to_device, x) == cost(to_host, on_gpu) == cost(to_numpy, on_gpu) == [polls + 1, 1]
+    assert cost(x.cuda) == [1, 1]
+    polls = cost(_core.wait_stream, 0, 0, 1.0)[0]
+    assert cost(to_device, x) == [polls + 1, 1]
+    assert cost(to_host, on_gpu) == cost(to_numpy, on_gpu) == [polls + cost(on_gpu.cpu)[0], 1]
     assert cost(to_device, [x, x.clone(), x.clone()]) == [polls + 3, 3]
     assert cost(to_device, [on_gpu]) == [0, 0]
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _render
+from .. import _catalog, _render
 from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
 from .._submit import submit
@@ -133,6 +133,9 @@ class _Override:
         error = problem()
         try:
             if isinstance(error, GpuUnavailable):
+                # A lack of memory passes. With any other trouble, raising would stop every op.
+                if error.code == _catalog.OUT_OF_MEMORY:
+                    raise error
                 _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
             elif isinstance(error, DeviceFault) and error.check is not None:
                 raise error  # or that deferred failure might never be seen

@@ -1,0 +1,70 @@
+"""The manual's examples run, its output is real, and its links and signatures are right."""
+
+import inspect
+import os
+import re
+import shlex
+
+import pytest
+
+import cudadbg
+from support import ROOT, children
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+EXAMPLES = [
+    pytest.param(
+        code, id=f"{page.name}-{number}", marks=[pytest.mark.simulator] * ("cudasim" in code)
+    )
+    for page in PAGES
+    for number, code in enumerate(blocks(page, "python"), 1)
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example(code, tmp_path):
+    from support import manual
+
+    os.chdir(tmp_path)
+    exec(compile(code, "example.py", "exec"), manual.names())
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("transcript", blocks(ROOT / "README.md", "console"), ids=["0", "1", "2"])
+def test_the_readme_shows_real_output(transcript, tmp_path):
+    command, *shown = transcript.splitlines()
+    _, program, *arguments = shlex.split(command)
+    (tmp_path / arguments[-1]).write_text((ROOT / "examples" / arguments[-1]).read_text())
+    module = [] if program == "python" else ["-m", program]
+    printed = iter(children.python(*module, *arguments, cwd=tmp_path).stderr.splitlines())
+    assert [line for line in shown if line not in printed] == []
+
+
+def test_the_api_page_has_every_name_with_its_signature():
+    page = (ROOT / "docs" / "api.md").read_text()
+    for name in cudadbg.__all__:
+        member = getattr(cudadbg, name)
+        if inspect.isclass(member):
+            assert f"`{name}`" in page
+            continue
+        signature = inspect.signature(member)
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        assert f"`{name}{inspect.Signature(bare)}`" in page
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text()):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
