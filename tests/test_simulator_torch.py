@@ -5,6 +5,8 @@ import threading
 
 import pytest
 
+from support import versions
+
 cudasim = pytest.importorskip("cudasim")
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -212,6 +214,7 @@ def test_a_graph_keeps_ops_and_real_kernels_in_order():
     assert (x.tolist(), total.item()) == ([58, 62], 42)
 
 
+@versions.needs_torch(2, 9, "torch.library.get_kernel")
 def test_overrides_stack_on_top():
     seen = []
     library = torch.library.Library("aten", "IMPL")

@@ -175,8 +175,15 @@ def _get_kernel():
     command = ["g++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", *_WARNINGS, source]
     command += ["-fno-access-control", f"-L{torch}/lib", "-ltorch_python", "-ltorch_cpu", "-lc10"]
     command += ["-isystem", sysconfig.get_path("include"), "-isystem", torch / "include"]
-    name = f"get-kernel-{_digest(source, torch / 'version.py', sys.version_info[:2])}"
-    return [_cached(name, lambda out: _run(*command, "-o", out / "cudasim_get_kernel.so"))]
+
+    def make(out):
+        # pybind11 shares types only between modules that claim the same compiler ABI.
+        binary = (torch / "lib/libtorch_python.so").read_bytes()
+        abi = re.search(rb"__pybind11_internals_\w+(_cxxabi\d+)", binary)[1].decode()
+        _run(*command, f'-DPYBIND11_BUILD_ABI="{abi}"', "-o", out / "cudasim_get_kernel.so")
+
+    inputs = source, torch / "version.py", sys.version_info[:2]
+    return [_cached(f"get-kernel-{_digest(*inputs)}", make)]
 
 
 def _with_local_includes(source):
