@@ -20,6 +20,9 @@ import cudadbg
 from cudadbg import CheckError, DeviceFault, _isolate_process, isolated
 from support import children, faults, next_line
 
+for needed in ("cloudpickle", "tblib", "tqdm"):
+    pytest.importorskip(needed, reason=f"needs {needed}")
+
 gpu, child = pytest.mark.gpu, pytest.mark.child
 
 

@@ -16,7 +16,8 @@ from support import ROOT, children
 
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient")
 nbformat = pytest.importorskip("nbformat", reason="needs nbformat")
-pytest.importorskip("ipykernel", reason="needs ipykernel")
+for needed in ("ipykernel", "cloudpickle", "tblib", "tqdm"):
+    pytest.importorskip(needed, reason=f"needs {needed}")
 
 gpu = pytest.mark.gpu
 

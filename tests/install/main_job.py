@@ -59,6 +59,7 @@ def host():
     assert failure(cudadbg.check_finite, numpy.array([[0, numpy.nan]], "float16")).index == (0, 1)
     assert cudadbg.safe_targets(numpy.array(LABELS), 11).tolist() == LABELS
     assert not cudadbg.scan_targets(LABELS, 10).ok
+    assert failure(cudadbg.isolated, lambda: cudadbg.check_targets(LABELS, 10)).index == (2,)
     result = command("explain", "--json", input="CUDA error: device-side assert triggered")
     assert json.loads(result.stdout)["needs_restart"] is True, result
     result = command("health", "--json")
