@@ -189,6 +189,16 @@ Status device_leave(Visit *visit, Status outcome)
     return outcome;
 }
 
+/* Both calls are reported to give a sticky error back, and neither waits or touches a capture. */
+Status device_probe(const Device *device, size_t *free_bytes)
+{
+    size_t total_bytes = 0;
+    Status status = CU(cuStreamQuery, device->stream);
+    if (status.code && status.code != CUDA_ERROR_NOT_READY)
+        return status;
+    return CU(cuMemGetInfo_v2, free_bytes, &total_bytes);
+}
+
 Status device_synchronize(void)
 {
     int code = driver.cuCtxSynchronize ? (int)driver.cuCtxSynchronize() : CUDA_ERROR_NOT_FOUND;

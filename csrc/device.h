@@ -54,6 +54,7 @@ Status device_has_context(int ordinal, bool *active);
 bool device_was_reset(const Device *device);
 
 /* The following need the context to be current. */
+Status device_probe(const Device *device, size_t *free_bytes); /* needs NEED_STREAM */
 Status device_synchronize(void);
 Status device_is_capturing(CUstream stream, bool *capturing);
 Status device_launch(CUfunction kernel, unsigned blocks, unsigned threads, CUstream stream,

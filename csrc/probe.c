@@ -140,13 +140,9 @@ static PyObject *has_context(PyObject *Py_UNUSED(module), PyObject *args)
     return ask_about(args, &q, NO_VISIT, read_has_context) < 0 ? NULL : PyBool_FromLong(q.yes);
 }
 
-/* Both calls are reported to give a sticky error back, and neither waits or touches a capture. */
 static Status touch_context(Question *q)
 {
-    Status status = CU(cuStreamQuery, q->device->stream);
-    if (status.code && status.code != CUDA_ERROR_NOT_READY)
-        return status;
-    return CU(cuMemGetInfo_v2, &q->free_bytes, &q->total_bytes);
+    return device_probe(q->device, &q->free_bytes);
 }
 
 /* probe(ordinal) -> free bytes. Raises DriverError if the context has seen a fault. */

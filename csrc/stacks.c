@@ -19,7 +19,7 @@
 #define Py_IsFinalizing _Py_IsFinalizing
 #endif
 
-enum { MAX_DEPTH = 256, CACHE_SETS = 1024, CACHE_WAYS = 4 };
+enum { CACHE_SETS = 1024, CACHE_WAYS = 4 };
 
 /* Both caches have a fixed size and own one reference to each entry. */
 static Frame *frame_cache[CACHE_SETS][CACHE_WAYS];
@@ -72,9 +72,8 @@ static uint32_t code_version(const PyCodeObject *code)
 
 #endif
 
-static _PyInterpreterFrame *innermost_frame(void)
+static _PyInterpreterFrame *innermost_frame(const PyThreadState *thread)
 {
-    PyThreadState *thread = PyGILState_GetThisThreadState();
     /* At exit, a daemon thread's state is freed while that thread may still be launching. */
     if (!thread || Py_IsFinalizing())
         return NULL;
@@ -85,11 +84,11 @@ static _PyInterpreterFrame *innermost_frame(void)
 #endif
 }
 
-static int read_keys(FrameKey *keys, uint64_t *hash)
+static inline int read_keys(const PyThreadState *thread, FrameKey *keys, uint64_t *hash)
 {
     int depth = 0;
     uint64_t sum = 0;
-    for (_PyInterpreterFrame *frame = innermost_frame(); frame && depth < MAX_DEPTH;
+    for (_PyInterpreterFrame *frame = innermost_frame(thread); frame && depth < STACK_MAX_DEPTH;
          frame = frame->previous) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
@@ -105,6 +104,12 @@ static int read_keys(FrameKey *keys, uint64_t *hash)
     }
     *hash = sum;
     return depth;
+}
+
+int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH])
+{
+    uint64_t hash = 0;
+    return read_keys(thread, keys, &hash);
 }
 
 static bool same_key(FrameKey a, FrameKey b)
@@ -206,9 +211,9 @@ static bool same_stack(const Stack *stack, const FrameKey *keys, int depth, uint
 
 Stack *stack_capture(void)
 {
-    FrameKey keys[MAX_DEPTH];
+    FrameKey keys[STACK_MAX_DEPTH];
     uint64_t hash = 0;
-    int depth = read_keys(keys, &hash);
+    int depth = read_keys(PyGILState_GetThisThreadState(), keys, &hash);
     if (!depth)
         return NULL;
 

@@ -7,6 +7,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+enum { STACK_MAX_DEPTH = 256 };
+
 /* Names one instruction of one code object. `version` tells apart code objects that lived at the
  * same address. `code` is never followed after interning: the object may be gone. */
 typedef struct {
@@ -35,6 +37,10 @@ int stacks_init(void);
 /* The calling thread's stack, as a new reference; NULL if it has no Python frames or memory is
  * short. It works with or without the GIL, and never takes it. */
 Stack *stack_capture(void);
+
+/* A thread's frames, innermost first, with no lock or allocation. Returns how many. Reading those
+ * of another thread that is running can crash. */
+int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH]);
 
 /* These accept NULL and need no GIL. */
 Stack *stack_retain(Stack *stack);

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _reports_view, _run
+from . import _run
 from ._explain import explain
 from ._health import health
+from ._reports import view
 
 
 def _seconds(text: str) -> float:
@@ -60,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("report", help="say which rank of a job failed first, and where")
     command.add_argument("folder", metavar="DIR", help="the folder of reports, or one report")
     command.add_argument("--all", action="store_true", help="show earlier runs too")
-    command.set_defaults(run=lambda given: _reports_view.show(given.folder, every_run=given.all))
+    command.set_defaults(run=lambda given: view.show(given.folder, every_run=given.all))
 
     command = commands.add_parser("explain", help="say what a log's CUDA error means")
     command.add_argument("--json", action="store_true", help="print the explanation as JSON")

@@ -8,7 +8,8 @@ import os
 import subprocess
 import sys
 
-from . import _reports_process, _reports_writer, _run_child, _watch
+from . import _run_child, _watch
+from ._reports import membership, writer
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
 _DEFAULT_FOLDER = "cudadbg-reports"
@@ -64,14 +65,14 @@ def _environment(options: argparse.Namespace) -> dict[str, str]:
     chosen = {name: getattr(options, name) for name in _switches()}
     settings = {name: value for name, value in chosen.items() if value is not None}
     if options.report_dir is not None:
-        settings["report_dir"] = _reports_writer.usable_folder(options.report_dir)
+        settings["report_dir"] = writer.usable_folder(options.report_dir)
     elif not options.no_reports:
         # Not tried now: a read-only working folder must not stop a program that may not fail.
         settings["report_dir"] = os.path.abspath(_DEFAULT_FOLDER)
     if os.pathsep in _STARTUP:
         raise ValueError(f"cudadbg is in {_STARTUP}, and PYTHONPATH cannot hold {os.pathsep!r}.")
     return {
-        **_reports_process.fresh_environment(),
+        **membership.fresh_environment(),
         _run_child.SETTINGS: json.dumps(settings),
         "CUDADBG_RUN_PREFIX": sys.prefix,
         "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])),

@@ -6,7 +6,7 @@ from typing import Any
 from . import _core
 
 # The rest, such as 13, 31 and 43, are what a program's own faults look like to the driver.
-_HARDWARE = {
+HARDWARE_EVENTS = {
     48: "an uncorrectable memory error",
     64: "a failure to retire bad memory",
     74: "an NVLink error",
@@ -56,7 +56,7 @@ def hardware_event(device: int) -> str | None:
     with contextlib.suppress(pynvml.NVMLError):  # a timeout ends the loop
         for _ in range(_MOST_EVENTS):
             event = pynvml.nvmlEventSetWait(_events, 0)
-            if event.eventData in _HARDWARE:
+            if event.eventData in HARDWARE_EVENTS:
                 _seen[pynvml.nvmlDeviceGetUUID(event.device)] = event.eventData
     if not _seen:
         return None
@@ -65,4 +65,4 @@ def hardware_event(device: int) -> str | None:
         xid = _seen.get(pynvml.nvmlDeviceGetUUID(gpu))
     except (pynvml.NVMLError, _core.DriverError):  # a lost GPU cannot say which it is
         xid = next(iter(_seen.values()))
-    return None if xid is None else f"The driver reported {_HARDWARE[xid]} (Xid {xid})."
+    return None if xid is None else f"The driver reported {HARDWARE_EVENTS[xid]} (Xid {xid})."

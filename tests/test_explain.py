@@ -12,7 +12,8 @@ import tracemalloc
 import pytest
 
 import cudadbg
-from cudadbg import _catalog, _cli, _logs, explain
+from cudadbg import _catalog, _cli, explain
+from cudadbg._explain import logs as decoding
 from support import children
 from support import sample_logs as logs
 from support.sample_logs import ASSERTED, BAD_LABEL, ILLEGAL, assert_line, traceback
@@ -208,7 +209,7 @@ def test_a_log_gives_the_same_answer_however_it_was_saved(name):
 
 @pytest.mark.parametrize("name", ["crlf", "utf-16", "colours", "vllm", "html", "ipynb"])
 def test_a_message_is_found_across_the_end_of_a_piece(name, monkeypatch):
-    monkeypatch.setattr(_logs, "PIECE", 5001)
+    monkeypatch.setattr(decoding, "PIECE", 5001)
     for padding, filler in itertools.product(range(0, 5001, 67), "x\n"):
         log = "x" * (3000 + padding) + filler + BAD_LABEL + "z" * 3000
         assert verdict(SAVED_AS[name](log)) == verdict(BAD_LABEL), padding

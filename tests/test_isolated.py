@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 
 import cudadbg
-from cudadbg import CheckError, DeviceFault, _isolate_process, isolated
+from cudadbg import CheckError, DeviceFault, isolated
+from cudadbg._isolate import lifetime
 from support import children, faults, next_line
 
 for needed in ("cloudpickle", "tblib", "tqdm"):
@@ -252,7 +253,7 @@ def test_a_death_is_said_plainly(number, words, capsys, monkeypatch):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.kill(os.getpid(), number) if number else os._exit(7)
 
-    monkeypatch.setattr(_isolate_process, "_oom_kills", lambda: 0)
+    monkeypatch.setattr(lifetime, "_oom_kills", lambda: 0)
     with pytest.raises(RuntimeError, match=rf"running die\(\) (was )?{words}"):
         isolated(die)
     assert ("in die" in capsys.readouterr().err) == (number == signal.SIGSEGV)
@@ -264,7 +265,7 @@ def test_the_oom_killer_prefers_the_child_and_is_named(monkeypatch, capsys):
         os.kill(os.getpid(), signal.SIGKILL)
 
     # Really running out of memory would endanger the machine, so the kernel's count is played.
-    monkeypatch.setattr(_isolate_process, "_oom_kills", iter([4, 5]).__next__)
+    monkeypatch.setattr(lifetime, "_oom_kills", iter([4, 5]).__next__)
     with pytest.raises(RuntimeError, match="killed by the system, which ran out of memory"):
         isolated(die)
     assert capsys.readouterr().out == "1000\n"
@@ -282,7 +283,7 @@ def test_exit_handlers_run_but_a_stray_thread_does_not_hold_the_result(monkeypat
 
     isolated(tidy)
     assert tuple(capsys.readouterr()) == ("tidied\n", "")
-    monkeypatch.setattr(_isolate_process, "_SECONDS_TO_EXIT", 0.1)
+    monkeypatch.setattr(lifetime, "_SECONDS_TO_EXIT", 0.1)
     assert not is_running(isolated(untidy))
     assert "untidy() has ended, but a thread" in capsys.readouterr().err
 

@@ -8,7 +8,8 @@ import shutil
 
 import pytest
 
-from cudadbg import _cli, _reports_reader, _reports_runs, _reports_view
+from cudadbg import _cli
+from cudadbg._reports import grouping, reader, view
 from support import ROOT
 
 # Written by the first release, on the simulator. Every later one must open them: never edit them.
@@ -72,7 +73,7 @@ ORDER = ["check", "error", "crash", "peer", "terminated"]
 @pytest.mark.parametrize(("better", "worse"), list(itertools.pairwise(ORDER)))
 def test_evidence_counts_before_time(better, worse):
     records = [record(0, worse, 1), record(1, better, 9)]
-    [run] = _reports_runs.split(_reports_reader.parse(json.dumps(r).encode()) for r in records)
+    [run] = grouping.split(reader.parse(json.dumps(r).encode()) for r in records)
     assert [each.rank for each in run] == [1, 0]
 
 
@@ -189,7 +190,7 @@ def test_a_pipe_is_not_opened(tmp_path, report):
 def test_a_report_that_an_editor_saved_again_reads_the_same(encoding):
     text = (VERSION_1 / "rank2.json").read_text()
     saved = text.replace("\n", "\r\n").encode(encoding)
-    assert _reports_reader.parse(saved) == _reports_reader.parse(text.encode())
+    assert reader.parse(saved) == reader.parse(text.encode())
 
 
 ODD = [None, True, -1, 0, 2**31, 10**400, 1e308, float("inf"), "", "\0", "\ud800", [], [[]], {}]
@@ -200,7 +201,7 @@ def _spoil_value(value, chance):
         key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
         value[key] = _spoil_value(value[key], chance)
         return value
-    return chance.choice([*ODD, *_reports_reader.KINDS])
+    return chance.choice([*ODD, *reader.KINDS])
 
 
 def _spoil(data, chance):
@@ -213,14 +214,14 @@ def _spoil(data, chance):
 def test_fuzz_a_file_is_either_refused_or_summarised():
     chance = random.Random(5)
     samples = [path.read_bytes() for path in sorted(VERSION_1.iterdir())]
-    sound = list(map(_reports_reader.parse, samples))
+    sound = list(map(reader.parse, samples))
     refused = 0
     for _ in range(3000):
         try:
-            spoilt = _reports_reader.parse(_spoil(chance.choice(samples), chance))
-        except _reports_reader.Unreadable:
+            spoilt = reader.parse(_spoil(chance.choice(samples), chance))
+        except reader.Unreadable:
             refused += 1
             continue
-        for run in _reports_runs.split([spoilt, *chance.sample(sound, chance.randrange(3))]):
-            assert _reports_view.summary(run)
+        for run in grouping.split([spoilt, *chance.sample(sound, chance.randrange(3))]):
+            assert view.summary(run)
     assert 300 < refused < 2700

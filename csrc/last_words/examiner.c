@@ -14,16 +14,6 @@ static sem_t alarm_clock;
 static GpuVerdict verdict;
 static PyObject *elaborator;
 
-static Status touch_context(const Device *device)
-{
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    Status status = CU(cuStreamQuery, device->stream);
-    if (status.code && status.code != CUDA_ERROR_NOT_READY)
-        return status;
-    return CU(cuMemGetInfo_v2, &free_bytes, &total_bytes);
-}
-
 static GpuVerdict probe_all(void)
 {
     GpuVerdict found = {.state = GPU_UNKNOWN};
@@ -35,9 +25,11 @@ static GpuVerdict probe_all(void)
         bool active = false;
         Status status = device_has_context(ordinal, &active);
         if (!status.code && active) {
+            size_t free_bytes = 0;
             Visit visit;
             status = device_enter(&visit, ordinal, NEED_STREAM);
-            status = device_leave(&visit, status.code ? status : touch_context(visit.device));
+            status = device_leave(&visit,
+                                  status.code ? status : device_probe(visit.device, &free_bytes));
             found.state = GPU_ALIVE;
         }
         if (is_sticky(status.code))

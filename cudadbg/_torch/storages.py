@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _faults
-from .._isolate_wire import Unsendable
+from .._isolate.transport import Unsendable
 from . import moves
 
 

@@ -6,16 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ._scan_samples import (
-    USUAL_KEYS,
-    BatchReader,
-    OnGpu,
-    Target,
-    failure,
-    is_array,
-    on_host,
-    read,
-)
+from .targets import USUAL_KEYS, BatchReader, OnGpu, Target, failure, is_array, on_host, read
 
 # The targets are a list with an item for each sample, or one Target with a row for each.
 Blocks = Generator[tuple[Sequence[Any], Any], None, None]
@@ -113,7 +104,7 @@ def _streamed_blocks(batches: Iterable[list[Any]], notes: list[str]) -> Blocks:
 
 
 def _from_loader(loader: Any, key: Any) -> Source:
-    from ._torch import loaders
+    from .._torch import loaders
 
     reader = BatchReader(key, loaders.own_collate(loader), loader.batch_sampler is not None)
     dataset = loader.dataset
@@ -138,14 +129,14 @@ def _from_loader(loader: Any, key: Any) -> Source:
 
 
 def _loader_stream(loader: Any) -> Iterator[list[Any]]:
-    from ._torch import loaders
+    from .._torch import loaders
 
     with loaders.iterate(loader) as batches:
         yield from batches
 
 
 def _loader_blocks(loader: Any, order: Iterable[Any], reader: BatchReader) -> Blocks:
-    from ._torch import loaders
+    from .._torch import loaders
 
     with loaders.iterate(loader) as batches:
         for drawn in order:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from . import _arrays, _torch
-from ._transfer import to_numpy
+from .. import _arrays, _torch
+from .._transfer import to_numpy
 
 USUAL_KEYS = (
     "labels",

@@ -9,9 +9,10 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from . import _catalog, _kernel_names, _origin, _render, _reports_reader
-from . import _reports_runs as runs
-from ._reports_reader import Place, Report
+from .. import _catalog, _kernel_names, _origin, _render
+from . import grouping as runs
+from . import reader
+from .reader import Place, Report
 
 _MOST_GROUPS = 12
 _LARGEST_SOURCE = 4 * 2**20
@@ -225,7 +226,7 @@ def _print(text: str, *, is_problem: bool = False) -> None:
 
 def show(location: str, *, every_run: bool) -> int:
     try:
-        reports, problems = _reports_reader.read_all(location)
+        reports, problems = reader.read_all(location)
     except OSError as error:
         hint = " The folder is made only when a watched process fails."
         hint *= isinstance(error, FileNotFoundError)

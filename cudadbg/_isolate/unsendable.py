@@ -8,8 +8,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import _render
-from ._isolate_wire import Pickler, Unsendable
+from .. import _render
+from .transport import Pickler, Unsendable
 
 _DEEPEST = 30
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where torch.nn.Module keeps attributes

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import _catalog, _kernel_names, _log_search, _logs
-from ._explain import Explanation
-from ._log_search import Hit
-from ._log_signs import (
+from .. import _catalog, _kernel_names
+from . import Explanation, logs, search
+from .search import Hit
+from .signs import (
     ASSERT,
     ASSERT_LINE,
     ILLEGAL_ACCESS,
@@ -63,11 +63,11 @@ def diagnose(log: object) -> Explanation:
 
     def pieces() -> Iterator[bytes]:
         nonlocal is_blank
-        for piece in _logs.pieces(log):
+        for piece in logs.pieces(log):
             is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff")
             yield piece
 
-    found = [_Found(SIGNS[hit.which], hit) for hit in _log_search.first_hits(pieces(), PHRASES)]
+    found = [_Found(SIGNS[hit.which], hit) for hit in search.first_hits(pieces(), PHRASES)]
     found.sort(key=lambda each: (each.hit.start, -each.hit.end, each.hit.which))
     return _explain(_without_overlaps(found)) if found else _nothing_known(log, is_blank)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy
 
-from . import _hints, _render
-from ._scan_report import ScanReport
-from ._scan_samples import Failure, Target
+from .. import _hints, _render
+from .report import ScanReport
+from .targets import Failure, Target
 
 MOST_BAD_SAMPLES = 100
 MOST_LISTED = 1000

@@ -4,8 +4,8 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import _catalog, _xid
-from ._log_search import SHORTEST_SIEVED, Phrase, phrase, squash
+from .. import _catalog, _xid
+from .search import SHORTEST_SIEVED, Phrase, phrase, squash
 
 
 class Weight(enum.IntEnum):
@@ -351,7 +351,7 @@ def _signs() -> Iterator[Sign]:
             yield Sign(text.removeprefix("Assertion "), _condition(text), ASSERT, cause)
         for text in cause.on_host:
             yield Sign(_shown(text), phrase(text, rb"(?!failed)"), _host(cause), cause)
-    for xid, event in _xid._HARDWARE.items():
+    for xid, event in _xid.HARDWARE_EVENTS.items():
         yield _xid_sign(xid, _LOST_GPU._replace(headline=f"The driver reported {event}."))
     for xid in (13, 31):  # what a program's own bad address looks like to the driver
         yield _xid_sign(xid, ILLEGAL_ACCESS._replace(weight=Weight.VAGUE))

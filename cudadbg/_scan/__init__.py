@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, SupportsIndex
 
-from ._checks import whole_number
-from ._scan_report import ScanReport
+from .._checks import whole_number
+from .report import ScanReport
 
 
 def scan_targets(
@@ -21,12 +21,13 @@ def scan_targets(
     """
     from tqdm import tqdm
 
-    from . import _scan_sources, _scan_tally
+    from . import sources
+    from .tally import Tally
 
     classes = whole_number("n_classes", n_classes, 1)
     exempt = None if ignore_index is None else whole_number("ignore_index", ignore_index)
-    source = _scan_sources.open_source(dataset, key)
-    tally = _scan_tally.Tally(classes, exempt)
+    source = sources.open_source(dataset, key)
+    tally = Tally(classes, exempt)
     bar = tqdm(total=source.size, desc="Scanning targets", unit=" samples", delay=1, leave=False)
     with bar, contextlib.closing(source.blocks) as blocks:
         for numbers, targets in blocks:

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from . import _cells, _failures
-from ._errors import CheckError
+from .. import _cells, _failures
+from .._errors import CheckError
 
 if TYPE_CHECKING:
-    from ._isolate_wire import Wire
+    from .transport import Wire
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -52,11 +52,11 @@ def isolated(
 def _run(
     fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, BaseException | None]:
-    from . import _isolate_unsendable
-    from ._isolate_process import Process
-    from ._isolate_wire import Hangup, Wire
+    from . import unsendable
+    from .lifetime import Process
+    from .transport import Hangup, Wire
 
-    name = _isolate_unsendable.name_of(fn)
+    name = unsendable.name_of(fn)
     with Process() as process:
         wire = Wire(process)
         try:
@@ -64,7 +64,7 @@ def _run(
             try:
                 sent = wire.send((fn, args, kwargs))
             except Exception as error:
-                return None, _isolate_unsendable.in_call(fn, args, kwargs, error)
+                return None, unsendable.in_call(fn, args, kwargs, error)
             process.is_running_user_code = True
             outcome = _receive_outcome(wire, sent, name)
         except Hangup:
@@ -74,7 +74,7 @@ def _run(
 
 
 def _receive_outcome(wire: "Wire", sent: list[Any], name: str) -> tuple[Any, BaseException | None]:
-    from ._isolate_wire import Withdrawn
+    from .transport import Withdrawn
 
     try:
         (stand_in, value), _ = wire.receive(sent)

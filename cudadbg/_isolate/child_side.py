@@ -10,9 +10,10 @@ import types
 from multiprocessing import context, reduction
 from typing import Any
 
-from . import _after_import, _cells, _isolate_unsendable, _process
-from ._isolate_wire import Hangup, Wire, Withdrawn
-from ._watch import watch
+from .. import _after_import, _cells, _process
+from .._watch import watch
+from . import unsendable
+from .transport import Hangup, Wire, Withdrawn
 
 
 class _Memory(io.BytesIO):
@@ -96,7 +97,7 @@ def _serve(wire: Wire) -> None:
     try:
         wire.send((None, result), received)
     except Exception as error:
-        _send_error(wire, _isolate_unsendable.in_result(fn, result, error, received), received)
+        _send_error(wire, unsendable.in_result(fn, result, error, received), received)
 
 
 def main(descriptor: int) -> None:

@@ -5,7 +5,7 @@ import html
 import itertools
 from typing import Any, NamedTuple
 
-from . import _html, _render
+from .. import _html, _render
 
 _SAMPLES_SHOWN = 10
 _VALUES_SHOWN = 12

@@ -13,9 +13,9 @@ import time
 from types import TracebackType
 from typing import Any, Self
 
-from . import _render
+from .. import _render
 
-_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_HERE = os.path.dirname(os.path.abspath(__file__))
 _SECONDS_AFTER_CTRL_C = 3.0
 _SECONDS_TO_EXIT = 15.0
 _SECONDS_TO_CLEAR_UP = 30.0
@@ -41,7 +41,7 @@ def _oom_kills() -> int | None:
 def _search_path() -> list[str]:
     path = [entry for entry in sys.path if isinstance(entry, str)]
     # After a chdir, a relative entry no longer leads to this package.
-    return list(dict.fromkeys([*path, os.path.dirname(_PACKAGE)]))
+    return list(dict.fromkeys([*path, os.path.dirname(os.path.dirname(_HERE))]))
 
 
 class _Relay:
@@ -91,7 +91,7 @@ class Process:
             self._status, status = pipe()
             stdout, stderr = output(sys.stdout, sys.__stdout__), output(sys.stderr, sys.__stderr__)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            keeper = os.path.join(_PACKAGE, "_isolate_keeper.py")
+            keeper = os.path.join(_HERE, "keeper.py")
             numbers = map(str, (os.getpid(), far_end.fileno(), status))
             self._keeper = subprocess.Popen(
                 [sys.executable, *flags, "-u", "-P", keeper, *numbers, *_search_path()],

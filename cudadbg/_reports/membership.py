@@ -4,7 +4,7 @@ import os
 import time
 from typing import Any
 
-from . import _process
+from .. import _process
 
 # Both are inherited, which is how a spawned child learns that it is a child.
 _LAUNCH = "CUDADBG_LAUNCH"

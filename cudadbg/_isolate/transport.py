@@ -19,7 +19,8 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from . import _isolate_traceback, _torch, _transfer
+from .. import _torch, _transfer
+from . import tracebacks
 
 _HEADER = struct.Struct("<BQ")
 _CHUNK = 1 << 20
@@ -127,13 +128,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, BaseException):
             return pickling_support.pickle_exception(item)
         if kind is types.TracebackType:
-            return _isolate_traceback.reduce(item)
+            return tracebacks.reduce(item)
         if (numpy := sys.modules.get("numpy")) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
         if _torch.is_storage(item):
             return self._reduce_storage(item)
         if _torch.is_tensor(item):
-            from ._torch import storages
+            from .._torch import storages
 
             storages.require_readable(item.device)
         elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
@@ -149,7 +150,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return sys.modules["numpy"].ndarray, (array.shape, array.dtype, block, 0, None, order)
 
     def _reduce_storage(self, storage: Any) -> Any:
-        from ._torch import storages
+        from .._torch import storages
 
         if storages.is_typed(storage):
             return storages.reduce_typed(storage)
@@ -220,7 +221,7 @@ class _Incoming(io.RawIOBase):
                 self.blocks.append(numpy.empty(self._unread, "uint8"))
                 self._read_body(self.blocks[-1].data)
             elif kind == _Kind.STORAGE:
-                from ._torch import storages
+                from .._torch import storages
 
                 self.blocks.append(storages.allocate(self._unread))
                 self._read_body(storages.memory(self.blocks[-1]))

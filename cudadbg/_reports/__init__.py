@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ._errors import Error
+from .._errors import Error
 
 _hooks: Any = None
 _default_folder: str | None = None
@@ -18,7 +18,7 @@ def set_default_folder(folder: str | None) -> None:
 def choose_folder(report_dir: object) -> str | None:
     if report_dir is None:
         return _default_folder
-    from ._reports_writer import usable_folder
+    from .writer import usable_folder
 
     return usable_folder(report_dir)
 
@@ -26,10 +26,10 @@ def choose_folder(report_dir: object) -> str | None:
 def send_to(folder: str | None) -> None:
     global _hooks
     if folder is not None:
-        from . import _reports_hooks
+        from . import hooks
 
-        _hooks = _reports_hooks
-        _reports_hooks.start(folder)
+        _hooks = hooks
+        hooks.start(folder)
     elif _hooks:
         _hooks.stop()
 

@@ -100,9 +100,9 @@ def _become_worker(connection: int, path: list[str]) -> None:
     # With no file behind __main__, multiprocessing has nothing to run again.
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.path[:] = path
-    from cudadbg import _isolate_child
+    from cudadbg._isolate import child_side
 
-    _isolate_child.main(connection)
+    child_side.main(connection)
 
 
 def main() -> None:

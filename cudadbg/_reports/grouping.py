@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from ._reports_reader import Report
+from .reader import Report
 
 # From the best evidence of being the cause to the least.
 GPU_FAILURE, OWN_ERROR, UNEXPLAINED_ABORT, GAVE_UP_WAITING, STOPPED = range(5)

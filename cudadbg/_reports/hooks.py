@@ -12,17 +12,10 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import (
-    _after_import,
-    _core,
-    _faults,
-    _reports,
-    _reports_errors,
-    _reports_process,
-    _reports_writer,
-)
-from ._errors import DeviceFault
-from ._patches import Patch
+from .. import _after_import, _core, _faults, _reports
+from .._errors import DeviceFault
+from .._patches import Patch
+from . import exceptions, membership, writer
 
 _BY_SIGNAL = "-signal"
 _C10D = "torch.distributed.distributed_c10d"
@@ -53,19 +46,19 @@ def _write(error: BaseException, folder: str) -> None:
     global _written
     noticed = time.time()
     try:
-        process = _reports_process.describe()
-        facts = _reports_errors.describe(error)
+        process = membership.describe()
+        facts = exceptions.describe(error)
         if facts is None or not _is_worth_writing(facts["kind"], process):
             return
-        report = {**_reports_writer.opening(process), "time": noticed, **facts}
-        _reports_writer.write(_reports_writer.path_for(folder, process), report)
+        report = {**writer.opening(process), "time": noticed, **facts}
+        writer.write(writer.path_for(folder, process), report)
         _written = facts["kind"]
         _arm()
         if _written in ("fault", "check", "error"):
-            _reports_writer.say_once(_reports_writer.written_notice(folder))
+            writer.say_once(writer.written_notice(folder))
     except Exception as trouble:
         reason = getattr(trouble, "strerror", None) or repr(trouble)
-        _reports_writer.say_once(_reports_writer.failure_notice(folder, reason))
+        writer.say_once(writer.failure_notice(folder, reason))
 
 
 def _mark(error: BaseException) -> object:
@@ -76,7 +69,7 @@ def _mark(error: BaseException) -> object:
 
 def failed(error: BaseException | None) -> None:
     folder = _folder
-    if _escaped and _escaped[0] in map(_mark, _reports_errors.chain(error)):
+    if _escaped and _escaped[0] in map(_mark, exceptions.chain(error)):
         folder = _escaped[1]
     if error is None or folder is None:
         return
@@ -104,12 +97,12 @@ def _arm() -> None:
     if _folder is None or _written is not None:
         _core.disarm_last_words()
         return
-    process = _reports_process.describe()
+    process = membership.describe()
     _core.arm_last_words(
-        os.fsencode(_reports_writer.path_for(_folder, process, _BY_SIGNAL)),
-        json.dumps(_reports_writer.opening(process)).removesuffix("}").encode(),
-        os.fsencode(_reports_writer.written_notice(_folder)),
-        os.fsencode(_reports_writer.failure_notice(_folder)),
+        os.fsencode(writer.path_for(_folder, process, _BY_SIGNAL)),
+        json.dumps(writer.opening(process)).removesuffix("}").encode(),
+        os.fsencode(writer.written_notice(_folder)),
+        os.fsencode(writer.failure_notice(_folder)),
         _is_rank(process),
         _look_for_fault,
     )
@@ -127,14 +120,14 @@ def _error_that_ended_the_program() -> BaseException | None:
 
 def _withdraw_if_all_ended_well(folder: str) -> None:
     """The program handled a SIGTERM and has come to its end. Alone, that is no failure."""
-    path = _reports_writer.path_for(folder, _reports_process.describe(), _BY_SIGNAL)
+    path = writer.path_for(folder, membership.describe(), _BY_SIGNAL)
     if not os.path.exists(path):
         return
-    from . import _reports_reader, _reports_runs
+    from . import grouping, reader
 
-    with contextlib.suppress(OSError, _reports_reader.Unreadable):
-        own = _reports_reader.read(path)
-        runs = _reports_runs.split(_reports_reader.read_all(folder)[0])
+    with contextlib.suppress(OSError, reader.Unreadable):
+        own = reader.read(path)
+        runs = grouping.split(reader.read_all(folder)[0])
         ours = [each for run in runs if own in run for each in run]
         if ours and all(each.kind == "terminated" for each in ours):
             os.unlink(path)
@@ -183,7 +176,7 @@ def _hook_multiprocessing() -> None:
 def _note_group(original: Callable[[Any], None], group: Any) -> None:
     original(group)
     if hasattr(group, "rank"):
-        _reports_process.joined_group(group.rank(), group.size())
+        membership.joined_group(group.rank(), group.size())
         _arm()
 
 
@@ -201,7 +194,7 @@ def _hook_torch() -> None:
 def _after_fork() -> None:
     global _written, _escaped
     _written = _escaped = None
-    _reports_process.after_fork()
+    membership.after_fork()
     _arm()
 
 
@@ -209,7 +202,7 @@ def start(folder: str) -> None:
     global _folder, _folder_existed, _is_hooked
     if folder != _folder:
         _folder, _folder_existed = folder, os.path.exists(folder)
-    _reports_process.introduce()
+    membership.introduce()
     _after_signal_call.apply(_signal)
     _arm()
     _after_import.call("torch", _hook_torch)

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from . import _origin
-from ._errors import CheckError, DeviceFault, Error
+from .. import _origin
+from .._errors import CheckError, DeviceFault, Error
 
 _LONGEST_MESSAGE = 20_000
 _MOST_FRAMES = 256

@@ -5,7 +5,7 @@ import os
 import re
 from typing import IO, Any
 
-from . import _catalog, _html, _render
+from .. import _catalog, _html, _render
 
 _TRUST = {
     True: "The traceback can be trusted: it points at the call that failed.",
@@ -94,6 +94,6 @@ def explain(
     text: str | bytes | os.PathLike[str] | IO[str] | IO[bytes] | BaseException,
 ) -> Explanation:
     """Say what a log or a traceback means. A str is the log itself; name a file with a Path."""
-    from . import _diagnosis  # it needs NumPy
+    from . import diagnosis
 
-    return _diagnosis.diagnose(text)
+    return diagnosis.diagnose(text)

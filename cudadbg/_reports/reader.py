@@ -7,7 +7,7 @@ import stat
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._reports_writer import FORMAT, VERSION
+from .writer import FORMAT, VERSION
 
 KINDS = ("fault", "check", "error", "crash", "peer", "terminated")
 
