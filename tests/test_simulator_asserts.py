@@ -4,6 +4,8 @@ import math
 
 import pytest
 
+from support import versions
+
 cudasim = pytest.importorskip("cudasim")
 torch = pytest.importorskip("torch")
 F, aten = torch.nn.functional, torch.ops.aten
@@ -126,13 +128,15 @@ OVERRUNS = {
     ),
     "segments beyond": (segments, [], [5, 2**40]),
 }
+MARKS = {"normal": versions.needs_torch(2, 14, "normal's device assert")}
 
 
 def cases():
     for table, code in ((ASSERTS, 710), (OVERRUNS, 700)):
         for name, (function, good, bad) in table.items():
             for value in (*good, *bad):
-                yield pytest.param(function, value, code * (value in bad), id=f"{name} {value}")
+                marks, label = MARKS.get(name, ()), f"{name} {value}"
+                yield pytest.param(function, value, code * (value in bad), id=label, marks=marks)
 
 
 @pytest.fixture(autouse=True)

@@ -57,14 +57,10 @@ def export(x: torch.Tensor) -> _core.Array:
             x = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
         if (array := _core.from_exchange(x)) is not None:
             return array
-        if not x.is_cuda:
-            return _core.from_capsule(x.__dlpack__(), 0)
-        # __dlpack__ refuses a tensor that is not on the current device. -1 asks for no ordering
-        # between streams, as the kernel goes on the tensor's own.
-        with torch.cuda.device(x.device):
-            return _core.from_capsule(
-                x.__dlpack__(stream=-1), torch.cuda.current_stream().cuda_stream
-            )
+        # Before PyTorch 2.10. __dlpack__ refuses a tensor that is not on the current device, and
+        # changing the device raises in a forked worker, before the fork can be explained.
+        stream = torch._C._cuda_getCurrentRawStream(x.get_device()) if x.is_cuda else 0
+        return _core.from_capsule(torch._C._to_dlpack(x), stream)
 
 
 def to_numpy(x: torch.Tensor) -> "NDArray[Any]":
