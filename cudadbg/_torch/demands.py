@@ -15,22 +15,24 @@ class Demand(NamedTuple):
     """Each of `values` must be in low..high, or equal `exempt`."""
 
     values: Tensor
+    # What a deferred check hands the op: a number for each bad value, or a function that makes
+    # the whole argument. With None the check waits.
+    substitute: float | Callable[[], Tensor] | None
     # The op's argument, by its name in the schema; with a position, an entry of a list.
     argument: str | tuple[str, int]
     low: float | None
     high: float | None
-    # On failure, reason(case, *facts) words it. A deferred check keeps the facts: no tensors.
+    # On failure, reason(case, *facts) words it.
     reason: Callable[..., Any]
     facts: tuple[Any, ...] = ()
-    # What a deferred check hands the op: a number for each bad value, or a function that makes
-    # the whole argument. With None the check waits.
-    substitute: float | Callable[[], Tensor] | None = None
     owner: int = 0  # id() of the tensor that sets the bound, to find its module by
     exempt: int | None = None
     shape: tuple[int, ...] | None = None  # the caller's, if PyTorch has since reshaped `values`
     kinds: int = INTEGERS
     composite: str | None = None  # the op that called this one, on a tensor of its own making
 
+
+TERMS = 2  # the fields from here on hold no tensor, so a deferred check may keep them
 
 # A rule's parameters are named as in the op's schema, and one with a default may be missing there.
 Demands = Sequence[Demand]

@@ -59,7 +59,7 @@ def _runs_at(module: Module, filename: str, line: int) -> bool:
 
 def search(tensor_id: int, stack: RawStack) -> Place:
     """For a deferred check, whose frames are gone: among the live modules, the one that holds the
-    tensor, or else the only one whose forward() is the innermost on the recorded stack."""
+    tensor, or else those whose forward() is innermost on the stack, if they have one path."""
     forwards = [frame[:2] for frame in stack if frame[2] == "forward"]
     if not forwards:
         return Place()
@@ -68,10 +68,10 @@ def search(tensor_id: int, stack: RawStack) -> Place:
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]
     holders.sort(key=lambda m: (m not in running, not isinstance(m, Embedding | EmbeddingBag)))
-    if not holders and len(running) != 1:
-        return Place()
     children = {id(child) for module in alive for child in module._modules.values()}
     roots = [module for module in alive if id(module) not in children]
     # Of several models that share the module, prefer the one that was called.
     roots.sort(key=lambda root: not _runs_at(root, *forwards[0]))
-    return _place((holders or running)[0], roots, tensor_id)
+    places = (_place(module, roots, tensor_id) for module in holders[:1] or running)
+    first = next(places, Place())
+    return first if all(place == first for place in places) else Place()

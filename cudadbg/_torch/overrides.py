@@ -13,7 +13,7 @@ from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
 from .._submit import submit
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
-from .demands import Demand, Demands
+from .demands import TERMS, Demand, Demands
 from .guards import switch
 from .ops import GUARDS, Guard
 from .signatures import Args, Kwargs, Signature
@@ -41,6 +41,7 @@ _MALFORMED = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
 class _Thread(threading.local):
     inside = False  # a guarded op, whose inner ops need no second check
+    saved_above = False  # autograd has met the operands in a form that could not be replaced
 
 
 _thread = _Thread()
@@ -54,30 +55,36 @@ class _Override:
         self._read = self._signature.reader(guard.rule)
         self._writes = bool(self._signature.written)
         self._is_above_autograd = key == "AutogradCUDA"
-        self._is_too_low = guard.above_autograd and not self._is_above_autograd
         self._original = torch.library.get_kernel(f"aten::{overload}", key).call_boxed
 
     def kernel(self, *args: Any, **kwargs: Any) -> Any:
-        is_guarded = switch.on and not _thread.inside
-        if is_guarded and self._is_above_autograd:
-            is_guarded = not args[0].raw_repr() & _NOT_PLAIN
         try:
-            if is_guarded:
+            if _thread.inside or not switch.on:
+                return self._original(*args, **kwargs)
+            if self._is_above_autograd and args[0].raw_repr() & _NOT_PLAIN:
+                return self._run_unread(args, kwargs)
+            try:
                 _thread.inside = True
                 with _DisableTorchFunction():
-                    args, kwargs = self._check(args, kwargs)  # type: ignore[assignment]
-            try:
-                return self._original(*args, **kwargs)
-            except RuntimeError:
-                if (rewrapped := self._signature.with_numbers_as_tensors(args)) is None:
-                    raise
-            return self._original(*rewrapped, **kwargs)
-        finally:
-            if is_guarded:
+                    checked = self._check(args, kwargs)
+                return self._original(*checked, **kwargs)
+            finally:
                 _thread.inside = False
+        except RuntimeError:
+            if (rewrapped := self._signature.with_numbers_as_tensors(args)) is None:
+                raise
+        return self.kernel(*rewrapped, **kwargs)
 
-    def _check(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        """Raises CheckError, or returns the arguments to run the op on."""
+    def _run_unread(self, args: Args, kwargs: Kwargs) -> Any:
+        was_saved = _thread.saved_above
+        try:
+            _thread.saved_above = True
+            return self._original(*args, **kwargs)
+        finally:
+            _thread.saved_above = was_saved
+
+    def _check(self, args: Args, kwargs: Kwargs) -> Args:
+        """Raises CheckError, or returns the arguments to run the op on. It may change `kwargs`."""
         guard = self._guard
         try:
             demands = guard.rule(*self._read(args, kwargs))
@@ -85,46 +92,45 @@ class _Override:
             demands = ()
         if not demands:
             _thread.inside = False  # the ops that this one calls have rules of their own
-            return args, kwargs
+            return args
         is_capturing = _is_capturing()
         for demand in demands:
-            (
-                values,
-                argument,
-                low,
-                high,
-                reason,
-                facts,
-                _,
-                owner,
-                exempt,
-                shape,
-                kinds,
-                composite,
-            ) = demand
-            is_cuda = values.is_cuda
+            is_cuda = demand.values.is_cuda
             if not (is_cuda or guard.on_host):
                 continue
             protects = (switch.defer or is_capturing) and is_cuda and self._may_substitute(demand)
             waits = not is_cuda or not (protects or is_capturing)
-            op = composite or guard.op
-            note = (kinds, low, high, exempt, word, op, argument, reason, facts, owner, waits)
-            if protects:
+            note = (
+                demand.kinds,
+                demand.low,
+                demand.high,
+                demand.exempt,
+                word,
+                guard.op,
+                None,
+                demand[TERMS:],
+                waits,
+            )
+            if not protects:
+                problem = submit(demand.values, note)
+            else:
                 problem, safe = _submit_and_copy(demand, note)
                 if problem is None:
                     args = list(args)
-                    self._signature.put(args, kwargs, argument, safe)
-            else:
-                problem = submit(values, (*note, shape))
+                    self._signature.put(args, kwargs, demand.argument, safe)
             if problem is not None:
                 self._raise(problem, demands, args, kwargs)
-        return args, kwargs
+        return args
 
     def _may_substitute(self, demand: Demand) -> bool:
         if demand.substitute is None or demand.high == -1:  # nothing is valid in a size of 0
             return False
-        if self._is_too_low and not torch.is_inference_mode_enabled():
-            return False
+        if self._guard.above_autograd and not torch.is_inference_mode_enabled():
+            # Only if autograd is about to save the substitute. Forward-mode AD is off just inside
+            # an autograd.Function, such as a compiled one, which saves what it likes.
+            is_next = self._is_above_autograd and not _thread.saved_above
+            if not (is_next and torch._C._is_fwd_grad_enabled()):
+                return False
         # Backward writes only into gradients that it has just made.
         return not self._writes or demand.composite is not None or _graph_task() != -1
 
@@ -168,17 +174,17 @@ def _submit_and_copy(demand: Demand, note: tuple[Any, ...]) -> tuple[Problem | N
     """A deferred check, and an operand that is safe whatever it finds."""
     values, substitute = demand.values, demand.substitute
     if callable(substitute):
-        return submit(values, (*note, demand.shape), True), substitute()
+        return submit(values, note, True), substitute()
     if values.is_contiguous():
         copy = torch.empty_like(values)
-        return submit(values, (*note, demand.shape), True, copy, substitute), copy
+        return submit(values, note, True, copy, substitute), copy
     # An operand's strides decide those of the result, and which kernel runs, so the copy keeps
     # their order. What was expanded is expanded again, not written out.
     shape, strides = values.shape, values.stride()
     sizes = [size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True)]
     compact = values.as_strided(sizes, strides)
     copy = compact.new_empty(sizes)
-    problem = submit(compact, (*note, demand.shape, shape), True, copy, substitute)
+    problem = submit(compact, (*note, shape), True, copy, substitute)
     if not compact.is_contiguous():
         copy = torch.empty_like(compact).copy_(copy)
     return problem, copy.expand(shape)

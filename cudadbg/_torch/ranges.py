@@ -18,7 +18,7 @@ def _along(source: Tensor, dim: int, index: Tensor, wraps: bool, substitute: int
     low = -size if wraps else 0
     facts = (shape, dim)
     return (
-        Demand(index, "index", low, size - 1, reasons.dimension, facts, substitute, id(source)),
+        Demand(index, substitute, "index", low, size - 1, reasons.dimension, facts, id(source)),
     )
 
 
@@ -59,7 +59,7 @@ def scatter(
 ) -> Demands:
     if src is None and dim == -1 and callers.is_from("one_hot", "scatter_"):
         last, shape = self.size(-1) - 1, index.shape[:-1]
-        demand = Demand(index, "index", 0, last, reasons.one_hot, (), 0)
+        demand = Demand(index, 0, "index", 0, last, reasons.one_hot)
         return (demand._replace(shape=shape, composite="one_hot"),)
     if src is not None and reduce is not None:
         return scatter_reduce(self, dim, index, reduce)
@@ -82,7 +82,7 @@ def elements(self: Tensor, index: Tensor) -> Demands:
     size = self.numel()
     if not size:
         return ()  # a host error
-    return (Demand(index, "index", -size, size - 1, reasons.elements, (self.shape,), 0, id(self)),)
+    return (Demand(index, 0, "index", -size, size - 1, reasons.elements, (self.shape,), id(self)),)
 
 
 def subscripts(self: Tensor, indices: list[Tensor | None], sorts: bool = False) -> Demands:
@@ -103,7 +103,7 @@ def subscripts(self: Tensor, indices: list[Tensor | None], sorts: bool = False) 
             size, where = shape[dim], ("indices", position)
             facts = (shape, dim)
             demands.append(
-                Demand(index, where, -size, size - 1, reasons.dimension, facts, 0, id(self))
+                Demand(index, 0, where, -size, size - 1, reasons.dimension, facts, id(self))
             )
             dim += 1
     if masks and demands and all(each.values.shape[-1:] in ((), (1,)) for each in demands):
@@ -131,12 +131,12 @@ def embedding(weight: Tensor, indices: Tensor, padding_idx: int) -> Demands:
     if not width:
         return ()
     substitute = padding_idx if 0 <= padding_idx < rows else 0
-    return (Demand(indices, "indices", 0, rows - 1, reasons.table, (), substitute, id(weight)),)
+    return (Demand(indices, substitute, "indices", 0, rows - 1, reasons.table, (), id(weight)),)
 
 
 def renormed_rows(self: Tensor, indices: Tensor) -> Demands:
     rows, _ = self.shape
-    return (Demand(indices, "indices", -rows, rows - 1, reasons.table, (), 0, id(self)),)
+    return (Demand(indices, 0, "indices", -rows, rows - 1, reasons.table, (), id(self)),)
 
 
 def targets(self: Tensor, target: Tensor, ignore_index: int | None = None) -> Demands:
@@ -147,7 +147,7 @@ def targets(self: Tensor, target: Tensor, ignore_index: int | None = None) -> De
     facts = (shape,)
     return (
         Demand(
-            target, "target", 0, last, reasons.classes, facts, ignore_index or 0, 0, ignore_index
+            target, ignore_index or 0, "target", 0, last, reasons.classes, facts, 0, ignore_index
         ),
     )
 
@@ -160,15 +160,15 @@ def pixel_targets(self: Tensor, target: Tensor, ignore_index: int) -> Demands:
     last, facts = shape[1] - 1, (shape,)
     return (
         Demand(
-            target, "target", 0, last, reasons.classes, facts, ignore_index, 0, ignore_index, passed
+            target, ignore_index, "target", 0, last, reasons.classes, facts, 0, ignore_index, passed
         ),
     )
 
 
 def probabilities(self: Tensor, target: Tensor) -> Demands:
     return (
-        Demand(self, "self", 0, 1, reasons.probability, (), 0.5, kinds=FLOATS),
-        Demand(target, "target", 0, 1, reasons.probability, (), 0.5, kinds=FLOATS),
+        Demand(self, 0.5, "self", 0, 1, reasons.probability, kinds=FLOATS),
+        Demand(target, 0.5, "target", 0, 1, reasons.probability, kinds=FLOATS),
     )
 
 
@@ -178,13 +178,13 @@ def unpooled(indices: Tensor, output_size: list[int]) -> Demands:
         return ()
     passed = callers.shape_in_functional("indices", indices) if output_size[-1] == 1 else None
     facts = ("output", tuple(output_size))
-    return (Demand(indices, "indices", 0, size - 1, reasons.plane, facts, 0, shape=passed),)
+    return (Demand(indices, 0, "indices", 0, size - 1, reasons.plane, facts, shape=passed),)
 
 
 def pooled(self: Tensor, indices: Tensor, kernel_size: list[int]) -> Demands:
     plane = tuple(self.shape[-len(kernel_size) :])
     return (
-        Demand(indices, "indices", 0, math.prod(plane) - 1, reasons.plane, ("input", plane), 0),
+        Demand(indices, 0, "indices", 0, math.prod(plane) - 1, reasons.plane, ("input", plane)),
     )
 
 
@@ -195,13 +195,13 @@ def chances(self: Tensor, p: Tensor | None = None, out: Tensor | None = None) ->
         return ()
     # Unless the output is float64, the kernel sees p rounded to float32.
     low, high = (0, 1) if output.dtype == torch.float64 else (-(2.0**-150), 1 + 2.0**-24)
-    return (Demand(values, argument, low, high, reasons.probability, (), 0, kinds=FLOATS),)
+    return (Demand(values, 0, argument, low, high, reasons.probability, kinds=FLOATS),)
 
 
 def rates(self: Tensor) -> Demands:
-    return (Demand(self, "self", 0, None, reasons.not_negative, ("a rate",), 0, kinds=FLOATS),)
+    return (Demand(self, 0, "self", 0, None, reasons.not_negative, ("a rate",), kinds=FLOATS),)
 
 
 def deviations(std: Tensor) -> Demands:
     facts = ("a standard deviation",)
-    return (Demand(std, "std", 0, None, reasons.not_negative, facts, 0, kinds=FLOATS),)
+    return (Demand(std, 0, "std", 0, None, reasons.not_negative, facts, kinds=FLOATS),)

@@ -21,7 +21,7 @@ def enough_source(self: Tensor, mask: Tensor, source: Tensor) -> Demands:
     if available >= self.numel() or mask.dtype != torch.bool:
         return ()
     needed = mask.expand(self.shape).sum()
-    return (Demand(needed, "mask", 0, available, reasons.source_size, (source.shape,)),)
+    return (Demand(needed, None, "mask", 0, available, reasons.source_size, (source.shape,)),)
 
 
 def label_lists(self: Tensor, target: Tensor) -> Demands:
@@ -30,7 +30,7 @@ def label_lists(self: Tensor, target: Tensor) -> Demands:
         return ()
     read = target.masked_fill((target < 0).cumsum(-1) > 0, -1)
     last = self.size(-1) - 1 if self.dim() else 0
-    return (Demand(read, "target", 0, last, reasons.label_lists, (self.shape,), -1, exempt=-1),)
+    return (Demand(read, -1, "target", 0, last, reasons.label_lists, (self.shape,), exempt=-1),)
 
 
 def transcripts(
@@ -53,13 +53,13 @@ def transcripts(
     else:
         is_read = (places < lengths[:, None]) & has_input[:, None]
     read = targets.masked_fill(~is_read.expand(targets.shape).to(targets.device), 0)
-    return (Demand(read, "targets", 0, classes - 1, reasons.alphabet, (log_probs.shape,)),)
+    return (Demand(read, None, "targets", 0, classes - 1, reasons.alphabet, (log_probs.shape,)),)
 
 
 def _in_order(offsets: Tensor, ordered: Tensor, end: int, unit: str) -> Demand:
     # An offset that equals `end` is never the bad one.
     strays = offsets.masked_fill(offsets == ordered, end)
-    return Demand(strays, "offsets", end, end, reasons.order, (end, unit), lambda: ordered)
+    return Demand(strays, lambda: ordered, "offsets", end, end, reasons.order, (end, unit))
 
 
 def bags(
@@ -85,8 +85,8 @@ def repeats_fill_output(repeats: Tensor, output_size: int | None) -> Demands:
     if repeats.dim() != 1 or not repeats.numel():
         return ()
     return (
-        Demand(repeats, "repeats", 0, None, reasons.not_negative, ("a count",)),
-        Demand(repeats.sum(), "repeats", output_size, output_size, reasons.output_size),
+        Demand(repeats, None, "repeats", 0, None, reasons.not_negative, ("a count",)),
+        Demand(repeats.sum(), None, "repeats", output_size, output_size, reasons.output_size),
     )
 
 
@@ -102,7 +102,7 @@ def segments(
         return ()  # PyTorch checks on the host
     bad = (lengths < 0) | (lengths.clamp(0, size + 1).cumsum(-1) > size)
     strays = lengths * bad
-    return (Demand(strays, "lengths", 0, 0, reasons.lengths, (size,), lambda: lengths - strays),)
+    return (Demand(strays, lambda: lengths - strays, "lengths", 0, 0, reasons.lengths, (size,)),)
 
 
 def distributions(self: Tensor, num_samples: int, replacement: bool) -> Demands:
@@ -122,6 +122,6 @@ def distributions(self: Tensor, num_samples: int, replacement: bool) -> Demands:
         return self
 
     return (
-        Demand(self, "self", 0, largest, reasons.weights, (), unchanged, kinds=FLOATS),
-        Demand(totals, "self", math.ulp(0), limit, reasons.row_sum, (), repaired, kinds=FLOATS),
+        Demand(self, unchanged, "self", 0, largest, reasons.weights, kinds=FLOATS),
+        Demand(totals, repaired, "self", math.ulp(0), limit, reasons.row_sum, kinds=FLOATS),
     )

@@ -31,9 +31,10 @@ def _as_called(op: str, finding: Finding) -> str:
 
 
 def word(finding: Finding) -> Wording:
-    _, low, high, exempt, _, op, argument, explain, facts, owner, waited, passed, *rest = (
-        finding.note
-    )
+    """After the fields of every note come a Demand's terms, and whether the check waited."""
+    terms, waited, *rest = finding.note[_findings.NAME + 1 :]
+    argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
+    op = composite or finding.note[_findings.FUNCTION]
     module, tensor = modules.running(owner) if waited else modules.search(owner, finding.stack)
     case = Case(
         finding, _findings.values_of(finding), low, high, exempt, _shown(module), _shown(tensor)

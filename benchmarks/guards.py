@@ -1,0 +1,71 @@
+"""The host time that the guards add to an op, beside the assert that PyTorch users write today."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch.nn import functional as F
+
+import cudadbg
+
+from ._harness import Figure, best_samples, sampler
+from ._labels import CLASSES, IGNORE_INDEX, labels
+
+NEEDS = "gpu"
+
+
+def _timed(function: Callable[[], object], **settings: bool) -> Callable[[], float]:
+    """The recorder is off: it has a benchmark of its own. The closing wait is not timed."""
+    with cudadbg.watch(record=False, **settings):
+        sample = sampler(function)
+
+    def under_watch() -> float:
+        with cudadbg.watch(record=False, **settings):
+            function()
+            return sample()
+
+    return under_watch
+
+
+def _beside(function: Callable[[], object], reference: Callable[[], object]) -> float:
+    """For comparing with a later time: the machine's speed drifts, and the ratio does not."""
+    ours, theirs = best_samples(_timed(function, checks=False), _timed(reference, checks=False))
+    return ours / theirs
+
+
+def measure() -> Iterator[Figure]:
+    y = torch.from_numpy(labels(256)).cuda()
+    ids = torch.from_numpy(labels(256).clip(0)).cuda()
+    x, column = torch.zeros(256, CLASSES).cuda(), ids[:, None]
+    table = torch.zeros(CLASSES, 64).cuda()
+
+    def idiom() -> None:
+        torch._assert_async(~(((y < 0) | (y >= CLASSES)) & (y != IGNORE_INDEX)).any())
+
+    def unguarded_op() -> object:
+        return x + x
+
+    ops = {
+        "nll_loss": lambda: F.nll_loss(x, y),
+        "gather": lambda: x.gather(1, column),
+        "x[ids]": lambda: table[ids],
+        "embedding": lambda: F.embedding(ids, table),
+    }
+    # Overrides are never removed, so the bare times must come before the first guard.
+    bare = {name: _beside(op, unguarded_op) for name, op in ops.items()}
+    idiom_before = _beside(unguarded_op, idiom)
+
+    guarded, theirs = best_samples(_timed(unguarded_op), _timed(idiom))
+    yield Figure(
+        "an op with no guard", guarded, "before watch()", idiom_before * theirs, at_most=1.05
+    )
+
+    for name, op in ops.items():
+        samplers = [_timed(op), _timed(op, defer=True), _timed(op, checks=False)]
+        *times, unit, theirs = best_samples(
+            *samplers, _timed(unguarded_op), _timed(idiom), seconds=1.5
+        )
+        waiting, deferred, off = (time - bare[name] * unit for time in times)
+        peer = "the _assert_async idiom"
+        yield Figure(f"{name}, added by its guard", waiting, peer, theirs, at_most=1 / 3)
+        yield Figure(f"{name}, added with defer=True", deferred, peer, theirs, at_most=1 / 3)
+        yield Figure(f"{name}, added once the guards are off", off, peer, theirs)

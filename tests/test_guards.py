@@ -1,0 +1,191 @@
+"""Every guarded op: a bad value is an ordinary exception, and a good one changes nothing."""
+
+import contextlib
+import math
+import re
+
+import pytest
+
+import cudadbg
+import support
+
+torch = pytest.importorskip("torch")
+
+from cudadbg._torch.ops import GUARDS  # noqa: E402
+from support.guard_cases import CASES, named_arguments, ramp, t  # noqa: E402
+
+pytestmark = [pytest.mark.gpu, pytest.mark.child]
+
+
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+MODES = {
+    "training": contextlib.nullcontext,
+    "no_grad": torch.no_grad,
+    "inference_mode": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cuda", torch.bfloat16),
+}
+
+
+def run(case, operand, x=None):
+    """The result and its gradient."""
+    x = ramp(3, 4).requires_grad_() if x is None else x
+    y = case.run(x, operand)
+    if not y.requires_grad:
+        return [y]
+    return [y.detach(), torch.autograd.grad(y, x, torch.ones_like(y))[0].to_dense()]
+
+
+def outcome(case, mode):
+    torch.manual_seed(0)
+    with mode():
+        operand = case.operand(case.good)
+        version = None if operand.is_inference() else operand._version
+        results = run(case, operand)
+        assert operand.is_inference() or operand._version == version
+    return [*results, torch.rand(3, device="cuda")]  # and where the generator has got to
+
+
+def assert_same(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True, check_stride=True)
+
+
+def assert_describes(error, case):
+    assert (error.op, error.index, error.count) == (case.op, case.index, 1), error
+    assert error.value == case.bad_value or (math.isnan(error.value) and math.isnan(case.bad_value))
+    assert error.origin.filename.endswith(("guard_cases.py", "test_guards.py"))
+
+
+def assert_alive():
+    torch.cuda.synchronize()
+    assert ramp(3).sum().item() == 6
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
+    case = CASES[name]
+    modes = [mode for key, mode in MODES.items() if case.autocasts or key != "autocast"]
+    unguarded = {mode: outcome(case, mode) for mode in [*modes, deterministic]}
+    for defer in (False, True):
+        cudadbg.watch(defer=defer)
+        for mode in modes:
+            with pytest.raises(cudadbg.CheckError) as caught, mode():
+                run(case, case.operand(case.bad))
+                assert defer and not case.waits, "it should have raised on the line"
+                cudadbg.flush()
+            assert_describes(caught.value, case)
+            assert ("was deferred" in str(caught.value)) == (defer and not case.waits)
+            assert_alive()
+        for mode, expected in unguarded.items():
+            assert_same(outcome(case, mode), expected)
+        cudadbg.flush()  # nothing is left over from the bad calls
+
+    if case.asserts or support.SIMULATED:  # what a real overrun does is anyone's guess
+        cudadbg.watch(checks=False)
+        with pytest.raises(RuntimeError, match="assert" if case.asserts else "illegal memory"):
+            run(case, case.operand(case.bad))
+            torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.captures])
+def test_a_captured_graph_reports_a_bad_replay(name):
+    case = CASES[name]
+    operand, graph = case.operand(case.good), torch.cuda.CUDAGraph()
+    expected = [each.clone() for each in run(case, operand)]
+    cudadbg.watch()
+    with torch.cuda.graph(graph):
+        results = run(case, operand)
+    graph.replay()
+    cudadbg.flush()
+    if case.op not in ("multinomial", "bernoulli", "poisson", "normal"):
+        assert_same(results, expected)
+
+    operand.copy_(case.operand(case.bad))
+    graph.replay()
+    with pytest.raises(cudadbg.DeviceFault if case.waits else cudadbg.CheckError) as caught:
+        cudadbg.flush()
+    # An op with no harmless substitute can only report: its kernel still meets the value.
+    assert_describes(caught.value.check if case.waits else caught.value, case)
+    if not case.waits:
+        assert_alive()
+
+
+def call_overload(guard, overload, is_bad):
+    """Returns the call, and the tensors that it writes."""
+    name, _, variant = overload.partition(".")
+    op = getattr(getattr(torch.ops.aten, name), variant or "default")
+    given, arguments, written = named_arguments(guard.op, is_bad), {}, []
+    for argument in op._schema.arguments:
+        value = given.get(argument.name)
+        if argument.is_out:
+            value = torch.empty(
+                0, dtype=torch.long if name == "multinomial" else None, device="cuda"
+            )
+            if argument.name == "total_weight" or name.endswith("nll_loss2d_forward"):
+                value = torch.zeros((), device="cuda")
+        elif argument.name not in given:
+            continue
+        elif str(argument.type) == "Tensor" and not isinstance(value, torch.Tensor):
+            value = t(value)
+        arguments[argument.name] = value
+        if argument.alias_info:
+            written.append(value)
+    if guard.key == "SparseCUDA":
+        arguments["self"] = arguments["self"].to_sparse()
+    if overload == "_cudnn_ctc_loss":
+        arguments["targets"] = arguments["targets"].cpu()
+    if overload == "_cudnn_ctc_loss.Tensor":
+        arguments |= {key: arguments[key].int() for key in ("input_lengths", "target_lengths")}
+    return lambda: op(**arguments), written
+
+
+@pytest.mark.parametrize("mode", ["training", "inference_mode"])
+def test_every_overload_in_the_table_is_guarded(mode):
+    """The functional, in-place and out= forms are separate ops to PyTorch."""
+    overloads = [(guard, overload) for guard in GUARDS for overload in guard.overloads.split()]
+
+    def good_result(guard, overload):
+        torch.manual_seed(0)
+        result = call_overload(guard, overload, False)[0]()
+        return (result[0] if isinstance(result, tuple) else result).to_dense()
+
+    with MODES[mode]():
+        unguarded = [good_result(*each) for each in overloads]
+        for defer in (False, True):
+            cudadbg.watch(defer=defer)
+            for (guard, overload), expected in zip(overloads, unguarded, strict=True):
+                call, written = call_overload(guard, overload, True)
+                before = [tensor.clone() for tensor in written]
+                with pytest.raises(cudadbg.CheckError) as caught:
+                    call()
+                    cudadbg.flush()
+                    pytest.fail(f"{overload} let a bad value through")
+                assert caught.value.op == guard.op, overload
+                assert_same(written, before)
+                assert_same(good_result(guard, overload), expected)
+    cudadbg.flush()
+    assert_alive()
+
+
+def test_the_cases_cover_the_table():
+    assert {case.op for case in CASES.values()} == {guard.op for guard in GUARDS} | {"one_hot"}
+
+
+def test_the_docs_list_the_table():
+    text = (support.ROOT / "docs" / "guards.md").read_text()
+    section = text.partition("### Overloads")[2].partition("\n## ")[0]
+    listed = {}
+    for row in re.findall(r"^\| `.*", section, re.MULTILINE):
+        op, *overloads = re.findall(r"`([\w.]+)`", row)
+        listed[op] = set(overloads)
+    in_code = {guard.op: set() for guard in GUARDS}
+    for guard in GUARDS:
+        in_code[guard.op] |= set(guard.overloads.split())
+    assert listed == in_code
