@@ -59,13 +59,23 @@ def measure() -> Iterator[Figure]:
         "an op with no guard", guarded, "before watch()", idiom_before * theirs, at_most=1.05
     )
 
+    peer = "the _assert_async idiom"
     for name, op in ops.items():
         samplers = [_timed(op), _timed(op, defer=True), _timed(op, checks=False)]
         *times, unit, theirs = best_samples(
             *samplers, _timed(unguarded_op), _timed(idiom), seconds=1.5
         )
         waiting, deferred, off = (time - bare[name] * unit for time in times)
-        peer = "the _assert_async idiom"
         yield Figure(f"{name}, added by its guard", waiting, peer, theirs, at_most=1 / 3)
         yield Figure(f"{name}, added with defer=True", deferred, peer, theirs, at_most=1 / 3)
         yield Figure(f"{name}, added once the guards are off", off, peer, theirs)
+
+    # A guard cannot cost less than PyTorch's trip through a Python kernel, which is what remains
+    # once the guards are off, plus one of these.
+    waiting, copying, theirs = best_samples(
+        _timed(lambda: cudadbg.check_targets(y, CLASSES)),
+        _timed(lambda: cudadbg.safe_targets(y, CLASSES)),
+        _timed(idiom),
+    )
+    yield Figure("a check that waits, alone", waiting, peer, theirs)
+    yield Figure("a deferred check and its copy, alone", copying, peer, theirs)

@@ -408,3 +408,34 @@ def test_watching_before_the_import_is_silent_and_starts_nothing(tmp_path):
     """
     result = children.script(tmp_path, source, env=environment)
     assert (result.returncode, result.stdout, result.stderr) == (0, "take\n", "")
+
+
+@child
+def test_the_benchmark_runs_through():
+    from benchmarks import guards
+
+    guards.best_samples = lambda *samplers, **_: [sample() for sample in samplers]
+    assert sum(figure.at_most is not None for figure in guards.measure()) == 9
+
+
+@child
+def test_a_pytorch_that_has_changed_is_told_of():
+    del torch._C._current_graph_task_id
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        cudadbg.watch()
+    assert "the guards do not work with PyTorch" in said.getvalue()
+    assert ramp(4).take(t([3])).item() == 4
+
+
+@child
+def test_export_sees_the_same_graph():
+    model, data = Tagger().cuda(), batch()
+
+    def graph():
+        program = torch.export.export(model, data)
+        return [str(each.graph) for each in (program, program.run_decompositions({}))]
+
+    warnings.simplefilter("ignore")
+    unguarded = graph()
+    cudadbg.watch(defer=True)
+    assert graph() == unguarded

@@ -41,9 +41,15 @@ def _install() -> None:
         )
         return
     _installed.set()
-    from . import overrides
+    try:
+        from . import overrides
 
-    overrides.install()
+        overrides.install()
+    except (AttributeError, ImportError) as error:  # this may be the end of the user's import
+        _render.say_once(
+            f"the guards do not work with PyTorch {torch.__version__} ({error}), so watch() only "
+            "records launches."
+        )
 
 
 def _say_compiled(*_: object) -> None:

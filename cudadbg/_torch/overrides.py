@@ -83,11 +83,12 @@ class _Override:
         finally:
             _thread.saved_above = was_saved
 
-    def _check(self, args: Args, kwargs: Kwargs) -> Args:
+    def _check(self, given: tuple[Any, ...], kwargs: Kwargs) -> Args:
         """Raises CheckError, or returns the arguments to run the op on. It may change `kwargs`."""
         guard = self._guard
+        args: Args = given
         try:
-            demands = guard.rule(*self._read(args, kwargs))
+            demands = guard.rule(*self._read(given, kwargs))
         except _MALFORMED:
             demands = ()
         if not demands:

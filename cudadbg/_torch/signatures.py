@@ -5,8 +5,7 @@
 
 import inspect
 import operator
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -31,27 +30,24 @@ class Signature:
         ]
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
 
-    def reader(self, rule: Rule) -> Callable[[Args, Kwargs], Sequence[Any]]:
+    def reader(self, rule: Rule) -> Callable[[tuple[Any, ...], Kwargs], Iterable[Any]]:
         """Returns what picks out the arguments that `rule` takes."""
-        wanted, is_always_positional = [], True
-        for name, parameter in inspect.signature(rule).parameters.items():
-            argument = self._arguments.get(name)
-            if argument is None and parameter.default is parameter.empty:
-                raise KeyError(name)
-            default = parameter.default if argument is None else argument.default_value
-            wanted.append((self._positions.get(name, sys.maxsize), name, default))
-            if argument is None or argument.kwarg_only or argument.has_default_value():
-                is_always_positional = False
-        if is_always_positional and len(wanted) > 1:
-            pick = operator.itemgetter(*(position for position, _, _ in wanted))
-            return lambda args, _: pick(args)
+        parameters = inspect.signature(rule).parameters
+        defaults = {"": None} | {name: each.default_value for name, each in self._arguments.items()}
+        for name, parameter in parameters.items():
+            if name not in defaults:
+                if parameter.default is parameter.empty:
+                    raise KeyError(name)
+                defaults[name] = parameter.default
+        names, values = list(defaults), tuple(defaults.values())
+        positions = [names.index(name) for name in parameters]
+        # With one position, itemgetter would not return a tuple.
+        first = slice(positions[0], positions[0] + 1)
+        pick = operator.itemgetter(*positions) if positions[1:] else operator.itemgetter(first)
 
-        def read(args: Args, kwargs: Kwargs) -> list[Any]:
-            count = len(args)
-            return [
-                args[position] if position < count else kwargs.get(name, default)
-                for position, name, default in wanted
-            ]
+        def read(args: tuple[Any, ...], kwargs: Kwargs) -> Any:
+            picked = pick(args + values[len(args) :])
+            return map(kwargs.get, parameters, picked) if kwargs else picked
 
         return read
 
