@@ -52,12 +52,9 @@ def measure() -> Iterator[Figure]:
     }
     # Overrides are never removed, so the bare times must come before the first guard.
     bare = {name: _beside(op, unguarded_op) for name, op in ops.items()}
-    idiom_before = _beside(unguarded_op, idiom)
 
-    guarded, theirs = best_samples(_timed(unguarded_op), _timed(idiom))
-    yield Figure(
-        "an op with no guard", guarded, "before watch()", idiom_before * theirs, at_most=1.05
-    )
+    on, off = best_samples(_timed(unguarded_op), _timed(unguarded_op, checks=False), seconds=1.5)
+    yield Figure("an op with no guard", on, "with checks=False", off, at_most=1.05)
 
     peer = "the _assert_async idiom"
     for name, op in ops.items():

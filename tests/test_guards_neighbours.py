@@ -439,3 +439,17 @@ def test_export_sees_the_same_graph():
     unguarded = graph()
     cudadbg.watch(defer=True)
     assert graph() == unguarded
+
+
+@child
+def test_no_op_outside_the_table_is_overridden():
+    from cudadbg._torch.ops import GUARDS
+
+    def kernels():
+        names = torch._C._dispatch_get_all_op_names()
+        return {(name, torch._C._dispatch_dump(name)) for name in names if "aten::" in name}
+
+    before = kernels()
+    cudadbg.watch()
+    changed = {name.removeprefix("aten::") for name, _ in kernels() - before}
+    assert changed == {overload for guard in GUARDS for overload in guard.overloads.split()}
