@@ -146,11 +146,12 @@ def _libraries():
         (out / "driver").mkdir()
         link("core", core)
         link("driver", out / "driver/libcuda.so.1", core)
+        (out / "driver/libcuda.so").symlink_to("libcuda.so.1")  # Triton 3.4 links with -lcuda
         link("nvml", out / "driver/libnvidia-ml.so.1", core)
         if "runtime" in parts:
             link("runtime", out / "libcudasim_runtime.so", core)
 
-    recipe = [ROOT / "device/abi.h", _COMPILE, _LINK, flags, _versions()]
+    recipe = [ROOT / "device/abi.h", Path(__file__), flags, _versions()]
     return _cached(f"libraries-{_digest(*inputs, *recipe)}", make)
 
 
