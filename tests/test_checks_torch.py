@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 import cudadbg
 from cudadbg import CheckError, _core, check_finite, check_range, check_targets
-from support import ROOT, children, faults, next_line, producers
+from support import ROOT, children, faults, next_line, producers, versions
 
 gpu = pytest.mark.gpu
 simulator = pytest.mark.simulator
@@ -27,7 +27,10 @@ def failure(check, *args, **kwargs):
     return caught.value
 
 
-@pytest.fixture(params=["exchange", "__dlpack__"])
+EXCHANGE = pytest.param("exchange", marks=versions.needs_torch(2, 10, "DLPack's exchange API"))
+
+
+@pytest.fixture(params=[EXCHANGE, "__dlpack__"])
 def route(request, monkeypatch):
     check_finite(torch.ones(1))
     if request.param == "__dlpack__":

@@ -10,13 +10,14 @@ import torch
 import torch.nn.functional as F
 
 import cudadbg
-from support import children, faults, producers
+from support import children, faults, producers, versions
 
 gpu, simulator, child = pytest.mark.gpu, pytest.mark.simulator, pytest.mark.child
 
 
 @gpu
 @child
+@versions.needs_guards
 def test_eight_threads_with_their_own_streams():
     def work(number):
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -103,7 +104,9 @@ WAITS = {
 
 @simulator
 @child
-@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize(
+    "wait", [pytest.param(w, marks=[versions.needs_guards] * (w == "guard")) for w in WAITS]
+)
 def test_ctrl_c_ends_each_wait(wait):
     import cudasim
 

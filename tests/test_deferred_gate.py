@@ -8,6 +8,7 @@ import pytest
 
 import cudadbg
 from cudadbg import CheckError
+from support import versions
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.gpu, pytest.mark.child]
@@ -218,6 +219,7 @@ def test_one_training_thread_does_not_take_anothers_failure():
 
 
 @pytest.mark.parametrize("style", ["plain", "closure", "scaler"])
+@versions.needs_guards
 def test_deferred_guards_are_gated_in_the_same_way(style):
     class Guarded(Trainer):
         def backward(self, ids, y):

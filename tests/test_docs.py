@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 import cudadbg
-from support import ROOT, children
+from support import ROOT, children, versions
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -17,10 +17,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def marks_for(code):
+    needs = {"cudasim": pytest.mark.simulator, "with cudadbg.watch():": versions.needs_guards}
+    return [mark for words, mark in needs.items() if words in code]
+
+
 EXAMPLES = [
-    pytest.param(
-        code, id=f"{page.name}-{number}", marks=[pytest.mark.simulator] * ("cudasim" in code)
-    )
+    pytest.param(code, id=f"{page.name}-{number}", marks=marks_for(code))
     for page in PAGES
     for number, code in enumerate(blocks(page, "python"), 1)
 ]
@@ -37,6 +40,7 @@ def test_example(code, tmp_path):
 
 
 @pytest.mark.simulator
+@versions.needs_guards
 @pytest.mark.parametrize("transcript", blocks(ROOT / "README.md", "console"), ids=["0", "1", "2"])
 def test_the_readme_shows_real_output(transcript, tmp_path):
     command, *shown = transcript.splitlines()

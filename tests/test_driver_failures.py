@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import cudadbg
-from support import SIMULATED, producers
+from support import SIMULATED, producers, versions
 
 pytestmark = [pytest.mark.simulator, pytest.mark.child]
 
@@ -145,7 +145,7 @@ def outcome(feature, call, skip, code):
         check,
         check_elsewhere,
         deferred,
-        guard,
+        pytest.param(guard, marks=versions.needs_guards),
         download,
         ensure_healthy,
         health,

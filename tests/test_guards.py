@@ -8,13 +8,14 @@ import pytest
 
 import cudadbg
 import support
+from support import versions
 
 torch = pytest.importorskip("torch")
 
 from cudadbg._torch.ops import GUARDS  # noqa: E402
 from support.guard_cases import CASES, named_arguments, ramp, t  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 
 
 @contextlib.contextmanager

@@ -6,12 +6,13 @@ import warnings
 import pytest
 
 import cudadbg
+from support import versions
 
 torch = pytest.importorskip("torch")
 
 from support.guard_cases import F, aten, ramp, t  # noqa: E402
 
-pytestmark = pytest.mark.child
+pytestmark = [pytest.mark.child, versions.needs_guards]
 
 
 def along(method, *extra, like_index=False, **options):

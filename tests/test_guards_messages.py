@@ -9,14 +9,14 @@ import pytest
 
 import cudadbg
 from cudadbg import _hints
-from support import next_line
+from support import next_line, versions
 
 torch = pytest.importorskip("torch")
 
 from support.guard_cases import F, ramp, t  # noqa: E402
 
 nn = torch.nn
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 either_way = pytest.mark.parametrize("defer", [False, True])
 
 

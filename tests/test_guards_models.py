@@ -6,10 +6,11 @@ import pytest
 
 import cudadbg
 import support
+from support import versions
 
 torch = pytest.importorskip("torch")
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 
 
 def failure(function, *args):

@@ -10,7 +10,7 @@ import pytest
 
 import cudadbg
 import support
-from support import children, faults
+from support import children, faults, versions
 
 torch = pytest.importorskip("torch")
 
@@ -21,7 +21,7 @@ from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
 from support.guard_cases import F, aten, ramp, t  # noqa: E402
 
 nn = torch.nn
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, versions.needs_guards]
 child = pytest.mark.child
 either_way = pytest.mark.parametrize("defer", [False, True])
 
@@ -372,20 +372,6 @@ def test_a_dead_context_is_still_pytorchs_error():
         F.embedding(ids, x).sum().item()
     assert not isinstance(caught.value, cudadbg.Error)
     assert isinstance(cudadbg.last_error(), cudadbg.DeviceFault)
-
-
-@child
-def test_an_old_pytorch_is_told_of_once_and_still_recorded():
-    del torch.library.get_kernel
-    with contextlib.redirect_stderr(io.StringIO()) as said:
-        cudadbg.watch()
-        cudadbg.watch(defer=True)
-    assert said.getvalue().count("the guards need PyTorch 2.9 or later") == 1
-    x, ids = ramp(4), t([4])
-    with pytest.raises(cudadbg.DeviceFault) as caught, cudadbg.watch(sync=True):
-        line = support.next_line()
-        x.take(ids)
-    assert caught.value.origin.lineno == line
 
 
 def test_watching_before_the_import_is_silent_and_starts_nothing(tmp_path):

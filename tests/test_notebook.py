@@ -12,7 +12,7 @@ import pytest
 
 import cudadbg
 from cudadbg import CheckError, DeviceFault, _cells
-from support import ROOT, children
+from support import ROOT, children, versions
 
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient")
 nbformat = pytest.importorskip("nbformat", reason="needs nbformat")
@@ -58,6 +58,7 @@ def line_of(cell, text):
 
 
 @gpu
+@versions.needs_guards
 def test_the_colab_notebook_loads_once_kills_the_context_and_trains_to_the_end(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "colab.ipynb", as_version=4)
     nbformat.validate(notebook)
