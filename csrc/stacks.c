@@ -51,9 +51,14 @@ static uint32_t code_version(const PyCodeObject *code)
 static _Atomic uint32_t code_deaths[CACHE_SETS];
 static destructor free_code;
 
+static _Atomic uint32_t *deaths_at(const void *code)
+{
+    return &code_deaths[(uintptr_t)code / 16 % CACHE_SETS];
+}
+
 static void count_code_death(PyObject *code)
 {
-    code_deaths[set_of((uintptr_t)code)]++;
+    ++*deaths_at(code);
     free_code(code);
 }
 
@@ -67,7 +72,7 @@ static void start_counting_deaths(void)
 
 static uint32_t code_version(const PyCodeObject *code)
 {
-    return atomic_load_explicit(&code_deaths[set_of((uintptr_t)code)], memory_order_relaxed);
+    return atomic_load_explicit(deaths_at(code), memory_order_relaxed);
 }
 
 #endif
@@ -183,9 +188,10 @@ static Frame *intern_frame(FrameKey key)
 
 static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash)
 {
-    Stack *stack = malloc(sizeof *stack + (size_t)depth * sizeof(Frame *));
+    Stack *stack = malloc(sizeof *stack + (size_t)depth * (sizeof(Frame *) + sizeof *keys));
     if (!stack)
         return NULL;
+    memcpy((void *)&stack->frames[depth], keys, (size_t)depth * sizeof *keys);
     atomic_init(&stack->references, 1);
     stack->hash = hash;
     for (stack->depth = 0; stack->depth < depth; stack->depth++) {
@@ -200,13 +206,8 @@ static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash)
 
 static bool same_stack(const Stack *stack, const FrameKey *keys, int depth, uint64_t hash)
 {
-    if (stack->hash != hash || stack->depth != depth)
-        return false;
-    for (int i = 0; i < depth; i++) {
-        if (!same_key(stack->frames[i]->key, keys[i]))
-            return false;
-    }
-    return true;
+    return stack->hash == hash && stack->depth == depth &&
+           memcmp(&stack->frames[depth], keys, (size_t)depth * sizeof *keys) == 0;
 }
 
 Stack *stack_capture(void)

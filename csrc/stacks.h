@@ -29,7 +29,7 @@ typedef struct {
     atomic_int references;
     int depth;
     uint64_t hash;
-    Frame *frames[]; /* innermost first */
+    Frame *frames[]; /* innermost first; then their keys again, side by side for comparing */
 } Stack;
 
 int stacks_init(void);
