@@ -6,6 +6,10 @@ from ._evidence import Evidence, Launch
 from ._origin import Origin
 
 _MOST_SUSPECTS_SHOWN = 6
+_OR_UNSEEN = (
+    "If that looks innocent, suspect what ran just before it, which may have gone unrecorded. "
+    "watch(sync=True) makes sure."
+)
 _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=True):`."
 
 
@@ -54,7 +58,7 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
         if evidence.certainty == "exact":
             return ["Launched by:", _in_full(culprit)]
         before = earlier and f"Launched just before it: {earlier}"
-        return ["Most likely launched by:", _in_full(culprit), before]
+        return ["Most likely launched by:", _in_full(culprit), before, _OR_UNSEEN]
     if evidence.overwritten:
         return ["The faulting launch may be older than the recorder's memory.", _PIN_IT_DOWN]
     if evidence.suspects:

@@ -33,6 +33,7 @@ _SECONDS_TO_WAIT_AFTER_AN_ERROR = 10.0
 class _Account:
     """What was known of a dead context when it was first noticed. Nothing later changes it."""
 
+    device: int
     code: int
     certainty: str
     origin: _origin.Origin | None
@@ -42,17 +43,16 @@ class _Account:
     check: CheckError | None = None
 
 
-_accounts: dict[int, _Account] = {}
+_first: _Account | None = None
 _investigating = threading.RLock()
 
 
-def _forget_accounts() -> None:
-    global _investigating
-    _accounts.clear()
-    _investigating = threading.RLock()
+def forget() -> None:
+    global _first, _investigating
+    _first, _investigating = None, threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_accounts)
+os.register_at_fork(after_in_child=forget)
 
 
 def devices_in_use() -> list[int]:
@@ -84,22 +84,50 @@ def find_dead() -> tuple[int, int] | None:
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
 
 
-def _investigate(device: int, code: int, error: BaseException | None) -> _Account:
-    evidence = _evidence.gather(device)
+def _is_cause(finding: _core.Finding, device: int) -> bool:
+    """A check that replaced its bad values cannot be."""
+    return finding.device == device and not finding.replaced
+
+
+def _locate(noticed_on: int) -> tuple[int, _evidence.Evidence]:
+    """One fault can end every context in the process, so it may be noticed on an innocent GPU."""
+    try:
+        others = [d for d in devices_in_use() if d != noticed_on and sticky_code(d)]
+    except _core.DriverError:
+        others = []
+    found = {device: _evidence.gather(device) for device in (noticed_on, *others)}
+
+    def weight(device: int) -> tuple[bool, ...]:
+        has_check = any(_is_cause(finding, device) for finding in _failures.pending())
+        return found[device].certainty == "exact", has_check, bool(found[device].suspects)
+
+    device = max(found, key=weight)
+    evidence = found[device]
+    rivals = [launch for other in found if other != device for launch in found[other].suspects]
+    if rivals and not any(weight(device)[:2]):
+        evidence.certainty = "window"
+        evidence.suspects += rivals
+    return device, evidence
+
+
+def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Account:
+    _core.collect()
+    device, evidence = _locate(noticed_on)
     alive_at = _origin.from_stack(_core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
     known = _catalog.sticky(code)
     event = _xid.hardware_event(device)
-    if known.hardware or event:
-        lines = [event or known.meaning, _catalog.HARDWARE_ADVICE]
-        return _Account(code, "unknown", None, (), noticed_at, list(lines))
+    # Only a program asserts, whatever else has happened to the GPU.
+    if known.hardware or (event and event.stops_the_gpu and code != _catalog.ASSERT):
+        lines = [event.text if event else known.meaning, _catalog.HARDWARE_ADVICE]
+        return _Account(device, code, "unknown", None, (), noticed_at, list(lines))
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
     lines_on_cause = _fault_report.cause(code, evidence, alive_at)
-    _core.collect()
-    # A check that replaced its bad values cannot be the cause.
-    failed = _failures.take(lambda finding: finding.device == device and not finding.replaced)
+    if event:
+        lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
+    failed = _failures.take(lambda finding: _is_cause(finding, device))
     check = _findings.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [
@@ -107,7 +135,7 @@ def _investigate(device: int, code: int, error: BaseException | None) -> _Accoun
             *_findings.also_failed(failed[1:]),
         ]
     candidates = evidence.candidates()
-    return _Account(code, certainty, origin, candidates, noticed_at, lines_on_cause, check)
+    return _Account(device, code, certainty, origin, candidates, noticed_at, lines_on_cause, check)
 
 
 def build(
@@ -117,15 +145,13 @@ def build(
 
     `error` is the framework's exception, if there is one.
     """
-    if device not in _accounts:
-        with _investigating:  # once only, as it takes the failed checks that explain the fault
-            if device not in _accounts:
-                _accounts[device] = _investigate(device, code, error)
-    account = _accounts[device]
+    global _first
+    with _investigating:  # once only, as it takes the failed checks that explain the fault
+        account = _first = _first or _investigate(device, code, error)
     title = _catalog.sticky(account.code).title
     *blame, meaning = account.lines
     text = _render.message(
-        f"{title} on cuda:{device} (CUDA error {account.code})",
+        f"{title} on cuda:{account.device} (CUDA error {account.code})",
         *blame,
         *_fault_report.noticing(account.noticed_at, account.origin, noticer),
         meaning,
@@ -134,7 +160,7 @@ def build(
     fault = DeviceFault(
         text,
         code=account.code,
-        device=device,
+        device=account.device,
         certainty=account.certainty,
         origin=account.origin,
         candidates=account.candidates,

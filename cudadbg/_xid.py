@@ -1,7 +1,7 @@
 """Xid events, which tell a GPU that broke from a program that crashed on it."""
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 
@@ -17,10 +17,18 @@ HARDWARE_EVENTS = {
     120: "a firmware error",
     140: "an unrecovered memory error",
 }
+# These may have struck another process, or nobody.
+_SURVIVABLE = (64, 74, 94)
+_OFF_THE_BUS = 79
 _MOST_EVENTS = 256
 
 _events: Any = None
-_seen: dict[str, int] = {}
+_seen: dict[str | None, int] = {}  # by UUID; a lost GPU cannot say which it is
+
+
+class Event(NamedTuple):
+    text: str
+    stops_the_gpu: bool
 
 
 def listen() -> None:
@@ -47,22 +55,37 @@ def forget() -> None:
     _events = None
 
 
-def hardware_event(device: int) -> str | None:
+def _drain() -> None:
+    import pynvml
+
+    for _ in range(_MOST_EVENTS):
+        try:
+            event = pynvml.nvmlEventSetWait(_events, 0)
+        except pynvml.NVMLError as error:  # a timeout, when none is left
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                _seen[None] = _OFF_THE_BUS
+            return
+        if event.eventData in HARDWARE_EVENTS:
+            try:
+                _seen[pynvml.nvmlDeviceGetUUID(event.device)] = event.eventData
+            except pynvml.NVMLError:
+                _seen[None] = event.eventData
+
+
+def hardware_event(device: int) -> Event | None:
     """What went wrong with this CUDA device's hardware since listen(), if anything did."""
     if _events is None:
         return None
     import pynvml
 
-    with contextlib.suppress(pynvml.NVMLError):  # a timeout ends the loop
-        for _ in range(_MOST_EVENTS):
-            event = pynvml.nvmlEventSetWait(_events, 0)
-            if event.eventData in HARDWARE_EVENTS:
-                _seen[pynvml.nvmlDeviceGetUUID(event.device)] = event.eventData
+    _drain()
     if not _seen:
         return None
     try:
         gpu = pynvml.nvmlDeviceGetHandleByPciBusId(_core.identity(device)[1])
-        xid = _seen.get(pynvml.nvmlDeviceGetUUID(gpu))
-    except (pynvml.NVMLError, _core.DriverError):  # a lost GPU cannot say which it is
+        xid = _seen.get(pynvml.nvmlDeviceGetUUID(gpu)) or _seen.get(None)
+    except (pynvml.NVMLError, _core.DriverError):
         xid = next(iter(_seen.values()))
-    return None if xid is None else f"The driver reported {HARDWARE_EVENTS[xid]} (Xid {xid})."
+    if xid is None:
+        return None
+    return Event(f"The driver reported {HARDWARE_EVENTS[xid]} (Xid {xid}).", xid not in _SURVIVABLE)

@@ -1,5 +1,6 @@
 """What the recorder sees, and what its report says."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -63,8 +64,9 @@ def test_the_report():
         assert report[3] == "      loss = F.cross_entropy(logits, y)"
         assert report[4].startswith("    kernel nll_loss_forward_reduce_cuda_kernel_2d")
         assert "Launched just before it" in report[5] and "softmax" in report[5]
-        assert report[6].endswith(f"test_recorder.py:{body_line(train, 3)}, `loss.item()`.")
-        assert "A target is outside" in report[7] and "restart" in report[9]
+        assert "unrecorded" in report[6]
+        assert report[7].endswith(f"test_recorder.py:{body_line(train, 3)}, `loss.item()`.")
+        assert "A target is outside" in report[8] and "restart" in report[10]
 
 
 @pytest.mark.parametrize("sync", [False, True])
@@ -223,6 +225,8 @@ def test_a_triton_kernel(early):
 def test_nccl_is_recorded_and_never_waited_for(tmp_path):
     import torch.distributed as dist
 
+    # Or its watchdog would abort the process when it meets the fault.
+    os.environ.update(TORCH_NCCL_ASYNC_ERROR_HANDLING="0", TORCH_NCCL_RETHROW_CUDA_ERRORS="0")
     dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
     x = ones()
     dist.all_reduce(x)
@@ -439,6 +443,46 @@ def test_a_programs_own_xid_or_another_gpus_is_no_excuse():
     cudasim.fault_on("softmax")
     fault = fault_in(lambda: (x.softmax(0), cudasim.report_xid(31), cudasim.report_xid(79, 1)))
     assert fault.certainty == "likely"
+
+
+@simulator
+@pytest.mark.parametrize("call", ["nvmlDeviceGetUUID", "nvmlEventSetWait"])
+def test_a_gpu_that_is_too_lost_to_say_which_it_is(call):
+    x = ones()
+    cudasim.fault_on("softmax", code=719)
+    cudasim.fail_call(call, 15)
+    fault = fault_in(lambda: (x.softmax(0), cudasim.report_xid(79)), sync=True)
+    assert fault.origin is None and "Xid 79" in str(fault)
+
+
+@simulator
+@pytest.mark.parametrize(("xid", "code"), [(94, 700), (119, 710)])
+def test_an_xid_that_cannot_explain_the_fault_is_only_a_note(xid, code):
+    x = ones()
+    cudasim.fault_on("softmax", code=code)
+    fault = fault_in(lambda: (x + x, cudasim.report_xid(xid), x.softmax(0)), sync=True)
+    assert fault.certainty == "exact" and f"Xid {xid}" in str(fault)
+
+
+@simulator
+@pytest.mark.parametrize("first_gpu_is_busy", [False, True])
+def test_a_fault_that_ends_every_context_is_traced_to_its_own_gpu(first_gpu_is_busy):
+    x, y = ones(), ones(device="cuda:1")
+
+    def run():
+        y.softmax(0)
+        cudasim.fault_on("hidden|mul")
+        x * 2 if first_gpu_is_busy else cudasim.hidden_launch()
+        for device in (1, 0):
+            with contextlib.suppress(RuntimeError):
+                torch.cuda.synchronize(device)
+
+    cudasim.fault_on("softmax")
+    fault = fault_in(run)
+    if first_gpu_is_busy:
+        assert fault.certainty == "window" and body_line(run) in lines(fault.candidates[:2])
+    else:
+        assert (fault.device, fault.origin.lineno) == (1, body_line(run))
 
 
 def test_clean_up_errors_never_replace_the_first_fault():

@@ -171,8 +171,15 @@ void imports_scan(ImportVisitor visit)
     dlerror(); /* a failed look-up of ours must not show in the program's own dlerror() */
 }
 
-/* Whether two functions come from versions of one library, as libcudart.so.12 and .13 are. */
-static bool from_same_family(void *first, void *second)
+static long major_version(const char *file)
+{
+    const char *suffix = strstr(file, ".so.");
+    return suffix ? strtol(suffix + strlen(".so."), NULL, 10) : -1;
+}
+
+/* Whether two functions come from different versions of one library, as libcudart.so.12 and .13
+ * are. The loader keeps those apart by their symbols' versions, which dlsym ignores. */
+static bool are_rival_versions(void *first, void *second)
 {
     Dl_info a;
     Dl_info b;
@@ -181,7 +188,8 @@ static bool from_same_family(void *first, void *second)
     const char *name_a = basename(a.dli_fname);
     const char *name_b = basename(b.dli_fname);
     size_t stem = strcspn(name_a, ".-");
-    return stem == strcspn(name_b, ".-") && strncmp(name_a, name_b, stem) == 0;
+    return stem == strcspn(name_b, ".-") && strncmp(name_a, name_b, stem) == 0 &&
+           major_version(name_a) != major_version(name_b);
 }
 
 void *imports_resolve(const Library *library, const char *name, const ImportSlot *slot)
@@ -195,7 +203,7 @@ void *imports_resolve(const Library *library, const char *name, const ImportSlot
      * hook. So look the name up as the loader would: globally, then among the library's own. */
     void *global = dlsym(RTLD_DEFAULT, name);
     void *own = dlsym(library->handle, name);
-    return !global || (own && from_same_family(global, own)) ? own : global;
+    return !global || (own && are_rival_versions(global, own)) ? own : global;
 }
 
 bool imports_write(ImportSlot slot, void *value)

@@ -63,7 +63,9 @@ static const Symbol symbols[] = {
 
     CALL("cudaStreamSynchronize", ROLE_WAIT, 0),
     CALL("cudaDeviceSynchronize", ROLE_WAIT_FOR_ALL, 0),
-    CALL("cudaStreamBeginCapture", ROLE_CAPTURE_START, 0),
+    CALL("cudaStreamBeginCapture*", ROLE_CAPTURE_START, 0),
+    CALL("cuStreamBeginCapture*", ROLE_CAPTURE_START, 0),
+    CALL("cuStreamEndCapture", ROLE_CAPTURE_END, 0),
     CALL("cudaStreamEndCapture", ROLE_CAPTURE_END, 0),
 };
 

@@ -87,5 +87,5 @@ def revive():
     from cudadbg import _failures, _faults
 
     cudasim.revive()
-    _faults._accounts.clear()
+    _faults.forget()
     _failures.forget()
