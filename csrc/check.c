@@ -45,6 +45,7 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
     CheckLaunch *launch = &check->launch;
     bool copies = copy != Py_None && view->device != ON_HOST;
     launch->copy = 0;
+    check->replaces = copies || substitute != Py_None;
     if (rule_build(&launch->rule, view->dtype, note[NOTE_LOW], note[NOTE_HIGH], note[NOTE_EXEMPT],
                    substitute) < 0 ||
         view_to_layout(view, copies, &launch->layout) < 0 ||

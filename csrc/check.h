@@ -8,6 +8,7 @@ typedef struct {
     PyObject *array;
     PyObject *note;
     bool defer;
+    bool replaces;      /* no later kernel will meet the bad values */
     View view;          /* never empty */
     CheckLaunch launch; /* with its rule, layout and copy filled in */
 } Check;

@@ -79,7 +79,7 @@ static Slot *submit(Check *check, bool *capturing)
         slot_give_back(slot);
         return NULL;
     }
-    slot->subject.replaced = check->launch.copy != 0;
+    slot->subject.replaced = check->replaces;
     if (tensor_must_be_kept(check->array))
         slot->kept = Py_NewRef(check->array);
 

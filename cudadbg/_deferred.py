@@ -117,6 +117,8 @@ def _is_whole_step(error: CheckError) -> bool:
 def _finish(error: CheckError, others: list[_core.Finding], advice: str | None) -> CheckError:
     if gate := _torch.gate_if_installed():
         gate.abandon_step()
+    if len(others) == 1 and _findings.is_echo(others[0], error):
+        others = []
     return _failures.note(_findings.extend(error, *_findings.also_failed(others), advice))
 
 

@@ -152,6 +152,15 @@ def headline(error: CheckError) -> str:
     return str(error).partition("\n")[0]
 
 
+def is_echo(finding: _core.Finding, error: CheckError) -> bool:
+    """An op's backward is guarded too, and fails on the same value."""
+    same_value = error.op is not None and (finding.value, finding.bad_count) == (
+        error.value,
+        error.count,
+    )
+    return same_value and headline(describe(finding, late=True)) == headline(error)
+
+
 def also_failed(findings: list[_core.Finding]) -> list[str]:
     """Lines for the failures that are reported along with another: one for each call site."""
     if not findings:

@@ -17,6 +17,7 @@ def submit(
 
     The caller must raise it, and first deletes x, so that no frame of ours keeps a tensor alive.
     A GPU array is copied to the contiguous `copy`, with `substitute` for each bad value.
+    A `substitute` with no `copy` says that the caller is replacing the values itself.
     """
     try:
         finding = _core.check(x, note, defer, copy, substitute)
@@ -39,6 +40,11 @@ def submit(
     if not is_armed:
         return _deferred.wait_and_claim("check")
     return _deferred.due("check") if _failed else None
+
+
+def is_own_failure(problem: Problem) -> bool:
+    """Whether the check that was just made has failed, rather than an earlier one or the driver."""
+    return isinstance(problem, functools.partial) and problem.func is _deferred.own_error
 
 
 def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:

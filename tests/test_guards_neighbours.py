@@ -439,3 +439,34 @@ def test_no_op_outside_the_table_is_overridden():
     cudadbg.watch()
     changed = {name.removeprefix("aten::") for name, _ in kernels() - before}
     assert changed == {overload for guard in GUARDS for overload in guard.overloads.split()}
+
+
+def test_a_malformed_call_does_not_lose_an_earlier_deferred_failure():
+    x, index = torch.ones(3, device="cuda"), torch.tensor([9], device="cuda")
+    cudadbg.watch()
+    cudadbg.check_indices(index, 5, defer=True, name="earlier")
+    with pytest.raises(RuntimeError, match="same number of dimensions"):
+        x.gather(0, index[None])
+    with pytest.raises(cudadbg.CheckError, match=r"earlier\[0\] = 9"):
+        cudadbg.flush()
+
+
+def test_a_bad_label_is_not_listed_again_for_its_backward():
+    logits = torch.ones(1, 3, device="cuda", requires_grad=True)
+    cudadbg.watch(defer=True)
+    torch.nn.functional.cross_entropy(logits, torch.tensor([9], device="cuda")).backward()
+    with pytest.raises(cudadbg.CheckError) as caught:
+        cudadbg.flush()
+    assert str(caught.value).count("= 9") == 1
+    cudadbg.flush()
+
+
+def test_running_out_of_captured_checks_is_said():
+    x, index = torch.ones(3, device="cuda"), torch.tensor([0], device="cuda")
+    cudadbg.watch()
+    x.gather(0, index)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        for _ in range(4096):
+            cudadbg.check_indices(index, 3)
+        x.gather(0, index)
+    assert any("already hold 4096 checks" in text for text in cudadbg._render._said)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _catalog, _render
 from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
-from .._submit import submit
+from .._submit import is_own_failure, submit
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .demands import TERMS, Demand, Demands
 from .guards import switch
@@ -85,6 +85,7 @@ class _Override:
 
     def _check(self, given: tuple[Any, ...], kwargs: Kwargs) -> Args:
         """Raises CheckError, or returns the arguments to run the op on. It may change `kwargs`."""
+        __tracebackhide__ = True
         guard = self._guard
         args: Args = given
         try:
@@ -137,6 +138,10 @@ class _Override:
 
     def _raise(self, problem: Problem, demands: Demands, args: Args, kwargs: Kwargs) -> None:
         """Returns if the values could not be read. Of a dead context, PyTorch tells by itself."""
+        __tracebackhide__ = True
+        # Before the error is made, which takes deferred failures that must then be raised.
+        if is_own_failure(problem) and not switch.defer:
+            self._rehearse(demands, list(args), dict(kwargs))
         error = problem()
         try:
             if isinstance(error, GpuUnavailable):
@@ -147,9 +152,9 @@ class _Override:
             elif isinstance(error, DeviceFault) and error.check is not None:
                 raise error  # or that deferred failure might never be seen
             elif isinstance(error, CheckError):
-                if not switch.defer and not _is_capturing():
-                    self._rehearse(demands, list(args), dict(kwargs))
                 raise error
+            elif type(error) is RuntimeError:  # a limit of ours, not an operand that has no values
+                _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
         finally:
             del error  # or the traceback and this frame would keep each other alive
 
@@ -175,7 +180,7 @@ def _submit_and_copy(demand: Demand, note: tuple[Any, ...]) -> tuple[Problem | N
     """A deferred check, and an operand that is safe whatever it finds."""
     values, substitute = demand.values, demand.substitute
     if callable(substitute):
-        return submit(values, note, True), substitute()
+        return submit(values, note, True, None, 0), substitute()
     if values.is_contiguous():
         copy = torch.empty_like(values)
         return submit(values, note, True, copy, substitute), copy
