@@ -441,6 +441,7 @@ def test_no_op_outside_the_table_is_overridden():
     assert changed == {overload for guard in GUARDS for overload in guard.overloads.split()}
 
 
+@pytest.mark.child
 def test_a_malformed_call_does_not_lose_an_earlier_deferred_failure():
     x, index = torch.ones(3, device="cuda"), torch.tensor([9], device="cuda")
     cudadbg.watch()
@@ -451,6 +452,7 @@ def test_a_malformed_call_does_not_lose_an_earlier_deferred_failure():
         cudadbg.flush()
 
 
+@pytest.mark.child
 def test_a_bad_label_is_not_listed_again_for_its_backward():
     logits = torch.ones(1, 3, device="cuda", requires_grad=True)
     cudadbg.watch(defer=True)
@@ -461,6 +463,7 @@ def test_a_bad_label_is_not_listed_again_for_its_backward():
     cudadbg.flush()
 
 
+@pytest.mark.child
 def test_running_out_of_captured_checks_is_said():
     x, index = torch.ones(3, device="cuda"), torch.tensor([0], device="cuda")
     cudadbg.watch()
