@@ -69,7 +69,11 @@ def assert_alive():
     assert ramp(3).sum().item() == 6
 
 
-@pytest.mark.parametrize("name", CASES)
+def marked(names):
+    return [pytest.param(n, marks=[versions.needs_normal_assert] * (n == "normal")) for n in names]
+
+
+@pytest.mark.parametrize("name", marked(CASES))
 def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
     case = CASES[name]
     modes = [mode for key, mode in MODES.items() if case.autocasts or key != "autocast"]
@@ -95,7 +99,7 @@ def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
             torch.cuda.synchronize()
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.captures])
+@pytest.mark.parametrize("name", marked(name for name, case in CASES.items() if case.captures))
 def test_a_captured_graph_reports_a_bad_replay(name):
     case = CASES[name]
     operand, graph = case.operand(case.good), torch.cuda.CUDAGraph()
@@ -150,7 +154,8 @@ def call_overload(guard, overload, is_bad):
 @pytest.mark.parametrize("mode", ["training", "inference_mode"])
 def test_every_overload_in_the_table_is_guarded(mode):
     """The functional, in-place and out= forms are separate ops to PyTorch."""
-    overloads = [(guard, overload) for guard in GUARDS for overload in guard.overloads.split()]
+    guards = [guard for guard in GUARDS if not versions.torch_is_before(guard.since)]
+    overloads = [(guard, overload) for guard in guards for overload in guard.overloads.split()]
 
     def good_result(guard, overload):
         torch.manual_seed(0)

@@ -166,12 +166,16 @@ def test_the_rules_that_need_a_sum_or_an_order_say_so():
         "input.sum(-1)[1] = 0.0, but a distribution cannot be all zeros": lambda: t(
             [[1.0], [0.0]]
         ).multinomial(1),
-        "std[0] = nan, but a standard deviation cannot be NaN": lambda: torch.normal(
-            0.0, t([torch.nan])
-        ),
     }
     for headline, call in headlines.items():
         assert str(failure(call)).splitlines()[0] == headline
+
+
+@versions.needs_normal_assert
+def test_a_standard_deviation_of_nan():
+    cudadbg.watch()
+    headline = str(failure(torch.normal, 0.0, t([torch.nan]))).splitlines()[0]
+    assert headline == "std[0] = nan, but a standard deviation cannot be NaN"
 
 
 def test_pdb_can_print_every_tensor():

@@ -129,7 +129,7 @@ OVERRUNS = {
     "segments beyond": (segments, [], [5, 2**40]),
 }
 MARKS = {
-    "normal": versions.needs_torch(2, 14, "normal's device assert"),
+    "normal": versions.needs_normal_assert,
     "take_along_dim": versions.needs_torch(2, 10, "take_along_dim's wrapping of any index"),
 }
 

@@ -5,7 +5,7 @@ import importlib.metadata
 import pytest
 
 
-def _torch_is_before(version):
+def torch_is_before(version):
     try:
         major, minor, *_ = importlib.metadata.version("torch").split(".")
     except importlib.metadata.PackageNotFoundError:
@@ -15,7 +15,8 @@ def _torch_is_before(version):
 
 def needs_torch(major, minor, feature):
     reason = f"{feature} needs PyTorch {major}.{minor}"
-    return pytest.mark.skipif(_torch_is_before((major, minor)), reason=reason)
+    return pytest.mark.skipif(torch_is_before((major, minor)), reason=reason)
 
 
 needs_guards = needs_torch(2, 9, "torch.library.get_kernel, which the guards use,")
+needs_normal_assert = needs_torch(2, 14, "normal's device assert")
