@@ -125,6 +125,7 @@ def test_ctrl_c_ends_each_wait(wait):
 
 
 @gpu
+@versions.needs_guards
 def test_exit_with_work_in_flight(tmp_path):
     faults.extension_path()
     result = children.script(

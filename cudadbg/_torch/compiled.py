@@ -71,12 +71,19 @@ def _site() -> str:
 
     As text, they are part of the graph, and stay right when it comes from a cache.
     """
-    frames = []
-    for frame in torch._guards.TracingContext.extract_stack():
-        if _origin.is_ours(frame.filename):
-            break
-        columns = (-1 if at is None else at for at in (frame.colno, frame.end_colno))
-        frames.append((frame.filename, frame.lineno, frame.name, frame.lineno, *columns))
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    # Dynamo's own summary of them has no columns in PyTorch 2.10, and those find x's name.
+    frames: list[tuple[Any, ...]] = []
+    tracer: Any = InstructionTranslator.current_tx().output.current_tx
+    while tracer is not None:
+        code = tracer.f_code
+        _, *span = tracer.current_instruction.positions or (None,) * 4
+        span = [-1 if at is None else at for at in span]
+        frames.insert(0, (code.co_filename, tracer.lineno, code.co_name, *span))
+        if _origin.is_ours(code.co_filename):
+            frames.clear()
+        tracer = getattr(tracer, "parent", None)
     return json.dumps(frames)
 
 
