@@ -57,6 +57,8 @@ def _define(schema: str, kernel: Any, fake: Any) -> None:
     effects._register_effectful_op(op, kinds.ORDERED)
 
 
+# Later versions say this themselves. Without it, PyTorch 2.8's Inductor drops the checks.
+torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
 _define(f"check({_RULE}, bool defer) -> ()", _check, lambda *_: None)
 _define(
     f"safe_copy({_RULE}, Scalar? substitute) -> Tensor",
