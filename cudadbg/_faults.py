@@ -18,6 +18,7 @@ from . import (
     _process,
     _render,
     _reports,
+    _threads,
     _torch,
     _xid,
 )
@@ -227,15 +228,7 @@ def _synchronize(device: int, seconds: float) -> bool:
         except _core.DriverError as error:
             failures.append(error.args)
 
-    deadline = time.monotonic() + seconds
-    thread = threading.Thread(target=wait, name="cudadbg-wait", daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # no new threads while the interpreter exits
-        wait()
-    while thread.is_alive() and time.monotonic() < deadline:
-        thread.join(0.05)  # a signal may be handed to the other thread, and would not end a join
-    finished = not thread.is_alive()
+    finished = _threads.run_until(time.monotonic() + seconds, wait)
     if failures:
         raise _core.DriverError(*failures[0])
     return finished

@@ -4,12 +4,10 @@ import copy
 import dataclasses
 import functools
 import os
-import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
-from . import _catalog, _core, _health_view, _launch_blocking, _process, _torch
+from . import _catalog, _core, _health_view, _launch_blocking, _process, _threads, _torch
 from ._survey import DeviceHealth, Survey
 from ._torch import build
 
@@ -73,7 +71,7 @@ def health(*, timeout: float = 2.0) -> Health:
     if survey.forked:
         return _FORKED
     builds: list[build.Build | None] = []
-    _run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
+    _threads.run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
     status, advice = _judge(survey, timeout)
     others = _other_advice(survey, status, builds[0] if builds else None)
     variable = os.environ.get(_launch_blocking.NAME)
@@ -82,20 +80,9 @@ def health(*, timeout: float = 2.0) -> Health:
     return Health(status, tuple(survey.devices), survey.launch_blocking, text, variable)
 
 
-def _run_until(give_up: float, work: Callable[[], None]) -> None:
-    """On a thread that is left behind if need be: any driver call can block for good."""
-    thread = threading.Thread(target=work, name="cudadbg-health", daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:  # no new threads while the interpreter exits
-        work()
-    while thread.is_alive() and time.monotonic() < give_up:
-        thread.join(min(0.05, give_up - time.monotonic()))
-
-
 def _survey_by(deadline: float, give_up: float) -> Survey:
     survey = Survey(deadline)
-    _run_until(give_up, functools.partial(survey.run, survey.look))
+    _threads.run_until(give_up, functools.partial(survey.run, survey.look))
     for device in survey.devices:
         if survey.finished and not survey.error and device.context == "alive":
             # PyTorch's current stream belongs to this thread, and asking for it before there is a
@@ -103,7 +90,7 @@ def _survey_by(deadline: float, give_up: float) -> Survey:
             streams = _torch.current_streams(device.index), _torch.capture_streams(device.index)
             stage = functools.partial(survey.exercise, device, *streams)
             survey.finished = False
-            _run_until(give_up, functools.partial(survey.run, stage))
+            _threads.run_until(give_up, functools.partial(survey.run, stage))
     snapshot = copy.copy(survey)
     snapshot.devices = [copy.copy(device) for device in snapshot.devices]
     for device in snapshot.devices:

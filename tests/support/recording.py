@@ -1,0 +1,24 @@
+"""Shorthand for the recorder's tests."""
+
+import pytest
+import torch
+
+import cudadbg
+
+
+def ones(*shape, device="cuda"):
+    return torch.ones(shape or (4,), device=device)
+
+
+def fault_in(function, **settings):
+    with pytest.raises(cudadbg.DeviceFault) as caught, cudadbg.watch(checks=False, **settings):
+        function()
+    return caught.value
+
+
+def body_line(function, offset=1):
+    return function.__code__.co_firstlineno + offset
+
+
+def lines(origins):
+    return [origin.lineno for origin in origins]
