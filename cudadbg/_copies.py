@@ -14,9 +14,13 @@ def make(x: Any) -> tuple[Any, bool]:
     if _torch.is_tensor(x):
         torch = sys.modules["torch"]
         try:
-            if x.is_cuda:
-                return torch.empty_like(x, memory_format=torch.contiguous_format), True
-            return x.clone(), False
+            if not x.is_cuda:
+                return x.clone(), False
+            # A tracer cannot see our kernel, and would record a result that nothing ever writes.
+            if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
+                _arrays.adapt(x)  # or the first trace would differ from the one that verifies it
+                return x.clone(memory_format=torch.contiguous_format), True
+            return torch.empty_like(x, memory_format=torch.contiguous_format), True
         except (RuntimeError, ValueError):
             _arrays.adapt(x)  # says why, if it is the kind of tensor that is at fault
             raise

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from . import _after_import, _at_exit, _core, _failures, _faults, _findings, _torch
-from ._errors import CheckError, Error
+from ._errors import CheckError, DeviceFault, Error
 
 Problem = Callable[[], Exception]
 Owner = Callable[[_core.Finding], bool]
@@ -202,6 +202,27 @@ def leave_block() -> None:
     _faults.wait_for_all("with block")
     if _has_deferred and (problem := wait_and_claim("with block")):
         raise problem()
+
+
+def settle(noticer: str) -> Error | None:
+    """Waits for this thread's deferred checks, and gives their error instead of raising it."""
+    problem = wait_and_claim(noticer) if _has_deferred else None
+    error = problem and problem()
+    assert error is None or isinstance(error, Error)
+    return error
+
+
+def behind(error: BaseException) -> Error | None:
+    """What an exception leaving a block may be only the effect of, such as a substituted value."""
+    if isinstance(error, DeviceFault) or not isinstance(error, Exception):
+        return None
+    if fault := _faults.behind(error, wait=True):
+        return fault
+    if isinstance(error, CheckError) or not (problem := poll("with block")):
+        return None
+    cause = problem()
+    assert isinstance(cause, Error)
+    return cause
 
 
 def ensure_healthy() -> None:

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _cells, _faults, _isolate, _render
-from ._errors import DeviceFault, Error
+from . import _cells, _deferred, _faults, _isolate, _render
+from ._errors import CheckError, DeviceFault, Error
 from ._patches import Patch
 
 _RECOVERY = (
@@ -61,11 +61,21 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
     return last if isinstance(last, DeviceFault) else None
 
 
+def _show_deferred_failure() -> None:
+    """Or the cell would seem to have worked, and the corrected one would get the error."""
+    if isinstance(failure := _deferred.settle("cell"), CheckError):
+        from . import _error_view
+
+        _show(_error_view.text(failure), _error_view.card(failure))
+
+
 def _after_cell(result: Any) -> None:
     global _reminder, _was_shown_with_an_error, _isolated_calls_seen
     used_isolated = _isolated_calls_seen != _isolate.calls
     _isolated_calls_seen = _isolate.calls
     error = getattr(result, "error_in_exec", None)
+    if not isinstance(error, KeyboardInterrupt):
+        _show_deferred_failure()
     fault = _own_fault(error)
     if fault is None and not isinstance(error, Error):
         _reminder, _was_shown_with_an_error = None, False

@@ -7,8 +7,7 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _deferred, _faults, _recorder, _reports, _uncaught
-from ._errors import DeviceFault
+from . import _deferred, _recorder, _reports, _uncaught
 from ._torch import guards
 
 
@@ -53,11 +52,11 @@ class Watch:
         try:
             if error is None:
                 _deferred.leave_block()
-            elif not isinstance(error, DeviceFault) and (fault := _faults.behind(error, wait=True)):
+            elif cause := _deferred.behind(error):
                 try:
-                    raise fault from error
+                    raise cause from error
                 finally:
-                    del fault  # or the traceback and this frame would keep each other alive
+                    del cause  # or the traceback and this frame would keep each other alive
         finally:
             _reports.leaving_block(sys.exception())
             self._leave()

@@ -340,3 +340,10 @@ def test_the_commands_exit_status(content, status, words, tmp_path, capsys):
     out, err = capsys.readouterr()
     assert words in (err if status == 2 else out)
     assert not (out if status == 2 else err)
+
+
+def test_a_check_error_that_the_program_got_past_yields_to_a_later_fault():
+    caught = "cudadbg.CheckError: y[0] = 9, but targets must be in 0..4\n"
+    assert (explain(caught).needs_restart, explain(caught).traceback_trusted) == (False, None)
+    fault = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
+    assert explain(caught + fault).kind == "illegal_access"

@@ -295,11 +295,13 @@ _MESSAGES: list[tuple[Meaning, list[str]]] = [
     (
         Meaning(
             "unknown",
-            "cudadbg caught a bad value before it reached a kernel.",
-            "The error's own message names the value and its place. To find the sample, use "
-            "cudadbg.scan_targets(dataset, n_classes).",
+            "cudadbg caught a bad value.",
+            "The error's own message names the value and its place. If it says that the check was "
+            "deferred, go to the line under 'It was made at', not to the traceback's. To find the "
+            "sample, use cudadbg.scan_targets(dataset, n_classes).",
             False,
-            True,
+            None,
+            Weight.VAGUE,  # programs catch it, and go on
         ),
         ["cudadbg.CheckError:"],
     ),

@@ -55,7 +55,7 @@ def _install() -> None:
 def _say_compiled(*_: object) -> None:
     if switch.on and _installed.is_set() and sys.modules["torch"].cuda.is_initialized():
         _render.say_once(
-            "kernels made by torch.compile bypass the guards. Put check_targets or check_indices "
+            "kernels made by torch.compile bypass the guards. Put safe_targets or safe_indices "
             "in the compiled code, or run once with TORCHDYNAMO_DISABLE=1."
         )
 

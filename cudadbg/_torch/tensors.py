@@ -17,7 +17,10 @@ _core.enable_tensors(torch.Tensor, torch.nn.Parameter)
 def why_valueless(x: torch.Tensor) -> str | None:
     """Why this tensor's values cannot be had as one array, or None if they can."""
     if isinstance(x, torch._subclasses.FakeTensor):
-        return "It is a fake tensor, which has a shape but no values."
+        return (
+            "It is a fake tensor, which has a shape but no values. Under torch.export, pass "
+            "strict=True."
+        )
     if torch.nn.parameter.is_lazy(x):
         return "It belongs to a lazy module that has not run yet, so it has no values."
     if x.is_meta:
