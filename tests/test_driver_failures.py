@@ -159,6 +159,8 @@ def test_each_call_fails_in_turn(feature):
     gc.freeze()
     counts = collections.Counter(in_fork(lambda: calls_of(feature)).split())
     assert len(counts) >= 5 and all(call.startswith("cu") for call in counts), counts
+    if versions.torch_is_before((2, 9)):  # which makes this call too, and aborts if it fails
+        del counts["cuDevicePrimaryCtxGetState"]
     cases = [
         (call, skip, code)
         for call, count in counts.items()

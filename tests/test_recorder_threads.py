@@ -2,6 +2,7 @@
 can run under ThreadSanitizer."""
 
 import threading
+import time
 
 import pytest
 
@@ -27,16 +28,19 @@ def start_and_stop_while_launching():
     for thread in threads:
         thread.start()
     try:
-        for i in range(150):
+        for i in range(5000):
             cudadbg.watch(sync=i % 3 == 0)
-            _, entries = _core.snapshot(0)
+            time.sleep(0.001)  # lets the others launch, however busy the machine is
+            streams = {entry[0] for entry in _core.snapshot(0)[1]}
             cudadbg.unwatch()
+            if i >= 100 and len(streams) == 3:
+                break
     finally:
         stop.set()
         for thread in threads:
             thread.join()
     cudadbg.ensure_healthy()
-    print(failures, len({entry[0] for entry in entries}))
+    print(failures, len(streams))
 
 
 @pytest.mark.gpu

@@ -9,6 +9,7 @@ from . import callers, reasons
 from .demands import FLOATS, Demand, Demands
 
 _is_deterministic = torch._C._get_deterministic_algorithms
+_SORTS_INTEGER_SUMS = torch.__version__ < "2.11"  # in deterministic mode; later, floats only
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -73,7 +74,7 @@ def scatter_reduce(
         _is_deterministic()
         and include_self
         and reduce in ("sum", "add", "mean")
-        and (self.is_floating_point() or self.is_complex())
+        and (self.is_floating_point() or self.is_complex() or _SORTS_INTEGER_SUMS)
     )
     return _along(self, dim, index, wraps, 0)
 
