@@ -192,7 +192,10 @@ void group_start(void)
 
 void group_end(void)
 {
-    if (thread.group_depth && --thread.group_depth)
+    /* The hooks may have been turned on in the middle of a group. */
+    if (thread.group_depth)
+        thread.group_depth--;
+    if (thread.group_depth)
         return;
     while (thread.group_size) {
         Track *track = thread.group[--thread.group_size];
