@@ -159,7 +159,7 @@ def test_each_call_fails_in_turn(feature):
     gc.freeze()
     counts = collections.Counter(in_fork(lambda: calls_of(feature)).split())
     assert len(counts) >= 5 and all(call.startswith("cu") for call in counts), counts
-    if versions.torch_is_before((2, 9)):  # which makes this call too, and aborts if it fails
+    if versions.torch_is_before((2, 14)):  # 2.8 and 2.10 make this call too, and abort if it fails
         del counts["cuDevicePrimaryCtxGetState"]
     cases = [
         (call, skip, code)

@@ -438,7 +438,8 @@ def test_no_op_outside_the_table_is_overridden():
     before = kernels()
     cudadbg.watch()
     changed = {name.removeprefix("aten::") for name, _ in kernels() - before}
-    assert changed == {overload for guard in GUARDS for overload in guard.overloads.split()}
+    guards = [guard for guard in GUARDS if not versions.torch_is_before(guard.since)]
+    assert changed == {overload for guard in guards for overload in guard.overloads.split()}
 
 
 @pytest.mark.child
