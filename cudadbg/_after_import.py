@@ -58,6 +58,8 @@ def _update_finder() -> None:
 def call(name: str, action: Callable[[], object]) -> None:
     """Runs `action` now if the module is loaded, and otherwise right after it is."""
     if sys.modules.get(name) is not None:
+        __import__(name)  # waits, if another thread is still importing it
+    if sys.modules.get(name) is not None:
         action()
     elif action not in _waiting.setdefault(name, []):
         _waiting[name].append(action)

@@ -56,7 +56,8 @@ def word_refusal(refusal: _core.Refusal | Unreadable, action: str) -> Exception:
 
 
 def is_ndarray(x: object) -> bool:
-    return "numpy" in sys.modules and isinstance(x, sys.modules["numpy"].ndarray)
+    """NumPy may be absent, or half imported by another thread."""
+    return isinstance(x, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def is_foreign(x: object) -> bool:
@@ -78,8 +79,10 @@ def adapt(x: object) -> object:
         return _guarded(tensors.export, x)
     if is_foreign(x):
         return export(x)
+    import numpy  # first: the C API imports a submodule, which can deadlock with another thread
+
     _core.enable_numpy()
-    return x if is_ndarray(x) else from_values(x)
+    return x if isinstance(x, numpy.ndarray) else from_values(x)
 
 
 def export(x: Any) -> _core.Array:
@@ -116,8 +119,8 @@ def _guarded(exporter: Any, x: object) -> Any:
 
 def _why_jax_cannot_export(x: Any) -> str | None:
     """JAX's own errors for these name only its internals."""
-    jax = sys.modules.get("jax")
-    if jax is None or not isinstance(x, jax.Array):
+    jax: Any = sys.modules.get("jax")
+    if not isinstance(x, getattr(jax, "Array", ())):
         return None
     if isinstance(x, jax.core.Tracer):
         return "It is traced by jax.jit, grad or vmap. Use it before or after the transform."

@@ -19,7 +19,7 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from .. import _torch, _transfer
+from .. import _arrays, _torch, _transfer
 from . import tracebacks
 
 _HEADER = struct.Struct("<BQ")
@@ -129,7 +129,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pickling_support.pickle_exception(item)
         if kind is types.TracebackType:
             return tracebacks.reduce(item)
-        if (numpy := sys.modules.get("numpy")) and kind in (numpy.ndarray, numpy.memmap):
+        numpy: Any = sys.modules.get("numpy")
+        if _arrays.is_ndarray(item) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
         if _torch.is_storage(item):
             return self._reduce_storage(item)
