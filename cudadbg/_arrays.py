@@ -120,7 +120,7 @@ def _guarded(exporter: Any, x: object) -> Any:
 def _why_jax_cannot_export(x: Any) -> str | None:
     """JAX's own errors for these name only its internals."""
     jax: Any = sys.modules.get("jax")
-    if not isinstance(x, getattr(jax, "Array", ())):
+    if not hasattr(jax, "Array") or not isinstance(x, jax.Array):
         return None
     if isinstance(x, jax.core.Tracer):
         return "It is traced by jax.jit, grad or vmap. Use it before or after the transform."
