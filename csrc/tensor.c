@@ -2,6 +2,7 @@
 #include "device.h"
 #include "ndarray.h"
 #include "producers.h"
+#include "system.h"
 
 typedef struct {
     PyObject_HEAD
@@ -16,6 +17,33 @@ static PyTypeObject array_type;
 static PyObject *plain_types;
 static const DLPackExchangeAPI *plain_api;
 static PyObject *is_neg_name, *storage_offset_name;
+
+/* Tensor.is_neg() drops the GIL, and PyTorch aborts if Python ends a daemon thread there. So at
+ * exit a slower function that holds the GIL takes over, and calls under way are waited for. */
+static PyObject *is_neg_at_exit;
+static int is_neg_calls;
+enum { EXIT_WAIT_MS = 1000 };
+
+static PyObject *call_is_neg(PyObject *tensor)
+{
+    if (is_neg_at_exit)
+        return PyObject_CallOneArg(is_neg_at_exit, tensor);
+    is_neg_calls++;
+    PyObject *negated = PyObject_CallMethodNoArgs(tensor, is_neg_name);
+    is_neg_calls--;
+    return negated;
+}
+
+static PyObject *replace_is_neg(PyObject *Py_UNUSED(module), PyObject *function)
+{
+    Py_XSETREF(is_neg_at_exit, Py_NewRef(function));
+    for (int waited = 0; is_neg_calls && waited < EXIT_WAIT_MS; waited++) {
+        Py_BEGIN_ALLOW_THREADS
+        system_sleep_ns(NS_PER_MS);
+        Py_END_ALLOW_THREADS
+    }
+    Py_RETURN_NONE;
+}
 
 static bool is_plain_tensor(PyObject *object)
 {
@@ -43,7 +71,7 @@ static int has_storage(PyObject *tensor, const View *view)
 static int plain_tensor_view(PyObject *tensor, View *view)
 {
     /* The export ignores the negative bit, so the memory would have the wrong sign. */
-    PyObject *negated = PyObject_CallMethodNoArgs(tensor, is_neg_name);
+    PyObject *negated = call_is_neg(tensor);
     if (!negated)
         return -1;
     bool as_stored = negated == Py_False;
@@ -234,6 +262,7 @@ int tensor_init(PyObject *module)
 PyMethodDef tensor_methods[] = {
     {"enable_numpy", enable_numpy, METH_NOARGS, NULL},
     {"enable_tensors", enable_tensors, METH_VARARGS, NULL},
+    {"replace_is_neg", replace_is_neg, METH_O, NULL},
     {"from_exchange", from_exchange, METH_O, NULL},
     {"from_capsule", from_capsule, METH_VARARGS, NULL},
     {"from_device_pointer", from_device_pointer, METH_VARARGS, NULL},

@@ -154,3 +154,19 @@ def test_exit_with_work_in_flight(tmp_path):
         """,
     )
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_check_at_exit_still_sees_the_negative_bit():
+    code = """
+import atexit, torch, cudadbg
+plain = torch.tensor([1 + 2j]).imag
+negated = torch.tensor([1 + 2j]).conj().imag
+
+@atexit.register  # before cudadbg's own handler, so it runs after it
+def check():
+    print(cudadbg.check_range(plain, min=0).item(), cudadbg.check_range(negated, max=0).item())
+
+check()
+"""
+    result = children.python("-c", code)
+    assert (result.stdout, result.stderr) == ("2.0 -2.0\n" * 2, "")

@@ -1,5 +1,6 @@
 """Reading PyTorch's tensors, whose DLPack export accepts some that have no readable memory."""
 
+import atexit
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,7 +12,13 @@ if TYPE_CHECKING:
 
 _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
+
+def _is_neg_holding_the_gil(x: torch.Tensor) -> bool:
+    return torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Negative)
+
+
 _core.enable_tensors(torch.Tensor, torch.nn.Parameter)
+atexit.register(_core.replace_is_neg, _is_neg_holding_the_gil)
 
 
 def why_valueless(x: torch.Tensor) -> str | None:
