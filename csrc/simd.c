@@ -10,7 +10,17 @@
 #define CAN_COMPARE(bits, vector_bytes) true
 #endif
 
-enum { VECTORS_PER_ROUND = 4 };
+enum { VECTORS_PER_ROUND = 4, PAGE_BYTES = 4096, FEWEST_BYTES_TO_SPLIT = 8 << 20 };
+
+/* A run too long for the cache is read as several parts side by side, as the processor then fetches
+ * further ahead. Returns each part's length, or 0. AVX-512 is fast enough without. Parts that were
+ * whole pages apart would compete for the same places in the cache. */
+static inline ptrdiff_t part_bytes(ptrdiff_t bytes, int vector_bytes)
+{
+    if (bytes < FEWEST_BYTES_TO_SPLIT || vector_bytes == 64)
+        return 0;
+    return bytes / VECTORS_PER_ROUND / PAGE_BYTES * PAGE_BYTES - PAGE_BYTES / VECTORS_PER_ROUND;
+}
 
 /* rule_rejects for whole vectors. Adding `bias` moves the allowed keys to the bottom of the signed
  * range, so that one comparison tests both ends; an unsigned dtype's flip is such an addition too.
@@ -37,7 +47,12 @@ enum { VECTORS_PER_ROUND = 4 };
         SCAN_VECTOR(seen[0], data, way, is_float, bits);                                           \
         /* A load that straddles two cache lines costs two. Scanning twice does no harm. */        \
         data += (0 - (uintptr_t)data) % vector_bytes / sizeof(Lane) * sizeof(Lane);                \
-        for (; end - data >= round_bytes; data += round_bytes) {                                   \
+        const ptrdiff_t part = part_bytes(end - data, vector_bytes);                               \
+        for (ptrdiff_t at = 0; at < part; at += vector_bytes) {                                    \
+            for (ptrdiff_t i = 0; i < VECTORS_PER_ROUND; i++)                                      \
+                SCAN_VECTOR(seen[i], data + i * part + at, way, is_float, bits);                   \
+        }                                                                                          \
+        for (data += VECTORS_PER_ROUND * part; end - data >= round_bytes; data += round_bytes) {   \
             for (size_t i = 0; i < VECTORS_PER_ROUND; i++)                                         \
                 SCAN_VECTOR(seen[i], data + i * vector_bytes, way, is_float, bits);                \
         }                                                                                          \

@@ -66,6 +66,20 @@ def test_one_bad_value_is_found_at_every_place_and_alignment(dtype, simd):
             x[i] = 0
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_nothing_is_missed_where_the_parts_of_a_long_array_meet(dtype, simd):
+    """From 8 MiB, an array is read as four parts that end on a KiB, and a short remainder."""
+    memory = np.zeros((8 << 20) + 192, "uint8")
+    x = memory[-memory.ctypes.data % 64 :][: (8 << 20) + 104].view(dtype)
+    ends = [2048 * quarter - back for quarter in range(1, 5) for back in range(6)]
+    places = [1024 * end // x.itemsize + side for end in ends for side in (-1, 0)]
+    assert oracle.outcome(x, "check_range", {"max": 0}) is None
+    for i in [0, *places, x.size - 1]:
+        x[i] = 1
+        assert oracle.outcome(x, "check_range", {"max": 0})[1:] == ((i,), 1)
+        x[i] = 0
+
+
 def upload(base, dtype):
     import torch
 
