@@ -1,11 +1,15 @@
 """Running a call that may block for good, as any driver call can, without blocking the caller."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
 
 # A signal may be handed to the other thread, and would then not end a join.
 _SECONDS_BETWEEN_SIGNAL_CHECKS = 0.05
+
+_MOST_SECONDS_TO_EXIT = 1.0
+_SECONDS_BETWEEN_EXIT_CHECKS = 1e-5
 
 
 def run_until(deadline: float, work: Callable[[], object]) -> bool:
@@ -15,6 +19,20 @@ def run_until(deadline: float, work: Callable[[], object]) -> bool:
         thread.start()
     except RuntimeError:  # no new threads while the interpreter exits
         work()
+        return True
     while thread.is_alive() and (left := deadline - time.monotonic()) > 0:
         thread.join(min(_SECONDS_BETWEEN_SIGNAL_CHECKS, left))
-    return not thread.is_alive()
+    if thread.is_alive():
+        return False
+    _wait_for_exit(thread, min(deadline, time.monotonic() + _MOST_SECONDS_TO_EXIT))
+    return True
+
+
+def _wait_for_exit(thread: threading.Thread, deadline: float) -> None:
+    """Before Python 3.13, join() returns while native destructors still run on the thread.
+
+    A fork at that moment copies any lock that they hold, and the child hangs on it.
+    """
+    task = f"/proc/self/task/{thread.native_id}"
+    while os.path.exists(task) and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_EXIT_CHECKS)
