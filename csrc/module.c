@@ -3,6 +3,7 @@
 #include "exit_status.h"
 #include "last_words/last_words.h"
 #include "probe.h"
+#include "producers.h"
 #include "recorder/recorder.h"
 #include "simd.h"
 #include "system.h"
@@ -59,8 +60,8 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (add_functions(module) < 0 || add_constants(module) < 0 || errors_init(module) < 0 ||
-         stacks_init() < 0 || tensor_init(module) < 0 || findings_init(module) < 0 ||
-         verdicts_init(module) < 0 || recorder_init(module) < 0))
+         stacks_init() < 0 || producers_init() < 0 || tensor_init(module) < 0 ||
+         findings_init(module) < 0 || verdicts_init(module) < 0 || recorder_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -1,5 +1,14 @@
 #include "producers.h"
 
+/* Made once: Python's attribute cache goes by address, and would keep every fresh copy. */
+static PyObject *exchange_api_name;
+
+int producers_init(void)
+{
+    exchange_api_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+    return exchange_api_name ? 0 : -1;
+}
+
 static int read_device(DLDevice device, View *view)
 {
     if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost)
@@ -44,7 +53,7 @@ static int read_tensor(const DLTensor *tensor, View *view)
 const DLPackExchangeAPI *exchange_api_of(PyObject *type)
 {
     enum { MAX_OLDER_TABLES = 16 };
-    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+    PyObject *capsule = PyObject_GetAttr(type, exchange_api_name);
     if (!capsule) {
         if (PyErr_ExceptionMatches(PyExc_AttributeError))
             PyErr_Clear();

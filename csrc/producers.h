@@ -6,6 +6,8 @@
 
 #include <dlpack/dlpack.h>
 
+int producers_init(void);
+
 /* The table that `type` offers, or NULL. Only on failure is an exception set. */
 const DLPackExchangeAPI *exchange_api_of(PyObject *type);
 

@@ -80,3 +80,19 @@ def test_the_public_functions(device):
         raising(TypeError, lambda: cudadbg.to_host(iter([good]))),
     ]
     assert_flat(lambda: [call() for call in calls], 1500, [good, bad, broken])
+
+
+def test_a_producer_is_asked_by_one_name_object():
+    """Python's attribute cache goes by address, so it would keep up to 4,096 copies of the name."""
+    names = []
+
+    class Listening(type):
+        def __getattribute__(cls, name):
+            if name == "__dlpack_c_exchange_api__":
+                names.append(name)
+            return super().__getattribute__(name)
+
+    producer = Listening("Producer", (producers.Dlpack,), {})(np.array([1, 2]))
+    for _ in range(3):
+        cudadbg.check_targets(producer, 5)
+    assert len(names) >= 3 and len(set(map(id, names))) == 1
