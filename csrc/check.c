@@ -18,7 +18,7 @@ static int read_copy(PyObject *copy, const View *source, u64 *address)
         Layout layout;
         if (view_to_layout(&view, true, &layout) < 0)
             return -1;
-        fits = layout.dense && layout.rank == 1 && layout.axes[0].weight == 1;
+        fits = layout_is_row_major(&layout);
     }
     if (!fits) {
         PyErr_SetString(PyExc_ValueError, "the copy must be contiguous, and like the array");

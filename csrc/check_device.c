@@ -3,9 +3,10 @@
 #include "tensor.h"
 #include "verdicts.h"
 
-static bool is_aligned(const Layout *layout, int bytes)
+static bool is_aligned(const CheckLaunch *launch, int bytes)
 {
-    u64 combined = layout->data;
+    const Layout *layout = &launch->layout;
+    u64 combined = layout->data | launch->copy;
     for (int i = 0; i < layout->rank; i++)
         combined |= (u64)layout->axes[i].stride;
     return combined % (u64)bytes == 0;
@@ -14,6 +15,43 @@ static bool is_aligned(const Layout *layout, int bytes)
 static u64 divide_up(u64 amount, u64 unit)
 {
     return (amount + unit - 1) / unit;
+}
+
+static PackedRule pack_rule(const Rule *rule, int bytes)
+{
+    if (bytes > 2)
+        return (PackedRule){0};
+    unsigned sign = bytes == 1 ? 0x80 : 0x8000;
+    unsigned lane = 2 * sign - 1;
+    unsigned ones = ~0U / lane;
+    return (PackedRule){.flips = (((unsigned)rule->flip & lane) ^ sign) * ones,
+                        .negative_flip = (unsigned)rule->negative_flip,
+                        .exempt_ranks = (((unsigned)rule->exempt & lane) ^ sign) * ones,
+                        .exempt_marks = rule->has_exempt ? sign * ones : 0};
+}
+
+/* Vectors are aligned in the copy if there is one, and otherwise in the array. A layout with gaps,
+ * or one that the copy reorders, has none. */
+static Split split_into_vectors(const Layout *layout, u64 copy, u64 bytes)
+{
+    const Split all_loose = {.loose = layout->count};
+    if (copy ? !layout_is_row_major(layout) : !layout->dense)
+        return all_loose;
+    u64 head_bytes = (0 - (copy ? copy : layout->data)) % VECTOR_BYTES;
+    u64 skew = (layout->data + head_bytes) % VECTOR_BYTES;
+    /* A skewed vector is cut from the two aligned ones around it, which must lie in the array. */
+    if (head_bytes < skew)
+        head_bytes += VECTOR_BYTES;
+    u64 margins = head_bytes + (skew ? VECTOR_BYTES - skew : 0);
+    if (layout->count * bytes < margins)
+        return all_loose;
+    u64 vectors = (layout->count * bytes - margins) / VECTOR_BYTES;
+    return (Split){.head = head_bytes / bytes,
+                   .vectors = vectors,
+                   .loose = layout->count - vectors * (VECTOR_BYTES / bytes),
+                   .start = layout->data + head_bytes - skew,
+                   .skew = skew,
+                   .to_copy = copy - layout->data + skew};
 }
 
 static Status launch_check(Check *check, Slot *slot, bool capturing, bool *launched)
@@ -25,7 +63,9 @@ static Status launch_check(Check *check, Slot *slot, bool capturing, bool *launc
     launch->slot = slot->index;
 
     int bytes = check->view.dtype->bytes;
-    u64 per_load = launch->layout.dense ? VECTOR_BYTES / (u64)bytes : 1;
+    launch->packed = pack_rule(&launch->rule, bytes);
+    launch->split = split_into_vectors(&launch->layout, launch->copy, (u64)bytes);
+    u64 per_load = launch->split.vectors ? VECTOR_BYTES / (u64)bytes : 1;
     u64 wanted = divide_up(launch->layout.count, per_load * VECTORS_PER_STEP);
     u64 threads = Py_MIN(divide_up(wanted, WARP_THREADS) * WARP_THREADS, (u64)BLOCK_THREADS);
     u64 blocks =
@@ -99,7 +139,7 @@ static Slot *submit(Check *check, bool *capturing)
 
 PyObject *check_on_device(Check *check)
 {
-    if (!is_aligned(&check->launch.layout, check->view.dtype->bytes)) {
+    if (!is_aligned(&check->launch, check->view.dtype->bytes)) {
         refuse("misaligned", "%d", check->view.dtype->bytes);
         return NULL;
     }

@@ -5,19 +5,7 @@
  * probe has a deadline. */
 #ifndef SMALL_KERNELS_ONLY
 
-#define DEVICE_FUNCTION static __device__ __forceinline__
-
-/* Telling the compiler where the memory is spares each load a look-up of its address space. */
-template <typename Element>
-DEVICE_FUNCTION Element *in_global_memory(u64 address)
-{
-#ifdef __CUDA_ARCH__
-    /* Unified addressing makes a global address and its generic form the same number. */
-    return (Element *)__cvta_global_to_generic(address);
-#else
-    return (Element *)address;
-#endif
-}
+#include "sweep.h"
 
 /* Where the blocks of one launch meet. The last block to arrive leaves it zeroed for the next. */
 struct Meeting {
@@ -25,103 +13,13 @@ struct Meeting {
     u64 arrived;
 };
 
-struct alignas(VECTOR_BYTES) Vector {
-    u64 low, high;
-};
-
-/* One thread's smallest and largest key. Key is 32 bits wide where the element fits, as GPUs
- * emulate 64-bit comparisons. */
-template <typename Element, typename Key>
-struct Extremes {
-    static constexpr Key LARGEST = (Key)(~0ULL >> (65 - 8 * sizeof(Key)));
-    Key min = LARGEST;
-    Key max = ~LARGEST;
-
-    __device__ __forceinline__ void add(const Rule &rule, Element bits)
-    {
-        Key key = RULE_KEY((Key)bits, (Key)rule.flip, (Key)rule.negative_flip, 8 * sizeof(Key) - 1);
-        if (!rule.has_exempt || key != (Key)rule.exempt) {
-            min = key < min ? key : min;
-            max = key > max ? key : max;
-        }
-    }
-
-    __device__ __forceinline__ void add(const Rule &rule, Vector vector)
-    {
-        for (unsigned shift = 0; shift < 64; shift += 8 * sizeof(Element)) {
-            add(rule, (Element)(vector.low >> shift));
-            add(rule, (Element)(vector.high >> shift));
-        }
-    }
-};
-
-/* How a launch's elements are shared out: aligned vectors, and the loose elements around them.
- * Everything in a layout with gaps is loose. */
-template <typename Element>
-struct Share {
-    static constexpr u64 LANES = VECTOR_BYTES / sizeof(Element);
-    u64 thread, threads;
-    u64 head = 0;
-    u64 vectors = 0;
-    u64 loose;
-
-    __device__ __forceinline__ explicit Share(const Layout &layout)
-        : thread((u64)blockIdx.x * blockDim.x + threadIdx.x), threads((u64)gridDim.x * blockDim.x)
-    {
-        if (layout.dense) {
-            head = (0 - layout.data) % VECTOR_BYTES / sizeof(Element);
-            head = head < layout.count ? head : layout.count;
-            vectors = (layout.count - head) / LANES;
-        }
-        loose = layout.count - vectors * LANES;
-    }
-
-    __device__ __forceinline__ u64 index_of_loose(u64 i) const
-    {
-        return i < head ? i : i + vectors * LANES;
-    }
-};
-
-template <typename Element>
-DEVICE_FUNCTION Element load(const Layout &layout, u64 index)
-{
-    return *in_global_memory<Element>(layout.dense ? layout.data + index * sizeof(Element)
-                                                   : layout_place(&layout, index).address);
-}
-
-/* The pass that every check pays for. */
-template <typename Element, typename Key>
-DEVICE_FUNCTION Extremes<Element, Key> find_extremes(const CheckLaunch &launch)
-{
-    const Share<Element> share(launch.layout);
-    const Vector *vectors =
-        in_global_memory<Vector>(launch.layout.data + share.head * sizeof(Element));
-    Extremes<Element, Key> extremes;
-    u64 i = share.thread;
-    KEEP_ROLLED
-    for (; i + (VECTORS_PER_STEP - 1) * share.threads < share.vectors;
-         i += VECTORS_PER_STEP * share.threads) {
-        /* Loading them all first keeps several requests in flight. */
-        Vector loaded[VECTORS_PER_STEP];
-        for (int k = 0; k < VECTORS_PER_STEP; k++)
-            loaded[k] = vectors[i + k * share.threads];
-        for (int k = 0; k < VECTORS_PER_STEP; k++)
-            extremes.add(launch.rule, loaded[k]);
-    }
-    KEEP_ROLLED
-    for (; i < share.vectors; i += share.threads)
-        extremes.add(launch.rule, vectors[i]);
-    KEEP_ROLLED
-    for (i = share.thread; i < share.loose; i += share.threads)
-        extremes.add(launch.rule, load<Element>(launch.layout, share.index_of_loose(i)));
-    return extremes;
-}
-
-/* Goes over the same elements one by one: for a thread that holds a bad one, or to write a copy. */
+/* Goes over a thread's elements one by one, and writes them to the copy if there is one. They must
+ * be the elements that sweep() gives it: only its own stores are sure to land in order. */
 template <typename Element>
 DEVICE_FUNCTION void examine(const CheckLaunch &launch, Tally &tally)
 {
-    const Share<Element> share(launch.layout);
+    constexpr u64 LANES = VECTOR_BYTES / sizeof(Element);
+    const Split &split = launch.split;
     auto visit = [&](u64 index) {
         Element bits = load<Element>(launch.layout, index);
         bool bad = tally_add(&tally, &launch.rule, rule_key(&launch.rule, bits));
@@ -134,15 +32,15 @@ DEVICE_FUNCTION void examine(const CheckLaunch &launch, Tally &tally)
             ((Element *)launch.copy)[position] = bad ? (Element)launch.rule.substitute : bits;
     };
     KEEP_ROLLED
-    for (u64 i = share.thread; i < share.vectors; i += share.threads) {
-        u64 end = share.head + (i + 1) * share.LANES;
+    for (u64 i = thread_in_grid(); i < split.vectors; i += threads_in_grid()) {
+        u64 end = split.head + (i + 1) * LANES;
         KEEP_ROLLED
-        for (u64 index = end - share.LANES; index < end; index++)
+        for (u64 index = end - LANES; index < end; index++)
             visit(index);
     }
     KEEP_ROLLED
-    for (u64 i = share.thread; i < share.loose; i += share.threads)
-        visit(share.index_of_loose(i));
+    for (u64 i = thread_in_grid(); i < split.loose; i += threads_in_grid())
+        visit(index_of_loose<Element>(split, i));
 }
 
 /* When nothing is bad only the good extremes are set, so the other fields are skipped. */
@@ -187,6 +85,8 @@ DEVICE_FUNCTION bool merge_across_grid(Meeting &meeting, Tally &tally)
     for (int which = 0; which < PEAK_COUNT; which++)
         tally.peaks[which] = atomicExch(&meeting.tally.peaks[which], 0ULL);
     atomicExch(&meeting.arrived, 0ULL);
+    /* Once the host sees the verdict, it may give this slot to a launch on another stream. */
+    __threadfence();
     return true;
 }
 
@@ -201,30 +101,34 @@ DEVICE_FUNCTION void publish(const CheckLaunch &launch, const Tally &tally)
         verdict->tally.nans = tally.nans;
         for (int which = 0; which < PEAK_COUNT; which++)
             verdict->tally.peaks[which] = tally.peaks[which];
+        /* The host reads the fields above as soon as it sees `failed`. */
         __threadfence_system();
         verdict->failed = 1;
+        /* It takes `done` without `failed` for a pass. And the next kernel may fault on this very
+         * value: the failure must be in host memory by then. */
         __threadfence_system();
     }
+    /* A pass needs no fence, as the host reads nothing else. The kernel's end flushes this store,
+     * and if a fault loses it, the host's wait ends with that fault. */
     verdict->done = launch.ticket;
-    /* The next kernel may fault on this very value: the verdict must be in host memory by then. */
-    __threadfence_system();
 }
 
-template <typename Element, typename Key>
+template <typename Extremes>
 DEVICE_FUNCTION void check(const CheckLaunch &launch, Meeting &meeting)
 {
+    using Element = typename Extremes::Element;
     __shared__ Tally block_tally;
     if (threadIdx.x == 0)
         block_tally = Tally{};
 
     Tally tally = {};
-    bool needs_examining = launch.copy != 0;
+    bool needs_examining = launch.copy && !layout_is_row_major(&launch.layout);
     if (!needs_examining) {
-        Extremes<Element, Key> extremes = find_extremes<Element, Key>(launch);
-        needs_examining = extremes.min < launch.rule.low || extremes.max > launch.rule.high;
-        if (!needs_examining && extremes.min <= extremes.max) {
-            tally.peaks[PEAK_GOOD_MIN] = peak_of_min(extremes.min);
-            tally.peaks[PEAK_GOOD_MAX] = peak_of_max(extremes.max);
+        Extremes extremes = sweep<Extremes>(launch);
+        needs_examining = extremes.min() < launch.rule.low || extremes.max() > launch.rule.high;
+        if (!needs_examining && extremes.min() <= extremes.max()) {
+            tally.peaks[PEAK_GOOD_MIN] = peak_of_min(extremes.min());
+            tally.peaks[PEAK_GOOD_MAX] = peak_of_max(extremes.max());
         }
     }
     if (needs_examining)
@@ -250,25 +154,25 @@ __device__ Meeting meetings[VERDICT_SLOTS];
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_8(CheckLaunch launch)
 {
-    check<signed char, int>(launch, meetings[launch.slot]);
+    check<PackedExtremes<signed char>>(launch, meetings[launch.slot]);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_16(CheckLaunch launch)
 {
-    check<short, int>(launch, meetings[launch.slot]);
+    check<PackedExtremes<short>>(launch, meetings[launch.slot]);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_32(CheckLaunch launch)
 {
-    check<int, int>(launch, meetings[launch.slot]);
+    check<WideExtremes<int>>(launch, meetings[launch.slot]);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_64(CheckLaunch launch)
 {
-    check<i64, i64>(launch, meetings[launch.slot]);
+    check<WideExtremes<i64>>(launch, meetings[launch.slot]);
 }
 
 #endif /* SMALL_KERNELS_ONLY */

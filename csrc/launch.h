@@ -39,6 +39,12 @@ typedef struct {
     Axis axes[LAYOUT_MAX_AXES]; /* innermost first */
 } Layout;
 
+/* Whether the elements fill one run of memory, with each one's index equal to its position. */
+RULE_FUNCTION int layout_is_row_major(const Layout *layout)
+{
+    return layout->dense && layout->rank == 1 && layout->axes[0].weight == 1;
+}
+
 typedef struct {
     u64 address;
     i64 position;
@@ -84,12 +90,34 @@ typedef struct {
     u64 done; /* the launch's ticket, written last */
 } Verdict;
 
+/* A layout as a run of vectors, and the loose elements around it, which are read one by one. */
+typedef struct {
+    u64 head; /* the loose elements before the first vector */
+    u64 vectors;
+    u64 loose;   /* the head and the tail */
+    u64 start;   /* an aligned address in the array */
+    u64 skew;    /* the bytes from `start` to the first vector; 0 unless there is a copy */
+    u64 to_copy; /* what to add to `start` for the first vector's address in the copy */
+} Split;
+
+/* A Rule for a 32-bit word whose lanes are elements of 8 or 16 bits. A "rank" is a key with its
+ * sign bit flipped, which sorts as an unsigned number. The host works these out, since ptxas would
+ * do so in every step of a loop to save registers. */
+typedef struct {
+    unsigned flips;         /* in every lane: what turns an integer's bits into its rank */
+    unsigned negative_flip; /* the Rule's, in the lowest lane only */
+    unsigned exempt_ranks;  /* in every lane */
+    unsigned exempt_marks;  /* the top bit of every lane, or 0 if nothing is exempt */
+} PackedRule;
+
 typedef struct {
     Rule rule;
+    PackedRule packed;
     u64 verdict; /* device address of the Verdict */
     u64 copy;    /* device address of a row-major safe copy to write, or 0 */
     u64 ticket;
     u64 slot;
+    Split split;
     Layout layout;
 } CheckLaunch;
 

@@ -10,6 +10,7 @@ from cudadbg import _core
 from support import ROOT, faults
 
 CHECKS, SMALL = _core.ptx()
+CHECK_BODIES = [body for body in CHECKS.split(".entry ") if body.startswith("cudadbg_check")]
 PARAMETERS = {"check": "CheckLaunch", "spin": "SpinLaunch", "mark": "MarkLaunch"}
 
 
@@ -33,11 +34,25 @@ def test_it_assembles_without_spills(gpu, tmp_path):
 
 
 def test_each_check_has_wide_loads_and_a_warp_reduction():
-    bodies = [body for body in CHECKS.split(".entry ") if body.startswith("cudadbg_check")]
-    assert len(bodies) == 4
-    for body in bodies:
-        assert len(re.findall(r"\bld(\.global)?(\.nc)?\.v2\.[ub]64", body)) >= 4
+    assert len(CHECK_BODIES) == 4
+    for body in CHECK_BODIES:
+        assert len(re.findall(r"\bld(\.global)?(\.nc)?\.(v2\.[ub]64|v4\.[ub]32)", body)) >= 4
         assert "shfl.sync.bfly" in body and ".local" not in body
+
+
+@pytest.mark.parametrize("body", CHECK_BODIES, ids=lambda body: body.split("(")[0])
+def test_only_a_failure_pays_for_system_wide_fences(body):
+    """Reads the stores to the Verdict, by offset, and the fences, in each run of straight code."""
+    failed, done = "64", "72"
+    event = r"st\.volatile\S*\s+\[%\w+\+?(\d*)\]|(?:membar|fence)\S*\.(sys)"
+    runs = [
+        [fence or offset or "0" for offset, fence in re.findall(event, code)]
+        for code in re.split(r"^\$\w+:|\bbra\b", body, flags=re.M)
+    ]
+    failure, ending = (run for run in runs if run)
+    assert sorted(failure[:-3], key=int) == [str(offset) for offset in range(0, int(failed), 8)]
+    assert failure[-3:] == ["sys", failed, "sys"]
+    assert ending == [done]
 
 
 def test_parameter_layout_matches_the_c_code(tmp_path):

@@ -38,6 +38,29 @@ def outcome(x, check, arguments):
     return None
 
 
+def rejected(values, low, high, exempt):
+    return [not (low <= v <= high or v == exempt) for v in values]
+
+
+def finding(values, low, high, exempt):
+    """All that the core reports of a failure, in the order of `facts_of`, or None."""
+    is_bad = rejected(values, low, high, exempt)
+    if not any(is_bad):
+        return None
+    bad = list(itertools.compress(values, is_bad))
+    numbers = [v for v in bad if v == v]
+    good = [v for v in values if low <= v <= high and v != exempt]
+    ranges = [(min(some), max(some)) if some else None for some in (numbers, good)]
+    return is_bad.index(True), repr(bad[0]), len(bad), len(bad) - len(numbers), *ranges
+
+
+def facts_of(found):
+    if found is None:
+        return None
+    ranges = found.bad_range, found.good_range
+    return found.position, repr(found.value), found.bad_count, found.nans, *ranges
+
+
 def storage_dtype(dtype):
     return "uint16" if dtype == "bfloat16" else dtype
 
@@ -48,7 +71,13 @@ def values_of(array, dtype):
     return np.ravel(array).tolist()
 
 
-def _pool(rng, dtype):
+def array_of(values, dtype):
+    if dtype == "bfloat16":
+        return (np.array(values, "float32").view("uint32") >> 16).astype("uint16")
+    return np.array(values, dtype)
+
+
+def edge_values(rng, dtype):
     """Values at the edges of the dtype, and some anywhere in it."""
     stored = np.dtype(storage_dtype(dtype))
     if dtype == "bool":
@@ -104,7 +133,7 @@ def _rule(rng, dtype, numbers):
 
 def case(rng, dtype, *, negative_strides):
     """Returns (base, view of base, check, arguments). Most values pass, so each bad one counts."""
-    pool = _pool(rng, dtype)
+    pool = edge_values(rng, dtype)
     numbers = values_of(pool, dtype)
     check, arguments = _rule(rng, dtype, numbers)
     good = [i for i, v in enumerate(numbers) if ACCEPTS[check](v, **arguments)] or [0]

@@ -75,6 +75,22 @@ inline long long clock64()
     return sim::cycles();
 }
 
+// Each of the four low hexadecimal digits of `picks` chooses one of the eight bytes, by three bits.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks)
+{
+    const uint64_t bytes = static_cast<uint64_t>(high) << 32 | low;
+    unsigned result = 0;
+    for (unsigned i = 0; i < 4; i++) {
+        result |= static_cast<unsigned>(bytes >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+    }
+    return result;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift)
+{
+    return static_cast<unsigned>((static_cast<uint64_t>(high) << 32 | low) >> (shift % 32));
+}
+
 template <class Integer>
 Integer __shfl_xor_sync(unsigned members, Integer value, int lane_mask)
 {
