@@ -56,4 +56,10 @@ def test_the_command_labels_figures_and_measures_no_gpu_on_the_simulator():
 def test_the_topic_for_real_gpus_runs_through():
     from benchmarks import gpu_checks
 
-    assert [figure.unit for figure in gpu_checks.measure(large_bytes=2**14)] == ["s", "GB/s"]
+    latency, *bandwidths = gpu_checks.measure(large_bytes=2**14, seconds=0)
+    assert latency.unit == "s"
+    assert all(figure.unit == "GB/s" and figure.value > 0 for figure in bandwidths)
+    calls = ["check_targets", "safe_targets", "safe_targets of a slice"]
+    assert [(figure.name.split(",")[0], figure.name.split()[-1]) for figure in bandwidths] == [
+        (call, f"int{bits}") for bits in (64, 32, 16, 8) for call in calls
+    ]
