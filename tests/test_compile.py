@@ -1,13 +1,12 @@
 """The checks under torch.compile. Cases share a process, whose first compilation takes seconds."""
 
-import contextlib
 import inspect
 
 import pytest
 
 import cudadbg
 from cudadbg import CheckError
-from support import SIMULATED
+from support import launch_log
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.gpu, pytest.mark.child]
@@ -100,15 +99,6 @@ def assert_the_check_comes_first(backend):
         function(table, bad)
     assert [launch.kind for launch in log if launch.kind != "own"] == []
     cudadbg.ensure_healthy()
-
-
-def launch_log():
-    """On hardware the context's survival is the evidence."""
-    if not SIMULATED:
-        return contextlib.nullcontext([])
-    import cudasim
-
-    return cudasim.launch_log()
 
 
 def assert_a_check_still_returns_its_very_argument():

@@ -196,8 +196,6 @@ def test_a_triton_kernel(early):
     from support import triton_kernel
 
     triton_kernel.store_at[(1,)](x, 0)
-    if SIMULATED:
-        cudasim.fault_on("store_at")
     triton_kernel.store_at.warmup(x, 2**40, grid=(1,))
     fault = fault_in(lambda: triton_kernel.store_at[(1,)](x, 2**40), sync=not SIMULATED)
     assert fault.origin.filename == __file__ and "kernel store_at\n" in str(fault)

@@ -124,20 +124,6 @@ def test_an_assert_belongs_to_the_ops_own_launch():
     assert (code, "nll_loss_forward" in last_launch) == (710, True)
 
 
-def test_a_triton_kernel_launches_by_name(tmp_path, monkeypatch):
-    torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-
-    @triton.jit
-    def store_one(pointer):
-        triton.language.store(pointer, 1.0)
-
-    x = torch.zeros(1, device="cuda")
-    with cudasim.launch_log() as log:
-        store_one[(1,)](x)
-    assert ([launch.name for launch in log], x.item()) == (["store_one"], 0)
-
-
 EXTENSION = """
     __global__ void extension_kernel() {}
     extern "C" int chevrons() { extension_kernel<<<1, 32>>>(); return cudaGetLastError(); }
@@ -165,3 +151,4 @@ def test_an_nvcc_extension_launches_by_name(tmp_path):
     with cudasim.launch_log() as log:
         assert (extension.chevrons(), extension.plain(), extension.extended()) == (0, 0, 0)
     assert [launch.name for launch in log] == ["_Z16extension_kernelv"] * 3
+    assert not any(launch.computed for launch in log)

@@ -11,9 +11,13 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parent / "python"))
 
 from cudasim.build import BuildError, include_flags
-from cudasim.launcher import SETTINGS, environment
+from cudasim.launcher import MODES, SETTINGS, environment
 
 __all__ = ["environment"]
+
+
+def _option(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
 
 
 def _parser():
@@ -30,9 +34,11 @@ def _parser():
     ]:
         destination = name.replace("-", "_")
         parser.add_argument(f"--no-{name}", dest=destination, action="store_false", help=meaning)
+    for name, meaning in MODES.items():
+        parser.add_argument(_option(name), action="store_true", help=meaning)
     for name, meaning in SETTINGS.items():
         if name != "stream_writes":
-            parser.add_argument(f"--{name.replace('_', '-')}", type=int, metavar="N", help=meaning)
+            parser.add_argument(_option(name), type=int, metavar="N", help=meaning)
     parser.add_argument(
         "--kernels", action="append", metavar="FILE.cu", help="more kernels that really run"
     )
@@ -44,10 +50,11 @@ def _parser():
 
 def _split(arguments):
     """Our options come first; the rest belongs to Python."""
+    flags = ("--no-", "--help", "-h", "--include", *map(_option, MODES))
     count = 0
     while count < len(arguments) and arguments[count].startswith(("--", "-h")):
         option = arguments[count]
-        is_whole = "=" in option or option.startswith(("--no-", "--help", "-h", "--include"))
+        is_whole = "=" in option or option.startswith(flags)
         count += 1 if is_whole else 2
     return arguments[:count], arguments[count:]
 

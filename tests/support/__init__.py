@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -18,3 +19,12 @@ def resident_bytes():
 def next_line():
     """The number of the line after the caller's."""
     return sys._getframe(1).f_lineno + 1
+
+
+def launch_log():
+    """cudasim.launch_log(). On hardware the log stays empty."""
+    if not SIMULATED:
+        return contextlib.nullcontext([])
+    import cudasim
+
+    return cudasim.launch_log()

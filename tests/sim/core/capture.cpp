@@ -70,7 +70,7 @@ void replay_node(const Node &node, Stream &stream)
     } else if (const CUresult fault = take_expected_assert(node.kind, node.name.c_str())) {
         enqueue(stream, {Item::Kind::launch, fault, nullptr, 0, 0});
     } else if (node.work != nullptr) {
-        if (node.work->kind == Work::Kind::kernel && !node.work->module->alive) {
+        if (node.work->kind == Work::Kind::kernel && !node.work->function->alive) {
             enqueue(stream, {Item::Kind::launch, CUDA_ERROR_INVALID_PC, nullptr, 0, 0});
             return;
         }

@@ -44,7 +44,7 @@ std::vector<LoadedLibrary> *load_libraries()
 // Each loaded module has its own __device__ variables, but the host code has only one set.
 void make_resident(Module &module)
 {
-    LoadedLibrary &library = *module.library;
+    LoadedLibrary &library = *module.twins;
     if (library.resident == &module) {
         return;
     }
@@ -98,7 +98,7 @@ bool access(uintptr_t address, size_t bytes, bool is_store, Span *unwatched)
         (is_store ? hold_store : fetch_from_host)(*region, region->offset_of(address), bytes);
         return true;
     }
-    if (region->kind == Memory::device && region->device != running->module->device) {
+    if (region->kind == Memory::device && region->device != running->function->module->device) {
         return false;
     }
     *unwatched = region->on_device();
@@ -115,6 +115,33 @@ bool publish_as(const HeldStore &store)
     memcpy(&word, &store.value, sizeof word);
     __atomic_store_n(reinterpret_cast<Word *>(store.host), word, __ATOMIC_RELEASE);
     return true;
+}
+
+int run_twin(const Work &work)
+{
+    static char *const stacks = map_pages(max_block_threads * thread_stack_bytes);
+    Module &module = *work.function->module;
+    make_resident(module);
+    const KernelRun run{
+        work.function->host_twin, work.data.data(), work.grid, work.block, stacks, access};
+    return module.twins->exports.run(&run);
+}
+
+int interpret(Work &work)
+{
+    ptx::Outcome outcome = ptx::run({work.function->program.get(), work.data.data(), work.grid,
+                                     work.block, work.shared_bytes, access});
+    work.printed = std::move(outcome.printed);
+    work.errors = std::move(outcome.errors);
+    return outcome.fault;
+}
+
+void show(const std::string &text, FILE *file)
+{
+    if (!text.empty()) {
+        (void)fputs(text.c_str(), file);
+        (void)fflush(file);
+    }
 }
 
 } // namespace
@@ -136,12 +163,9 @@ const HostKernel *find_host_kernel(const std::string &name, LoadedLibrary **libr
 
 CUresult run_kernel(Work &work)
 {
-    static char *const stacks = map_pages(max_block_threads * thread_stack_bytes);
-    make_resident(*work.module);
     running = &work;
     stores_read = 0;
-    const KernelRun run{work.kernel, work.data.data(), work.grid, work.block, stacks, access};
-    const int result = work.module->library->exports.run(&run);
+    const int result = work.function->host_twin != nullptr ? run_twin(work) : interpret(work);
     read_stored_values();
     return static_cast<CUresult>(result);
 }
@@ -159,8 +183,16 @@ void publish_stores(const Work &work)
     }
 }
 
-void forget_stores(Work &work)
+void publish_text(const Work &work)
 {
+    show(work.printed, stdout);
+    show(work.errors, stderr);
+}
+
+void forget_output(Work &work)
+{
+    work.printed.clear();
+    work.errors.clear();
     for (const HeldStore &store : work.stores) {
         for (size_t at = 0; at < store.size; at++) {
             store.unpublished[at]--;
@@ -172,8 +204,8 @@ void forget_stores(Work &work)
 void forget_globals(Module &module)
 {
     module.globals.clear();
-    if (module.library != nullptr && module.library->resident == &module) {
-        module.library->resident = nullptr;
+    if (module.twins != nullptr && module.twins->resident == &module) {
+        module.twins->resident = nullptr;
     }
 }
 

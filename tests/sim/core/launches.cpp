@@ -17,11 +17,11 @@ namespace
 
 __thread std::array<char, 256> assert_pattern;
 
-std::string describe(const Stream &stream, Launch kind, const char *name)
+std::string describe(const Stream &stream, Launch kind, const char *name, bool computes)
 {
     const auto handle = &stream == stream.device->legacy ? 0 : reinterpret_cast<uintptr_t>(&stream);
     return std::to_string(static_cast<int>(kind)) + ' ' + std::to_string(stream.device->ordinal) +
-           ' ' + std::to_string(handle) + ' ' + name + '\n';
+           ' ' + std::to_string(handle) + (computes ? " 1 " : " 0 ") + name + '\n';
 }
 
 CUresult spring_trap(const Stream &stream, Launch kind, const char *name)
@@ -39,7 +39,7 @@ CUresult spring_trap(const Stream &stream, Launch kind, const char *name)
     }
     const Trap trap = *sprung;
     traps.erase(sprung);
-    const std::string record = describe(stream, kind, name);
+    const std::string record = describe(stream, kind, name, false);
     const Unlock unlock;
     observers.on_trap(trap.id, record.c_str());
     return trap.code;
@@ -99,7 +99,7 @@ CUresult launch(Stream &stream, Launch kind, const char *name, Work *work)
     }
     counter(kind)++;
     if (observers.logs_open != 0) {
-        observers.log += describe(stream, kind, name);
+        observers.log += describe(stream, kind, name, work != nullptr);
     }
     CUresult fault = take_expected_assert(kind, name);
     if (!observers.traps.empty()) {

@@ -9,7 +9,8 @@
 namespace sim
 {
 
-// own_kernel is one that really runs. The order is that of cudasim's kind names.
+// own_kernel is one whose source is among CUDASIM_KERNELS. The order is that of cudasim's kind
+// names.
 enum class Launch : uint8_t { kernel, own_kernel, library, graph, copy, memset };
 
 struct Trap {

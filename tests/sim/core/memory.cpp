@@ -21,6 +21,19 @@ constexpr size_t gap_bytes = 4096;
 std::map<uintptr_t, Region> &regions = *new std::map<uintptr_t, Region>;
 const Region *last_found = nullptr;
 
+CUresult add_region(Device &device, Memory kind, size_t size, char **address)
+{
+    char *pages = map_pages(size + gap_bytes);
+    if (pages == nullptr) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    const Region region{kind, &device, size, pages, pages, nullptr, true};
+    regions[region.on_device().begin] = region;
+    device.allocated += kind == Memory::device ? size : 0;
+    *address = pages;
+    return CUDA_SUCCESS;
+}
+
 void remove(const Region region)
 {
     last_found = nullptr;
@@ -80,16 +93,19 @@ CUresult allocate(Device &device, Memory kind, size_t size, void **pointer)
     if (size > (kind == Memory::device ? free_memory(device) : SIZE_MAX - gap_bytes)) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    char *pages = map_pages(size + gap_bytes);
-    if (pages == nullptr) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    const Region region{kind, &device, size, pages, pages, nullptr, true};
-    regions[region.on_device().begin] = region;
-    device.allocated += kind == Memory::device ? size : 0;
+    TRY(add_region(device, kind, size, reinterpret_cast<char **>(pointer)));
     state.counts.allocations++;
-    *pointer = pages;
     return CUDA_SUCCESS;
+}
+
+CUresult map_variables(Device &device, size_t size, char **variables)
+{
+    return add_region(device, Memory::device, size, variables);
+}
+
+void unmap_variables(const char *variables)
+{
+    remove(*find_region(reinterpret_cast<uintptr_t>(variables)));
 }
 
 CUresult register_host(Device &device, void *pointer, size_t size, bool mapped)

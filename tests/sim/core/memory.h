@@ -39,6 +39,9 @@ struct Region {
 const Region *find_region(uintptr_t pointer);
 
 CUresult allocate(Device &device, Memory kind, size_t size, void **pointer);
+// Zeroed device memory for a module's variables. It is not counted as an allocation.
+CUresult map_variables(Device &device, size_t size, char **variables);
+void unmap_variables(const char *variables);
 CUresult register_host(Device &device, void *pointer, size_t size, bool mapped);
 // Waits for queued work first, as the real calls do.
 CUresult release(Memory kind, void *pointer);

@@ -1,13 +1,12 @@
 #include "modules.h"
 
+#include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <string_view>
+#include <utility>
 
-#include "identity.h"
+#include "capture.h"
 #include "kernels.h"
-#include "launches.h"
+#include "memory.h"
 #include "pool.h"
 
 namespace sim
@@ -17,22 +16,20 @@ namespace
 {
 
 auto &modules = *new Pool<Module, 1U << 16U>;
+auto &libraries = *new Pool<Library, 1U << 16U>;
 auto &functions = *new Pool<Function, 1U << 20U>;
 
-constexpr size_t absent = std::string_view::npos;
-constexpr size_t max_shared_bytes = 163 * 1024;
+// It holds the kernels that the runtime registers.
+Library &registered = *new Library{};
 
-bool is_binary(const char *image)
+std::optional<std::string> ptx_of(const char *image)
 {
-    return strncmp(image, "\177ELF", 4) == 0 || strncmp(image, "\x50\xed\x55\xba", 4) == 0 ||
-           strncmp(image, "\xb1\x43\x62\x46", 4) == 0; // a cubin, a fatbin, a fatbin's wrapper
-}
-
-// 0 if the key is not there. The text must be part of a C string.
-long number_after(std::string_view text, std::string_view key)
-{
-    const size_t at = text.find(key);
-    return at == absent ? 0 : strtol(text.data() + at + key.size(), nullptr, 10);
+    if (strncmp(image, "\177ELF", 4) == 0) {
+        return ptx::ptx_in_cubin(image);
+    }
+    const bool is_fatbin = strncmp(image, "\x50\xed\x55\xba", 4) == 0 ||
+                           strncmp(image, "\xb1\x43\x62\x46", 4) == 0; // or its wrapper
+    return is_fatbin ? std::nullopt : std::optional<std::string>(image);
 }
 
 // As major * 10 + minor.
@@ -44,93 +41,130 @@ long newest_ptx_version()
     return (major - 4) * 10 + minor - (major == 12 && minor >= 6 ? 1 : 0);
 }
 
-CUresult check_ptx_header(std::string_view ptx)
+// What the driver's compiler asks of PTX. A cubin has been compiled already.
+CUresult check_for_compiling(const ptx::Source &source)
 {
-    const size_t version_at = ptx.find(".version");
-    if (version_at == absent) {
-        return CUDA_ERROR_INVALID_IMAGE;
-    }
-    const std::string_view header = ptx.substr(version_at);
-    const long version =
-        number_after(header, ".version") * 10 + number_after(header.substr(1), ".");
-    if (version > newest_ptx_version()) {
+    if (source.version > newest_ptx_version()) {
         return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
     }
-    const long target = number_after(header, "sm_");
-    return target == 0 || target > state.settings.capability ? CUDA_ERROR_INVALID_PTX
-                                                             : CUDA_SUCCESS;
+    return source.target == 0 || source.target > state.settings.capability ? CUDA_ERROR_INVALID_PTX
+                                                                           : CUDA_SUCCESS;
 }
 
-// `declaration` runs from an entry's name to its body.
-CUresult add_entry(Module &module, std::string_view declaration)
+Function *add_function(std::vector<Function *> &list, const char *name)
 {
-    const std::string name(declaration.substr(0, declaration.find_first_of("( \t\n")));
-    const HostKernel *twin = find_host_kernel(name, &module.library);
-    if (twin != nullptr) {
-        const bool has_one_parameter = declaration.find(".param") == declaration.rfind(".param");
-        const auto bytes = static_cast<size_t>(number_after(declaration, "["));
-        if (!has_one_parameter || bytes != twin->parameter_bytes) {
-            (void)fprintf(stderr,
-                          "cudasim: %s takes one struct of %zu bytes in its source, but not in "
-                          "this PTX. Is the PTX out of date?\n",
-                          name.c_str(), twin->parameter_bytes);
-            return CUDA_ERROR_INVALID_PTX;
+    Function *function = functions.take();
+    if (function != nullptr) {
+        *function = {true, name, nullptr, nullptr, max_block_threads, false, nullptr, nullptr, {}};
+        list.push_back(function);
+    }
+    return function;
+}
+
+// Finds the function of that name, or makes one that is known by its name alone.
+CUresult find_or_add(std::vector<Function *> &list, std::deque<std::string> &names,
+                     const char *name, bool may_add, Function **function)
+{
+    if (name == nullptr || function == nullptr) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    const auto found = std::find_if(list.begin(), list.end(), [&](const Function *candidate) {
+        return strcmp(candidate->name, name) == 0;
+    });
+    if (found == list.end() && !may_add) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
+    *function = found != list.end() ? *found : add_function(list, names.emplace_back(name).c_str());
+    return *function != nullptr ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult add_kernel(Module &module, const ptx::Routine &routine)
+{
+    const HostKernel *twin = find_host_kernel(routine.name, &module.twins);
+    if (twin != nullptr &&
+        (routine.parameters.size() != 1 || routine.parameter_bytes != twin->parameter_bytes)) {
+        (void)fprintf(stderr,
+                      "cudasim: %s takes one struct of %zu bytes in its source, but not in "
+                      "this PTX. Is the PTX out of date?\n",
+                      routine.name.c_str(), twin->parameter_bytes);
+        return CUDA_ERROR_INVALID_PTX;
+    }
+    Function *function = add_function(module.functions, routine.name.c_str());
+    if (function == nullptr) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    const bool is_shipped = routine.name.rfind("cudadbg_", 0) == 0;
+    function->module = &module;
+    function->max_threads = routine.max_threads;
+    function->is_own = twin != nullptr;
+    function->host_twin = is_shipped && state.settings.ptx != 0 ? nullptr : twin;
+    function->ptx = &routine;
+    return CUDA_SUCCESS;
+}
+
+CUresult read_ptx(Module &module, const std::string &text)
+{
+    if (text.find(".version") == std::string::npos) {
+        return CUDA_ERROR_INVALID_IMAGE;
+    }
+    module.source = std::make_unique<ptx::Source>();
+    ptx::Source &source = *module.source;
+    source.text = text;
+    try {
+        ptx::parse(source);
+    } catch (const ptx::Unsupported &problem) {
+        (void)fprintf(stderr, "cudasim: cannot read this PTX: %s\n", problem.what());
+        return CUDA_ERROR_INVALID_PTX;
+    }
+    if (source.global_bytes != 0) {
+        TRY(map_variables(*module.device, source.global_bytes, &module.variables));
+        ptx::initialise_globals(source, module.variables);
+    }
+    for (const ptx::Routine &routine : source.routines) {
+        if (routine.is_kernel && routine.has_body) {
+            TRY(add_kernel(module, routine));
         }
     }
-    const auto bound = static_cast<unsigned>(number_after(declaration, ".maxntid"));
-    const unsigned max_threads = twin != nullptr && bound != 0 ? bound : max_block_threads;
-    module.entries.push_back(new Module::Entry{name, twin, max_threads, nullptr});
     return CUDA_SUCCESS;
 }
 
-CUresult parse_ptx(Module &module, std::string_view ptx)
+void give_back(std::vector<Function *> &list)
 {
-    constexpr std::string_view keyword = ".entry ";
-    TRY(check_ptx_header(ptx));
-    for (size_t at = ptx.find(keyword); at != absent; at = ptx.find(keyword, at)) {
-        at += keyword.size();
-        TRY(add_entry(module, ptx.substr(at, ptx.find('{', at) - at)));
+    for (Function *function : std::exchange(list, {})) {
+        function->program = nullptr;
+        functions.give_back(function);
     }
-    return CUDA_SUCCESS;
 }
 
 void remove(Module &module)
 {
-    for (const Module::Entry *entry : module.entries) {
-        if (entry->function != nullptr) {
-            functions.give_back(entry->function);
-        }
-        delete entry;
-    }
-    module.entries.clear();
+    give_back(module.functions);
     forget_globals(module);
+    if (module.variables != nullptr) {
+        unmap_variables(module.variables);
+    }
+    module = {};
     modules.give_back(&module);
 }
 
-bool fits(const LaunchShape &shape, unsigned max_threads)
+CUresult new_module(Device &device, const std::optional<std::string> &ptx, bool must_compile,
+                    Module **module)
 {
-    const auto &[grid, block, shared_bytes] = shape;
-    // Zero wraps round, and so fails too.
-    return grid.x - 1 < INT32_MAX && grid.y - 1 < 65535 && grid.z - 1 < 65535 &&
-           block.x - 1 < 1024 && block.y - 1 < 1024 && block.z - 1 < 64 &&
-           block.x * block.y * block.z <= max_threads && shared_bytes <= max_shared_bytes;
-}
-
-const void *find_parameter(size_t bytes, void **parameters, void **extra)
-{
-    if (parameters != nullptr) {
-        return extra == nullptr ? parameters[0] : nullptr;
+    Module *loaded = modules.take();
+    if (loaded == nullptr) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    const void *buffer = nullptr;
-    size_t buffer_bytes = 0;
-    for (; extra != nullptr && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) {
-            buffer = extra[1];
-        } else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) {
-            buffer_bytes = *static_cast<size_t *>(extra[1]);
-        }
+    loaded->device = &device;
+    CUresult result = ptx ? read_ptx(*loaded, *ptx) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS && must_compile) {
+        result = check_for_compiling(*loaded->source);
     }
-    return buffer_bytes == bytes ? buffer : nullptr;
+    if (result != CUDA_SUCCESS) {
+        remove(*loaded);
+        return result;
+    }
+    *module = loaded;
+    return CUDA_SUCCESS;
 }
 
 } // namespace
@@ -140,21 +174,9 @@ CUresult load_module(Device &device, const void *image, Module **module)
     if (image == nullptr || module == nullptr) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    Module *loaded = modules.take();
-    if (loaded == nullptr) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    const char *text = static_cast<const char *>(image);
-    loaded->device = &device;
-    loaded->library = nullptr;
-    loaded->is_ptx = !is_binary(text);
-    const CUresult result = loaded->is_ptx ? parse_ptx(*loaded, text) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS) {
-        remove(*loaded);
-        return result;
-    }
-    *module = loaded;
-    return CUDA_SUCCESS;
+    const char *bytes = static_cast<const char *>(image);
+    const std::optional<std::string> ptx = ptx_of(bytes);
+    return new_module(device, ptx, ptx && *ptx == bytes, module);
 }
 
 CUresult unload_module(Module &module)
@@ -178,85 +200,105 @@ Module *find_module(const void *handle)
     return modules.find(handle);
 }
 
+CUresult get_function(Module &module, const char *name, Function **function)
+{
+    TRY(find_or_add(module.functions, module.names, name, module.source == nullptr, function));
+    (*function)->module = &module;
+    return CUDA_SUCCESS;
+}
+
+CUresult get_variable(const Module &module, const char *name, CUdeviceptr *address, size_t *bytes)
+{
+    if (module.source == nullptr) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
+    for (const ptx::Variable &candidate : module.source->variables) {
+        if (candidate.space == ptx::Space::global && !candidate.is_external &&
+            candidate.name == name) {
+            put(address, reinterpret_cast<uintptr_t>(module.variables) + candidate.offset);
+            put(bytes, candidate.bytes);
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
 Function *find_function(const void *handle)
 {
     return functions.find(handle);
 }
 
+int attribute_of(const Function &function, CUfunction_attribute which)
+{
+    if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) {
+        return static_cast<int>(function.max_threads);
+    }
+    return which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0;
+}
+
+CUresult load_library(const void *image, Library **library)
+{
+    if (image == nullptr || library == nullptr) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    *library = libraries.take();
+    if (*library == nullptr) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    (*library)->ptx = ptx_of(static_cast<const char *>(image));
+    return CUDA_SUCCESS;
+}
+
+CUresult unload_library(Library &library)
+{
+    for (const Device *device : state.visible) {
+        if (device->context_id != 0 && library.context_ids[device->ordinal] == device->context_id) {
+            unload_module(*library.modules[device->ordinal]);
+        }
+    }
+    give_back(library.kernels);
+    library = {};
+    libraries.give_back(&library);
+    return CUDA_SUCCESS;
+}
+
+Library *find_library(const void *handle)
+{
+    return libraries.find(handle);
+}
+
+CUresult get_kernel(Library &library, const char *name, Function **kernel)
+{
+    const bool may_exist = !library.ptx || library.ptx->find(name) != std::string::npos;
+    TRY(find_or_add(library.kernels, library.names, name, may_exist, kernel));
+    (*kernel)->library = &library;
+    return CUDA_SUCCESS;
+}
+
+CUresult library_in_context(Library &library, Device &device, Module **module)
+{
+    if (library.context_ids[device.ordinal] != device.context_id) {
+        TRY(new_module(device, library.ptx, false, &library.modules[device.ordinal]));
+        library.context_ids[device.ordinal] = device.context_id;
+    }
+    *module = library.modules[device.ordinal];
+    return CUDA_SUCCESS;
+}
+
 Function *new_kernel(const char *name)
 {
-    Function *kernel = functions.take();
+    Function *kernel = add_function(registered.kernels, name);
     if (kernel != nullptr) {
-        *kernel = {true, name, nullptr, nullptr, max_block_threads};
+        kernel->library = &registered;
     }
     return kernel;
 }
 
-CUresult get_function(Module &module, const char *name, Function **function)
-{
-    if (name == nullptr || function == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    Module::Entry *entry = nullptr;
-    for (Module::Entry *candidate : module.entries) {
-        entry = candidate->name == name ? candidate : entry;
-    }
-    if (entry == nullptr) {
-        if (module.is_ptx) {
-            return CUDA_ERROR_NOT_FOUND;
-        }
-        entry = new Module::Entry{name, nullptr, max_block_threads, nullptr};
-        module.entries.push_back(entry);
-    }
-    if (entry->function == nullptr) {
-        entry->function = functions.take();
-        if (entry->function == nullptr) {
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        }
-        *entry->function = {true, entry->name.c_str(), &module, entry->host_twin,
-                            entry->max_threads};
-    }
-    *function = entry->function;
-    return CUDA_SUCCESS;
-}
-
 CUresult kernel_in_context(const Function &kernel, Device &device, Function **function)
 {
-    static std::array<Module *, max_devices> holders;
-    Module *&holder = holders[device.ordinal];
-    if (holder == nullptr || !holder->alive || holder->device != &device || holder->is_ptx) {
-        TRY(load_module(device, "\177ELF", &holder));
-    }
-    return get_function(*holder, kernel.name, function);
-}
-
-CUresult launch_function(const Function &function, const LaunchShape &shape, const void *stream,
-                         void **parameters, void **extra)
-{
-    Stream *queue = nullptr;
-    TRY(find_stream(stream, &queue));
-    if (queue->device != thread.context ||
-        (function.module != nullptr && function.module->device != thread.context)) {
-        return CUDA_ERROR_INVALID_HANDLE;
-    }
-    if (!fits(shape, function.max_threads)) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    if (function.host_twin == nullptr) {
-        return launch(*queue, Launch::kernel, function.name);
-    }
-    const size_t bytes = function.host_twin->parameter_bytes;
-    const char *parameter = static_cast<const char *>(find_parameter(bytes, parameters, extra));
-    if (parameter == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    Work *work = new_work(Work::Kind::kernel);
-    work->data.assign(parameter, parameter + bytes);
-    work->module = function.module;
-    work->kernel = function.host_twin;
-    work->grid = shape.grid;
-    work->block = shape.block;
-    return launch(*queue, Launch::own_kernel, function.name, work);
+    Module *module = nullptr;
+    TRY(library_in_context(*kernel.library, device, &module));
+    return get_function(*module, kernel.name, function);
 }
 
 } // namespace sim

@@ -35,7 +35,7 @@ constexpr NamedSetting named_settings[] = {
     {"DEVICES", &Settings::devices},       {"DRIVER_VERSION", &Settings::driver_version},
     {"INIT_ERROR", &Settings::init_error}, {"STREAM_WRITES", &Settings::stream_writes},
     {"OVERSHOOT", &Settings::overshoot},   {"MEMORY", &Settings::memory},
-    {"CAPABILITY", &Settings::capability},
+    {"CAPABILITY", &Settings::capability}, {"PTX", &Settings::ptx},
 };
 
 void after_fork_in_child()

@@ -33,6 +33,7 @@ struct Settings {
     int64_t overshoot = 0;
     int64_t memory = int64_t{16} * 1024 * 1024 * 1024;
     int64_t capability = 80;
+    int64_t ptx = 0;
 };
 
 struct Counts {
@@ -111,6 +112,17 @@ struct Unlock {
     Unlock(const Unlock &) = delete;
     Unlock &operator=(const Unlock &) = delete;
 };
+
+// Stores a call's result, unless the caller gave no place for it.
+template <class Target, class Value>
+CUresult put(Target *target, Value value)
+{
+    if (target == nullptr) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    *target = value;
+    return CUDA_SUCCESS;
+}
 
 // Sleeps without the lock until wake_blocked().
 void block();

@@ -11,6 +11,7 @@ struct Capture;
 
 constexpr uint64_t queue_depth = 16384;
 constexpr uint64_t never = UINT64_MAX;
+constexpr int greatest_priority = -5;
 
 struct Item {
     enum class Kind : uint8_t { launch, marker, wait };

@@ -157,13 +157,14 @@ CUresult finish(Work &work)
         apply(work);
     }
     publish_stores(work);
+    publish_text(work);
     return work.fault;
 }
 
 void discard(Work *work)
 {
     (work->applied ? staged_for_host : unapplied).remove(*work);
-    forget_stores(*work);
+    forget_output(*work);
     if (work->data.capacity() > kept_capacity) {
         work->data = std::vector<char>();
     }

@@ -8,7 +8,7 @@
 namespace sim
 {
 
-struct Module;
+struct Function;
 
 // Up to eight bytes that a kernel stored to registered memory.
 struct HeldStore {
@@ -35,10 +35,11 @@ struct Work {
 
     Transfer transfer{};
 
-    Module *module = nullptr;
-    const HostKernel *kernel = nullptr;
+    const Function *function = nullptr;
     Dim grid{}, block{};
+    size_t shared_bytes = 0;
     std::vector<HeldStore> stores;
+    std::string printed, errors; // shown on stdout and stderr when the stream reaches it
 
     Work *previous = nullptr, *next = nullptr;
 };

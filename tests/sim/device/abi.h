@@ -25,6 +25,9 @@ struct Span {
     }
 };
 
+// Says whether an access is legal, and may name a span in which it need not be asked again.
+using AccessCheck = bool (*)(uintptr_t address, size_t bytes, bool is_store, Span *unwatched);
+
 struct HostKernel {
     const char *name; // null ends a table
     size_t parameter_bytes;
@@ -36,8 +39,7 @@ struct KernelRun {
     const void *parameter;
     Dim grid, block;
     char *stacks;
-    // Says whether an access is legal, and may name a span in which it need not be asked again.
-    bool (*access)(uintptr_t address, size_t bytes, bool is_store, Span *unwatched);
+    AccessCheck access;
 };
 
 struct KernelLibrary {

@@ -3,10 +3,9 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
-#include <numeric>
 
 #include "fiber.h"
+#include "grid.h"
 
 namespace sim
 {
@@ -67,15 +66,6 @@ std::array<Warp, max_block_threads / warp_threads> warps;
 GpuThread *current;
 Fiber host;
 int outcome;
-
-Dim unflatten(uint64_t rank, Dim size)
-{
-    if (rank < size.x) {
-        return {static_cast<unsigned>(rank), 0, 0};
-    }
-    return {static_cast<unsigned>(rank % size.x), static_cast<unsigned>(rank / size.x % size.y),
-            static_cast<unsigned>(rank / size.x / size.y)};
-}
 
 void give_way(Fiber &from)
 {
@@ -145,21 +135,15 @@ void run_block(Dim index, bool backwards)
 
 } // namespace
 
-// A kernel may assume no order, so blocks start in the middle and go in strides, and every other
-// block runs its threads backwards.
+// Every other block runs its threads backwards.
 int run_grid(const KernelRun &run)
 {
     launch = &run;
     outcome = 0;
-    const uint64_t blocks = uint64_t{run.grid.x} * run.grid.y * run.grid.z;
-    uint64_t stride = blocks * 5 / 8 + 1;
-    while (std::gcd(stride, blocks) != 1) {
-        stride++;
-    }
-    uint64_t rank = blocks / 2;
+    const uint64_t blocks = volume(run.grid);
+    BlockOrder order(blocks);
     for (uint64_t turn = 0; turn < blocks && outcome == 0; turn++) {
-        run_block(unflatten(rank, run.grid), turn % 2 == 0);
-        rank = (rank + stride) % blocks;
+        run_block(unflatten(order.next(), run.grid), turn % 2 == 0);
     }
     return outcome;
 }
@@ -220,12 +204,9 @@ uint64_t exchange_in_warp(unsigned members, uint64_t value, unsigned lane_mask)
     return (warp.present[side] >> source & 1U) != 0 ? warp.values[side][source] : undefined_value;
 }
 
-// The simulated clock runs at 1 GHz.
 long long cycles()
 {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
+    return clock_cycles();
 }
 
 } // namespace sim

@@ -19,6 +19,14 @@ CUresult find_context(CUcontext handle, Device **context)
     return CUDA_ERROR_INVALID_CONTEXT;
 }
 
+// Null stands for the current one.
+CUresult find_made_context(CUcontext handle, Device **context)
+{
+    TRY(find_context(handle != nullptr ? handle : reinterpret_cast<CUcontext>(thread.context),
+                     context));
+    return (*context)->context_id == 0 ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_SUCCESS;
+}
+
 } // namespace
 
 CUresult cuInit(unsigned flags)
@@ -167,10 +175,30 @@ CUresult since::cuCtxGetId(CUcontext context, unsigned long long *id)
 {
     DRIVER_CALL(init);
     Device *device = nullptr;
-    TRY(find_context(context != nullptr ? context : reinterpret_cast<CUcontext>(thread.context),
-                     &device));
-    return device->context_id == 0 ? CUDA_ERROR_CONTEXT_IS_DESTROYED : put(id, device->context_id);
+    TRY(find_made_context(context, &device));
+    return put(id, device->context_id);
 }
+
+#if CUDA_VERSION >= 13000
+SINCE(13000, cuCtxGetDevice_v2)
+CUresult since::cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext context)
+{
+    DRIVER_CALL(init);
+    Device *device = nullptr;
+    TRY(find_made_context(context, &device));
+    return put(ordinal, device->ordinal);
+}
+
+SINCE(13000, cuCtxSynchronize_v2)
+CUresult since::cuCtxSynchronize_v2(CUcontext context)
+{
+    DRIVER_CALL(init);
+    Device *device = nullptr;
+    TRY(find_made_context(context, &device));
+    TRY(device->error);
+    return synchronize(*device);
+}
+#endif
 
 CUresult cuCtxSynchronize()
 {

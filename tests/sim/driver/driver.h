@@ -6,16 +6,6 @@
 namespace sim
 {
 
-template <class Target, class Value>
-CUresult put(Target *target, Value value)
-{
-    if (target == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    *target = value;
-    return CUDA_SUCCESS;
-}
-
 template <class Handle, class Object>
 CUresult put_handle(Handle *target, Object *object)
 {

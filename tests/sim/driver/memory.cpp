@@ -174,11 +174,24 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
                 {site.name, flat(to, as_pointer(from), bytes), Side::host, Side::device, true});
 }
 
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    DRIVER_CALL(live_context);
+    return copy(nullptr, {site.name, flat(as_pointer(to), as_pointer(from), bytes), Side::device,
+                          Side::device, false});
+}
+
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     DRIVER_CALL(live_context);
     return copy(stream, {site.name, flat(as_pointer(to), as_pointer(from), bytes), Side::device,
                          Side::device, true});
+}
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count)
+{
+    DRIVER_CALL(live_context);
+    return fill(nullptr, site.name, as_pointer(to), value, sizeof value, count);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)

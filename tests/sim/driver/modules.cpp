@@ -1,15 +1,14 @@
 // Modules, functions and launches.
-#include "../core/modules.h"
-
 #include <cstdio>
 
+#include "../core/kernel_launch.h"
 #include "driver.h"
 
 using namespace sim;
 
 #define FUNCTION_CALL(handle)                                                                      \
     DRIVER_CALL(live_context);                                                                     \
-    const Function *function = find_function(handle);                                              \
+    Function *function = find_function(handle);                                                    \
     TRY(function == nullptr ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS)
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -55,6 +54,14 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *
                              : get_function(*module, name, reinterpret_cast<Function **>(function));
 }
 
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule handle, const char *name)
+{
+    DRIVER_CALL(live_context);
+    const Module *module = find_module(handle);
+    return module == nullptr ? CUDA_ERROR_INVALID_HANDLE
+                             : get_variable(*module, name, address, bytes);
+}
+
 SINCE(12030, cuFuncGetName)
 CUresult since::cuFuncGetName(const char **name, CUfunction handle)
 {
@@ -76,10 +83,7 @@ CUresult since::cuKernelGetName(const char **name, CUkernel handle)
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction handle)
 {
     FUNCTION_CALL(handle);
-    if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) {
-        return put(value, static_cast<int>(function->max_threads));
-    }
-    return put(value, which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0);
+    return put(value, attribute_of(*function, which));
 }
 
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute /*which*/, int /*value*/)

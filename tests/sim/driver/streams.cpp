@@ -9,14 +9,38 @@ using namespace sim;
     Stream *stream = nullptr;                                                                      \
     TRY(find_stream(handle, &stream))
 
-CUresult cuStreamCreate(CUstream *handle, unsigned flags)
+namespace
 {
-    DRIVER_CALL(live_context);
+
+CUresult put_new_stream(CUstream *handle, unsigned flags, int priority)
+{
     if (handle == nullptr || flags > CU_STREAM_NON_BLOCKING) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    put_handle(handle, create_stream(*thread.context, flags, 0));
+    put_handle(handle, create_stream(*thread.context, flags, priority));
     return *handle != nullptr ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+} // namespace
+
+CUresult cuStreamCreate(CUstream *handle, unsigned flags)
+{
+    DRIVER_CALL(live_context);
+    return put_new_stream(handle, flags, 0);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int priority)
+{
+    DRIVER_CALL(live_context);
+    return put_new_stream(handle, flags, priority);
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+    DRIVER_CALL(live_context);
+    put(least, 0); // either may be null
+    put(greatest, greatest_priority);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream handle)

@@ -228,7 +228,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
 {
     return with_context([&] {
         put_if_wanted(least, 0);
-        return put_if_wanted(greatest, -5);
+        return put_if_wanted(greatest, greatest_priority);
     });
 }
 

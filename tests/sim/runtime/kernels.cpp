@@ -1,7 +1,7 @@
 // What nvcc's generated code calls, and the launch functions. Kernels are known by name alone.
 #include <unordered_map>
 
-#include "../core/modules.h"
+#include "../core/kernel_launch.h"
 #include "runtime.h"
 
 using namespace sim;
@@ -41,7 +41,7 @@ cudaError_t with_kernel(const void *symbol, Body body)
 cudaError_t launch_symbol(const void *symbol, dim3 grid, dim3 block, void **parameters,
                           size_t shared_bytes, cudaStream_t stream)
 {
-    return with_kernel(symbol, [&](const Function &kernel) {
+    return with_kernel(symbol, [&](Function &kernel) {
         const LaunchShape shape{
             {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes};
         return launch_function(kernel, shape, stream, parameters, nullptr);

@@ -115,8 +115,9 @@ def _objects(sources, flags):
     from concurrent.futures import ThreadPoolExecutor
 
     def compile_one(source):
-        visible = {*_files("core/*.h"), ROOT / "device/abi.h", *source.parent.glob("*.h")}
-        name = f"{source.stem}-{_digest(source, *sorted(visible), _COMPILE, flags, _versions())}"
+        name = (
+            f"{source.stem}-{_digest(*_with_local_includes(source), _COMPILE, flags, _versions())}"
+        )
         return _cached(name, lambda out: _run(*_COMPILE, *flags, "-c", source, "-o", out / "o.o"))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -132,7 +133,7 @@ def _versions():
 @functools.cache
 def _libraries():
     flags = include_flags()
-    parts = ["core", "driver", "nvml", *(["runtime"] if headers.needs_runtime() else [])]
+    parts = ["core", "ptx", "driver", "nvml", *(["runtime"] if headers.needs_runtime() else [])]
     inputs = [path for part in parts for path in _files(f"{part}/*")]
 
     def link(part, output, *more):
@@ -144,14 +145,14 @@ def _libraries():
             print("Building the simulated GPU...", file=sys.stderr)
         core = out / "libcudasim.so"
         (out / "driver").mkdir()
-        link("core", core)
+        link("core", core, *_objects(_files("ptx/*.cpp"), ["-fvisibility=hidden"]))
         link("driver", out / "driver/libcuda.so.1", core)
         (out / "driver/libcuda.so").symlink_to("libcuda.so.1")  # Triton 3.4 links with -lcuda
         link("nvml", out / "driver/libnvidia-ml.so.1", core)
         if "runtime" in parts:
             link("runtime", out / "libcudasim_runtime.so", core)
 
-    recipe = [ROOT / "device/abi.h", Path(__file__), flags, _versions()]
+    recipe = [*_files("device/*.h"), Path(__file__), flags, _versions()]
     return _cached(f"libraries-{_digest(*inputs, *recipe)}", make)
 
 

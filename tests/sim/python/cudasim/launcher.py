@@ -14,21 +14,26 @@ SETTINGS = {
     "memory": "bytes on each GPU (default 16 GiB)",
     "capability": "compute capability, such as 75 (default 80)",
 }
+# Each turns a whole run into another kind of run, so a child has it unless it is told otherwise.
+MODES = {
+    "ptx": "run cudadbg's shipped PTX in place of its kernels compiled for the host",
+}
 
 
 def environment(arithmetic=True, devices=2, *, driver=True, kernels=(), **settings):
     """Returns a copy of os.environ for a simulated child, and builds what that needs.
 
-    The result does not depend on whether, or how, this process is simulated.
+    Apart from MODES, the result does not depend on whether, or how, this process is simulated.
     """
-    if unknown := settings.keys() - SETTINGS.keys():
+    if unknown := settings.keys() - SETTINGS.keys() - MODES.keys():
         raise TypeError(f"no such setting: {', '.join(sorted(unknown))}")
     built = build.build([Path(source).resolve() for source in kernels])
     result = {name: value for name, value in os.environ.items() if not name.startswith("CUDASIM")}
     result["CUDASIM"] = "1"
     result["CUDASIM_ARITHMETIC"] = str(int(arithmetic))
     result["CUDASIM_KERNELS"] = ":".join(map(str, built.kernels))
-    for name, value in {"devices": devices, **settings}.items():
+    modes = {name: os.environ.get(f"CUDASIM_{name.upper()}", 0) for name in MODES}
+    for name, value in {"devices": devices, **modes, **settings}.items():
         result[f"CUDASIM_{name.upper()}"] = str(int(value))
 
     def inherited(name):

@@ -11,16 +11,24 @@ _COUNTERS = ("launches", "syncs", "copies", "memsets", "allocations", "markers")
 _KINDS = ("kernel", "own", "library", "graph", "copy", "memset")
 
 
-class Launch(NamedTuple):
+class _Fields(NamedTuple):
     name: str  # a kernel's is mangled
     stream: int  # 0 is the legacy stream
     device: int
     kind: str
 
 
+class Launch(_Fields):
+    """`computed` is False for a launch that is only a name. It is not part of the tuple."""
+
+    computed: bool = False
+
+
 def parse_launch(record):
-    kind, device, stream, name = record.decode().rstrip("\n").split(" ", 3)
-    return Launch(name, int(stream), int(device), _KINDS[int(kind)])
+    kind, device, stream, computed, name = record.decode().rstrip("\n").split(" ", 4)
+    launch = Launch(name, int(stream), int(device), _KINDS[int(kind)])
+    launch.computed = computed == "1"
+    return launch
 
 
 def counts():

@@ -1,0 +1,60 @@
+// cuGetProcAddress, through which cuda-bindings and so Numba find every other function.
+#include <dlfcn.h>
+
+#include <cstring>
+
+#include "driver.h"
+
+using namespace sim;
+
+namespace
+{
+
+struct SecondForm {
+    const char *name;
+    int since;
+};
+
+// Any other function's _v2 is so old that it is always the one meant.
+constexpr SecondForm recent_second_forms[] = {
+    {"cuCtxGetDevice", 13000},  {"cuCtxSynchronize", 13000},     {"cuGetProcAddress", 12000},
+    {"cuDeviceGetUuid", 11040}, {"cuStreamWriteValue32", 11070},
+};
+
+// Call it without the lock, as the loader has a lock of its own.
+void *find_entry_point(const std::string &name, int version)
+{
+    static void *const self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    bool wants_second = true;
+    for (const SecondForm &form : recent_second_forms) {
+        wants_second &= name != form.name || version >= form.since;
+    }
+    void *second = wants_second ? dlsym(self, (name + "_v2").c_str()) : nullptr;
+    return second != nullptr ? second : dlsym(self, name.c_str());
+}
+
+} // namespace
+
+#undef cuGetProcAddress
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *status)
+{
+    void *found = name != nullptr ? find_entry_point(name, version) : nullptr;
+    DRIVER_CALL(nothing);
+    if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (name == nullptr || version > state.settings.driver_version) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    put(status, // it may be null
+        found != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+    return put(function, found);
+}
+
+extern "C" CUresult cuGetProcAddress(const char *name, void **function, int version,
+                                     cuuint64_t flags)
+{
+    return cuGetProcAddress_v2(name, function, version, flags, nullptr);
+}
