@@ -72,14 +72,25 @@ def place(needs: str) -> str | None:
     return None if needs == "real gpu" else "simulated"
 
 
+def plan(topic: str) -> tuple[dict[str, Any], list[str]]:
+    """The topic's empty result, and Python's arguments for measuring it, if that can be done here.
+
+    They need one more: the file that gets each figure as a line of JSON.
+    """
+    where = place(topics()[topic])
+    status = "not reached" if where else "not measured: no GPU"
+    result = {"topic": topic, "where": where or "GPU", "status": status, "figures": []}
+    simulator = ["tests/sim/run.py", "--no-arithmetic"] if where == "simulated" else []
+    return result, [*simulator, "-m", __name__, topic] if where else []
+
+
 def run(topic: str, timeout: float | None = None) -> dict[str, Any]:
     """The figures of a topic that fails or runs out of time are kept, as far as it got."""
-    where = place(topics()[topic])
-    if where is None:
-        return {"topic": topic, "where": "GPU", "status": "not measured: no GPU", "figures": []}
-    simulator = ["tests/sim/run.py", "--no-arithmetic"] if where == "simulated" else []
+    result, arguments = plan(topic)
+    if not arguments:
+        return result
     with tempfile.NamedTemporaryFile("r") as lines:
-        command = [sys.executable, *simulator, "-m", __name__, topic, lines.name]
+        command = [sys.executable, *arguments, lines.name]
         child = subprocess.Popen(command, cwd=ROOT, stdout=sys.stderr, process_group=0)
         try:
             status = f"failed with status {child.returncode}" if child.wait(timeout) else "done"
@@ -90,7 +101,7 @@ def run(topic: str, timeout: float | None = None) -> dict[str, Any]:
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
         figures = [json.loads(line) for line in lines if line.endswith("\n")]
-    return {"topic": topic, "where": where, "status": status, "figures": figures}
+    return result | {"status": status, "figures": figures}
 
 
 def _measure(topic: str, path: str) -> None:

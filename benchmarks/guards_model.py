@@ -1,24 +1,19 @@
-"""A GPT-2 small training step under the guards, beside a plain one."""
+"""Training steps under watch(), with both the guards and the recorder, beside plain ones."""
 
 from collections.abc import Iterator
 
-import cudadbg
-
-from ._harness import Figure, best_samples
-from .recorder_models import _sample, gpt2_small
+from ._harness import Figure
+from ._models import LAUNCH_BOUND, for_each_model, plain, step_times, watched
 
 NEEDS = "real gpu"
 
 
-def measure(batch: int = 8, side: int = 224) -> Iterator[Figure]:
-    step = gpt2_small(batch, side)
+def measure(batch: int = 8, side: int = 224, seconds: float = 2) -> Iterator[Figure]:
+    def figures(name: str) -> Iterator[Figure]:
+        samplers = plain, watched(), watched(defer=True)
+        alone, waiting, deferred = step_times(name, batch, side, seconds, *samplers)
+        limit = None if name == LAUNCH_BOUND else 1.02
+        yield Figure(f"{name}, watch()", waiting, "a plain step", alone)
+        yield Figure(f"{name}, watch(defer=True)", deferred, "a plain step", alone, at_most=limit)
 
-    def watched(**settings: bool) -> float:
-        with cudadbg.watch(**settings):
-            return _sample(step)
-
-    plain, deferred, waiting = best_samples(
-        lambda: _sample(step), lambda: watched(defer=True), watched, seconds=3, rounds=4
-    )
-    yield Figure("GPT-2 small, watch(defer=True)", deferred, "a plain step", plain, at_most=1.02)
-    yield Figure("GPT-2 small, watch()", waiting, "a plain step", plain)
+    return for_each_model(figures)

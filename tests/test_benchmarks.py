@@ -1,12 +1,13 @@
 """The benchmark harness. Nothing here judges a time."""
 
 import json
+import sys
 
 import pytest
 
 from benchmarks import _runner
 from benchmarks._harness import Figure, best_samples
-from support import ROOT, children
+from support import ROOT, children, versions
 
 
 @pytest.mark.parametrize(
@@ -63,3 +64,17 @@ def test_the_topic_for_real_gpus_runs_through():
     assert [(figure.name.split(",")[0], figure.name.split()[-1]) for figure in bandwidths] == [
         (call, f"int{bits}") for bits in (64, 32, 16, 8) for call in calls
     ]
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+@versions.needs_guards
+def test_a_model_whose_package_is_missing_does_not_cost_the_others():
+    from benchmarks import guards_model
+
+    sys.modules.update(dict.fromkeys(["transformers", "torchvision", "torchvision.models"]))
+    names = []
+    with pytest.raises(ExceptionGroup) as caught:
+        names.extend(figure.name for figure in guards_model.measure(batch=1, side=4, seconds=0))
+    assert names == ["launch-bound LSTM, watch()", "launch-bound LSTM, watch(defer=True)"]
+    assert [type(error) for error in caught.value.exceptions] == [ModuleNotFoundError] * 2
