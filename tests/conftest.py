@@ -1,7 +1,8 @@
 """One suite for the simulator and for hardware.
 
-Markers: `gpu` needs either; `simulator` needs the simulator's controls; `child` runs the test in
-its own process, where it may kill the context.
+Markers: `gpu` needs either; `simulator` needs the simulator's controls; `real_gpu(reason)` needs
+hardware; `child` runs the test in its own process, where it may kill the context. A test marked
+`child(unless_simulated=True)` saves that process on the simulator, and must revive the GPU itself.
 """
 
 import functools
@@ -17,7 +18,8 @@ from support import children
 
 @functools.cache
 def _has_gpu():
-    if support.SIMULATED:
+    # tools/hardware knows already, and asking takes each worker seconds.
+    if support.SIMULATED or os.environ.get("CUDADBG_HAS_GPU"):
         return True
     code = "import sys, torch; sys.exit(not torch.cuda.is_available())"
     return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
@@ -35,6 +37,8 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("simulator") and not support.SIMULATED:
         pytest.skip("needs the simulator: python tests/sim/run.py -m pytest")
+    if (marker := item.get_closest_marker("real_gpu")) and (support.SIMULATED or not _has_gpu()):
+        pytest.skip(f"needs a real GPU: {marker.args[0]}")
     if item.get_closest_marker("gpu") and not _has_gpu():
         pytest.skip("needs a GPU, or the simulator: python tests/sim/run.py -m pytest")
 
@@ -51,7 +55,8 @@ def pytest_runtest_makereport(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if not pyfuncitem.get_closest_marker("child"):
+    marker = pyfuncitem.get_closest_marker("child")
+    if not marker or (support.SIMULATED and marker.kwargs.get("unless_simulated")):
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     children.call(pyfuncitem.obj, **arguments)

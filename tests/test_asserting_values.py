@@ -1,18 +1,24 @@
-"""Layer 3 follows CUDA's rule on which values kill the context, where the CPU's differs too."""
+"""Which values kill the context, also where the CPU's rule differs from CUDA's.
+
+On the simulator this holds layer 3 to the table. Only a real GPU can show the table to be wrong.
+"""
 
 import math
 
 import pytest
 
-from support import versions
+from support import SIMULATED, children, versions
 
-cudasim = pytest.importorskip("cudasim")
 torch = pytest.importorskip("torch")
 F, aten = torch.nn.functional, torch.ops.aten
 
-pytestmark = pytest.mark.simulator
+if SIMULATED:
+    import cudasim
+
+pytestmark = [pytest.mark.gpu, pytest.mark.child(unless_simulated=True)]
 
 WIDE = 2**32 + 1  # 1, once narrowed
+FAR = 2**40
 
 
 def t(*values, dtype=None):
@@ -120,13 +126,13 @@ ASSERTS = {
 # CUDA checks nothing here, and goes out of bounds.
 OVERRUNS = {
     "multilabel": (lambda v: F.multilabel_margin_loss(ones(1, 2), t([v, 9 - v])), [-7], [1, 2]),
-    "ctc": (ctc_loss, [0, 3], [-1, 4, 2**40]),
+    "ctc": (ctc_loss, [0, 3], [-1, 4, FAR]),
     "embedding backward": (
         lambda v: aten.embedding_dense_backward(ones(1, 2), t(v), 4, -1, False),
         [3],
-        [4, 2**40],
+        [4, FAR],
     ),
-    "segments beyond": (segments, [], [5, 2**40]),
+    "segments beyond": (segments, [], [5, FAR]),
 }
 MARKS = {
     "normal": versions.needs_normal_assert,
@@ -135,17 +141,19 @@ MARKS = {
 
 
 def cases():
+    """By name, since a lambda cannot be sent to a child."""
     for table, code in ((ASSERTS, 710), (OVERRUNS, 700)):
-        for name, (function, good, bad) in table.items():
+        for name, (_, good, bad) in table.items():
             for value in (*good, *bad):
                 marks, label = MARKS.get(name, ()), f"{name} {value}"
-                yield pytest.param(function, value, code * (value in bad), id=label, marks=marks)
+                yield pytest.param(name, value, code * (value in bad), id=label, marks=marks)
 
 
 @pytest.fixture(autouse=True)
 def revived():
     yield
-    cudasim.revive()
+    if SIMULATED:
+        cudasim.revive()
 
 
 def error_after_waiting():
@@ -156,12 +164,39 @@ def error_after_waiting():
     return 0
 
 
+def outcome(name, value):
+    """The sticky error or 0, whichever call notices it. An error of the host's is raised."""
+    function, _, _ = (ASSERTS | OVERRUNS)[name]
+    try:
+        function(value)
+    except RuntimeError:
+        if not error_after_waiting():
+            raise
+    return error_after_waiting()
+
+
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.parametrize(("function", "value", "code"), list(cases()))
-def test_values_kill_the_context_late_or_not_at_all(function, value, code):
+@pytest.mark.parametrize(("name", "value", "code"), list(cases()))
+def test_values_kill_the_context_or_not(name, value, code):
+    # A real GPU notices an overrun only if it leaves the block that the allocator shares out.
+    may_go_unnoticed = code == 700 and value != FAR and not SIMULATED
+    seen = outcome(name, value)
+    assert seen in ((0, code) if may_go_unnoticed else (code,))
+
+
+@pytest.mark.simulator
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize(("name", "value", "code"), list(cases()))
+def test_no_op_waits_for_its_own_fault(name, value, code):
+    function, _, _ = (ASSERTS | OVERRUNS)[name]
     function(value)
     assert cudasim.context_error() == 0
     assert error_after_waiting() == code
+
+
+@pytest.mark.simulator
+def test_a_case_runs_in_a_child_as_it_does_on_hardware():
+    assert [children.call(outcome, "index", value) for value in (3, 4)] == [0, 710]
 
 
 def test_a_wrapped_or_narrowed_index_reaches_cudas_element():
@@ -169,18 +204,20 @@ def test_a_wrapped_or_narrowed_index_reaches_cudas_element():
     assert index_add(WIDE).tolist() == [1, 3, 1, 1]
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda: ones(4).gather(0, ones(1)), "Expected dtype"),
-        (lambda: F.nll_loss(ones(2, 4), t(9)), "batch_size"),
-        (lambda: ones(0)[t(0)], "out of bounds"),
-        (lambda: ones(4)[torch.tensor(4, device="cuda")], "out of bounds"),
-        (lambda: torch.repeat_interleave(t(2, -1)), "negative"),
-        (lambda: t(-1).bincount(), "non-negative"),
-    ],
-)
-def test_host_errors_stay_host_errors(function, message):
+# The call, and what its message says.
+HOST_ERRORS = {
+    "float index": (lambda: ones(4).gather(0, ones(1)), "Expected dtype"),
+    "too few targets": (lambda: F.nll_loss(ones(2, 4), t(9)), "batch_size"),
+    "index of an empty tensor": (lambda: ones(0)[t(0)], "out of bounds"),
+    "0-dim index": (lambda: ones(4)[torch.tensor(4, device="cuda")], "out of bounds"),
+    "repeats": (lambda: torch.repeat_interleave(t(2, -1)), "negative"),
+    "bincount": (lambda: t(-1).bincount(), "non-negative"),
+}
+
+
+@pytest.mark.parametrize("name", HOST_ERRORS)
+def test_host_errors_stay_host_errors(name):
+    function, message = HOST_ERRORS[name]
     with pytest.raises((RuntimeError, IndexError, ValueError), match=message):
         function()
     assert (ones(4)[t(1)].item(), error_after_waiting()) == (1, 0)
