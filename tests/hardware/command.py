@@ -1,19 +1,15 @@
-"""Builds cudadbg offline, then runs the tests, the experiments and the benchmarks on a real GPU.
+"""Runs the experiments, the tests and the benchmarks on a real GPU, the most valuable first.
 
-Writes hardware-results.json, in $OUT if that is set.
+It needs no network. Each result is saved as it arrives in hardware-results.json, in $OUT if that
+is set.
 """
 
 import argparse
 import contextlib
 import datetime
-import importlib.util
 import json
 import os
 import signal
-import subprocess
-import sys
-import tempfile
-import threading
 import time
 import traceback
 from pathlib import Path
@@ -21,160 +17,162 @@ from pathlib import Path
 from benchmarks import _runner as benchmarks
 from support import ROOT, SIMULATED
 
-from . import experiments, outcomes
+from . import budget, experiments, packages, processes
+from .processes import CUT, DONE, NOT_REACHED, RUNNING, Child
+from .stages import STAGES
 
-# The share of the budget by which each stage must end. Time that one leaves goes to the next.
-ENDS = {"build": 0.25, "tests": 0.5, "experiments": 0.78, "benchmarks": 0.96}
-GIVE_UP = 0.99
-CUT = "cut: out of time"
-
-
-def execute(arguments, deadline, env=None):
-    """Runs Python, and leaves nothing that it started behind. Returns a stage's status and log."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        child = subprocess.Popen(
-            [sys.executable, *arguments], cwd=ROOT, env=env, stdout=log, stderr=log, process_group=0
-        )
-        try:
-            code = child.wait(max(deadline - time.monotonic(), 0))
-            status = f"failed with status {code}" if code else "done"
-        except subprocess.TimeoutExpired:
-            status = CUT
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-        log.seek(0)
-        return {"status": status, "log": log.read()[-3000:]}
+MOST_SECONDS = 570
+# The rest of the budget is for stopping the last stage.
+_USABLE = 0.98
+_START_SECONDS = 60
+_DESCRIBE_BUILD = """
+from cudadbg import _core
+from hardware.processes import record
+record(ptx=[line for line in _core.ptx()[0].splitlines()[:20] if line.strip("/ ")][:7])
+"""
 
 
-def verdict(failed, cut):
-    return "failed" if failed else CUT if cut else "done"
+class Stopped(BaseException):
+    """A signal has ended the run."""
 
 
 class Run:
-    """Each stage fills in its part of the results as it goes."""
+    """The results, which are on disk whenever a stage has added to them."""
 
-    def __init__(self, path, options):
-        self.path, self.options = path, options
+    def __init__(self, path, options, stages=STAGES):
+        self.path, self.options, self.stages = path, options, stages
         self.start = time.monotonic()
-        self.saving = threading.Lock()
+        self.deadline = self.start + _USABLE * options.seconds
         self.results = {
             "label": "simulated" if SIMULATED else "real GPU",
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             "budget_seconds": options.seconds,
-            **{stage: {"status": "not reached"} for stage in ENDS},
+            **dict.fromkeys(("seconds", "gpu", "machine", "packages", "extension")),
+            **{stage.name: {"status": NOT_REACHED} for stage in stages},
         }
 
     def save(self):
-        with self.saving:
-            self.results["seconds"] = round(time.monotonic() - self.start, 1)
-            draft = self.path.with_suffix(".draft")
-            draft.write_text(json.dumps(self.results, indent=1) + "\n")
-            draft.replace(self.path)
+        self.results["seconds"] = round(time.monotonic() - self.start, 1)
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(json.dumps(self.results, indent=1) + "\n")
+        draft.replace(self.path)
 
-    def give_up(self):
-        """A process that is stuck in the driver cannot be killed, and waiting for it never ends."""
-        self.results["gave_up"] = "a stage did not stop when its time was up"
-        self.save()
-        os._exit(1)
+    def has_extension(self):
+        """Whether cudadbg imports. It may, from an earlier build, even if this one has failed."""
+        if self.results["extension"] is None:
+            child = Child("-c", _DESCRIBE_BUILD, seconds=_START_SECONDS)
+            processes.finish(child, self.deadline)
+            self.results["extension"] = {"status": child.status, **experiments.facts_of(child)}
+        return self.results["extension"]["status"] == DONE
 
-    def build(self, result, deadline):
-        result.update(execute(["setup.py", "--quiet", "build_ext", "--inplace"], deadline))
-
-    def tests(self, result, deadline):
-        arguments = ["-m", "pytest", "-q", "-p", "hardware.outcomes", *self.options.pytest]
-        arguments.append("--continue-on-collection-errors")
-        if importlib.util.find_spec("xdist"):
-            workers = min(len(os.sched_getaffinity(0)), 12)
-            # Small batches, so that the GPU's tests are spread over every worker.
-            arguments += [f"--numprocesses={workers}", "--maxschedchunk=2"]
-        with tempfile.NamedTemporaryFile("r") as log:
-            env = {**os.environ, "HARDWARE_OUTCOMES": log.name, "OMP_NUM_THREADS": "1"}
-            env.pop("CUDADBG_REQUIRE_SIMULATOR", None)
-            paths = [env.get("PYTHONPATH"), str(ROOT / "tests")]
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-            result.update(execute(arguments, deadline, env))
-            result.update(outcomes.summarise(log))
-        if result["failed"]:
-            result["status"] = "failed"
-
-    def experiments(self, result, deadline):
-        result["not_run"] = experiments.NOT_RUN
-        done = result["experiments"] = {}
-        with tempfile.TemporaryDirectory() as folder:
-            capability = self.results["gpu"]["capability"]
-            env = os.environ | experiments.prepare(folder, capability, deadline - time.monotonic())
-            for each in experiments.EXPERIMENTS:
-                done[each.trial] = experiments.run(each, env, deadline, self.options.trials)
-                self.save()
-        result["status"] = verdict(
-            failed=any(each["trials_failed"] for each in done.values()),
-            cut=any(each["trials_cut"] for each in done.values()),
-        )
-
-    def benchmarks(self, result, deadline):
-        needs = benchmarks.topics()
-        order = ["real gpu", "gpu", "host", "simulator"]
-        done = result["topics"] = []
-        for topic in sorted(needs, key=lambda topic: order.index(needs[topic])):
-            done.append(benchmarks.run(topic, max(deadline - time.monotonic(), 0)))
-            self.save()
-        statuses = [topic["status"] for topic in done]
-        result["status"] = verdict(any(s.startswith("failed") for s in statuses), CUT in statuses)
-
-    def stage(self, name):
-        result, began = self.results[name], time.monotonic()
-        result["status"] = "running"
+    def run_stage(self, stage, deadline):
+        result, began = self.results[stage.name], time.monotonic()
+        if stage.needs_build and not self.has_extension():
+            result["status"] = f"not run: importing cudadbg {self.results['extension']['status']}"
+            return
+        result.update(status=RUNNING, cap_seconds=round(deadline - began, 1))
         self.save()
         try:
-            getattr(self, name)(result, self.start + ENDS[name] * self.options.seconds)
-        except subprocess.TimeoutExpired:
+            with contextlib.closing(stage.run(self.options, deadline)) as additions:
+                for addition in additions:
+                    result.update(addition)
+                    self.save()
+        except TimeoutError:
             result["status"] = CUT
         except Exception:  # later stages may still work, and time on a GPU is scarce
             result.update(status="failed", log=traceback.format_exc())
         result["seconds"] = round(time.monotonic() - began, 1)
+
+    def run_stages(self):
+        """Returns whether any failed, or could not run."""
+        wanted = [
+            stage for stage in self.stages if not {stage.name, stage.kind} & self.options.skip
+        ]
+        for stage in set(self.stages) - set(wanted):
+            self.results[stage.name]["status"] = "skipped on request"
+        for stage, deadline in budget.share_out(wanted, self.deadline):
+            if time.monotonic() < self.deadline:
+                self.run_stage(stage, deadline)
+                self.save()
+            print(f"{stage.name}: {self.results[stage.name]['status']}", flush=True)
+        statuses = [self.results[stage.name]["status"] for stage in wanted]
+        return any(status.startswith(("failed", "not run")) for status in statuses)
+
+    def run(self):
+        """Returns the exit status, or a message."""
+        self.results["packages"] = packages.survey()
         self.save()
-        print(f"{name}: {result['status']} ({result['seconds']} s)", flush=True)
-        return result["status"]
+        device = experiments.trial("device", seconds=_START_SECONDS)
+        gpu = self.results["gpu"] = experiments.facts_of(processes.finish(device, self.deadline))
+        if device.status != DONE:
+            return (
+                f"No GPU answered ({gpu.get('failure', device.status)}).\n"
+                "To rehearse on the simulator: python tests/sim/run.py tools/hardware"
+            )
+        self.options.capability = gpu["capability"]
+        self.results["machine"] = benchmarks.machine()
+        print(f"{gpu['name']} [{self.results['label']}]", flush=True)
+        if missing := self.results["packages"]["missing"]:
+            print(f"Not installed: {', '.join(missing)}", flush=True)
+        return self.run_stages()
 
 
-def _parser():
+def parse(arguments=None):
+    names = sorted({name for stage in STAGES for name in (stage.name, stage.kind)})
     parser = argparse.ArgumentParser(prog="tools/hardware", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=300, help="the time budget (default 300)")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=300,
+        help=f"the time budget (default 300, at most {MOST_SECONDS})",
+    )
     parser.add_argument(
         "--trials", type=int, default=experiments.TRIALS_PER_FAULT, help="for each kind of fault"
     )
     parser.add_argument(
-        "--skip", action="append", default=[], choices=list(ENDS), help="leave a stage out"
+        "--skip",
+        action="append",
+        default=[],
+        choices=names,
+        metavar="STAGE",
+        help=f"leave out a stage, or every stage of a kind: {', '.join(names)}",
     )
     parser.add_argument("pytest", nargs="*", help="arguments for pytest, after --")
-    return parser
+    options = parser.parse_args(arguments)
+    if not 0 < options.seconds <= MOST_SECONDS:
+        parser.error(
+            f"--seconds must be above 0 and at most {MOST_SECONDS}, not {options.seconds:g}, so "
+            "that a run ends within ten minutes. For more, run it again with --skip."
+        )
+    if options.trials < 1:
+        parser.error(f"--trials must be at least 1, not {options.trials}.")
+    options.skip = set(options.skip)
+    return options
+
+
+def _stop(number, frame):
+    raise Stopped("the budget ran out" if number == signal.SIGALRM else signal.strsignal(number))
 
 
 def main():
     """Fails if a stage does. What is only cut is recorded, and is no failure."""
-    options = _parser().parse_args()
+    options = parse()
     folder = Path(os.environ.get("OUT") or ROOT).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     run = Run(folder / "hardware-results.json", options)
-    watchdog = threading.Timer(GIVE_UP * options.seconds, run.give_up)
-    watchdog.daemon = True
-    watchdog.start()
-
-    gpu = experiments.run_trial("device")
-    if "failure" in gpu:
-        return (
-            f"No GPU answered ({gpu['failure']}).\n"
-            "To rehearse on the simulator: python tests/sim/run.py tools/hardware"
-        )
-    run.results.update(gpu=gpu, machine=benchmarks.machine())
-    print(f"{gpu['name']} [{run.results['label']}]", flush=True)
-    for name in ENDS:
-        if name in options.skip:
-            run.results[name]["status"] = "skipped on request"
-        elif run.stage(name) != "done" and name == "build":
-            return f"{run.results[name]['log']}\nThe build did not finish. Results: {run.path}"
-    run.save()
-    print(f"Results: {run.path}")
-    return any(run.results[name]["status"].startswith("failed") for name in ENDS)
+    # Children have process groups of their own, so only unwinding stops them.
+    for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    signal.setitimer(signal.ITIMER_REAL, options.seconds)
+    holder = experiments.trial("hold_open", str(options.seconds))
+    try:
+        holder.start()
+        return run.run()
+    except Stopped as reason:
+        run.results["stopped"] = str(reason)
+        return f"Stopped: {reason}."
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        run.save()
+        print(f"Results: {run.path}", flush=True)
+        processes.stop([holder])

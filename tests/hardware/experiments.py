@@ -1,21 +1,17 @@
 """Which trials answer which question; running them against a deadline; adding them up."""
 
 import collections
-import contextlib
-import json
-import os
 import statistics
-import subprocess
-import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import tempfile
 from typing import NamedTuple
 
-from support import ROOT, faults
+from support import faults
+
+from . import budget, processes
+from .processes import CUT, DONE, NOT_REACHED, RUNNING, Child
 
 TRIALS_PER_FAULT = 20
-TRIAL_SECONDS = 20
+TRIAL_SECONDS = 30
 KINDS = tuple(faults.CODES)
 
 
@@ -25,10 +21,12 @@ class Experiment(NamedTuple):
     variants: tuple[str, ...] = ("",)
     repeated: bool = False  # TRIALS_PER_FAULT times
     side_by_side: bool = True  # False if another trial's start-up would spoil it
+    share: float = 1  # see budget.py
+    least: float = 2
 
 
-# Most important first, except that the long other_stream must not starve the short ones.
-EXPERIMENTS = (
+# Most important first, except that the long other_stream gets what the short ones leave.
+ON_MARKERS = (
     Experiment(
         "fault",
         (
@@ -39,19 +37,30 @@ EXPERIMENTS = (
         ),
         KINDS,
         repeated=True,
+        share=8,
     ),
-    Experiment(
-        "probe_in_capture",
-        ("Does a probe in relaxed mode leave a capture intact?",),
-        tuple(f"{m} {t}-thread" for m in ("relaxed", "global") for t in ("same", "other")),
-    ),
+    Experiment("stream_writes", ("Do stream writes work here, and under capture?",)),
     Experiment(
         "marker_cost",
         ("What does each kind of marker cost, on the host and on the device?",),
         ("plain", "dependent"),
         side_by_side=False,
     ),
-    Experiment("stream_writes", ("Do stream writes work here, and under capture?",)),
+    Experiment(
+        "other_stream",
+        ("How far does another stream run after a fault?",),
+        KINDS,
+        repeated=True,
+        share=2,
+    ),
+)
+ON_THE_DRIVER = (
+    Experiment(
+        "probe_in_capture",
+        ("Does a probe in relaxed mode leave a capture intact?",),
+        tuple(f"{m} {t}-thread" for m in ("relaxed", "global") for t in ("same", "other")),
+    ),
+    Experiment("assert_text", ("Does a query flush an assert's text?",)),
     Experiment("jit", ("Does this driver compile the PTX, and how fast?",), side_by_side=False),
     Experiment(
         "stall",
@@ -67,12 +76,11 @@ EXPERIMENTS = (
             *(f"{moment}=1" for moment in ("after-load", "after-init", "after-context")),
         ),
     ),
-    Experiment("assert_text", ("Does a query flush an assert's text?",)),
     Experiment(
         "xid", ("Do Xid events reach this process?",), ("bad_store", "bad_trap"), side_by_side=False
     ),
-    Experiment("other_stream", ("How far does another stream run after a fault?",), KINDS, True),
 )
+EXPERIMENTS = ON_MARKERS + ON_THE_DRIVER
 
 NOT_RUN = {
     "markers after a fault, with core dumps on": "a dump's size and time cannot be bounded",
@@ -85,39 +93,30 @@ NOT_RUN = {
 }
 
 
-def run_trial(name, variant="", *, env=None, timeout=TRIAL_SECONDS):
-    """The trial's facts. "failure" says why, if it did not reach its end."""
-    env = dict(os.environ if env is None else env)
-    # A user's debugging settings would change the answers, and a dump could fill the disk.
-    for setting in ("CUDA_LAUNCH_BLOCKING", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"):
-        env.pop(setting, None)
+def trial(name, variant="", env=None, seconds=TRIAL_SECONDS):
+    env = env or processes.environment()
     if variant.startswith("at-start="):
-        env["CUDA_LAUNCH_BLOCKING"] = variant.removeprefix("at-start=")
-    command = [sys.executable, "-m", "hardware.trials", name, *([variant] if variant else [])]
-    try:
-        done = subprocess.run(
-            command, cwd=ROOT / "tests", env=env, capture_output=True, timeout=timeout
-        )
-        output = done.stdout
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        facts = {"failure": f"status {done.returncode}: {last_words}"} if done.returncode else {}
-    except subprocess.TimeoutExpired as expired:
-        output, facts = expired.stdout or b"", {"failure": "timed out"}
-    for line in output.splitlines():
-        with contextlib.suppress(ValueError):  # the driver prints too
-            facts.update(json.loads(line))
+        env = env | {"CUDA_LAUNCH_BLOCKING": variant.removeprefix("at-start=")}
+    arguments = [name, variant] if variant else [name]
+    return Child("-m", "hardware.trials", *arguments, env=env, seconds=seconds)
+
+
+def facts_of(child):
+    """A trial's facts so far. "failure" says why, if it failed."""
+    facts = {name: value for record in child.records for name, value in record.items()}
+    if child.status.startswith("failed"):
+        last_line = child.log.strip().rpartition("\n")[2]
+        facts["failure"] = f"{child.status}: {last_line}"
     return facts
 
 
-def prepare(folder, capability, timeout=60):
+def prepare(folder, capability, deadline):
     """Compiles once what every trial loads. Returns what to add to their environment."""
-    from cudadbg import _core
-
-    for name, ptx in zip(("checks", "small"), _core.ptx(), strict=True):
-        Path(folder, f"{name}.ptx").write_text(ptx)
-    command = [faults.tool("nvcc"), "-cubin", f"-arch=sm_{capability}", "-o", "bad_kernels.cubin"]
-    command.append(ROOT / "tests/support/bad_kernels.cu")
-    subprocess.run(command, cwd=folder, check=True, timeout=timeout)
+    child = processes.finish(Child("-m", "hardware.kernels", folder, str(capability)), deadline)
+    if child.status in (CUT, NOT_REACHED):
+        raise TimeoutError
+    if child.status != DONE:
+        raise RuntimeError(f"the trials' kernels did not compile: {child.log}")
     return {"HARDWARE_FILES": str(folder)}
 
 
@@ -141,25 +140,38 @@ def summarise(trials):
 
 
 def run(experiment, env, deadline, trials=TRIALS_PER_FAULT):
-    """`deadline` is on time.monotonic(). Variants take turns, so that they share a cut."""
+    """Yields the result so far, as each fact arrives. Variants take turns, and so share a cut."""
+    variants = experiment.variants * (trials if experiment.repeated else 1)
+    plan = [(variant or "all", trial(experiment.trial, variant, env)) for variant in variants]
+    width = 8 if experiment.side_by_side else 1
+    for _ in processes.follow([child for _, child in plan], deadline, width):
+        ended = {name: [] for name, _ in plan}
+        for name, child in plan:
+            if child.status not in (CUT, NOT_REACHED, RUNNING):
+                ended[name].append(facts_of(child))
+        yield {
+            "questions": experiment.questions,
+            "trials_cut": len(plan) - sum(map(len, ended.values())),
+            "trials_failed": sum("failure" in facts for each in ended.values() for facts in each),
+            "results": {name: summarise(each) for name, each in ended.items()},
+            "trials": [
+                {"variant": name, "status": child.status, **facts_of(child)}
+                for name, child in plan
+                if child.status != NOT_REACHED
+            ],
+        }
 
-    def attempt(variant):
-        left = deadline - time.monotonic()
-        if left <= 0:
-            return None
-        facts = run_trial(experiment.trial, variant, env=env, timeout=min(left, TRIAL_SECONDS))
-        was_cut = facts.get("failure") == "timed out" and left < TRIAL_SECONDS
-        return None if was_cut else facts
 
-    plan = experiment.variants * (trials if experiment.repeated else 1)
-    finished = {variant: [] for variant in experiment.variants}
-    with ThreadPoolExecutor(8 if experiment.side_by_side else 1) as pool:
-        for variant, facts in zip(plan, pool.map(attempt, plan), strict=True):
-            if facts is not None:
-                finished[variant].append(facts)
-    return {
-        "questions": experiment.questions,
-        "trials_cut": len(plan) - sum(map(len, finished.values())),
-        "trials_failed": sum("failure" in facts for each in finished.values() for facts in each),
-        "results": {variant or "all": summarise(each) for variant, each in finished.items()},
-    }
+def stage(experiments, options, deadline):
+    """Runs each experiment under its own cap, so that one which hangs costs only itself."""
+    done = {}
+    yield {"not_run": NOT_RUN, "experiments": done}
+    with tempfile.TemporaryDirectory() as folder:
+        env = processes.environment(**prepare(folder, options.capability, deadline))
+        for experiment, cap in budget.share_out(experiments, deadline):
+            for result in run(experiment, env, cap, options.trials):
+                done[experiment.trial] = result
+                yield {"experiments": done}
+    failed = any(each["trials_failed"] for each in done.values())
+    was_cut = any(each["trials_cut"] for each in done.values())
+    yield {"status": "failed" if failed else CUT if was_cut else DONE}

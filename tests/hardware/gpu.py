@@ -1,8 +1,6 @@
 """What a trial works with: the driver through ctypes, so that its process starts fast."""
 
-import contextlib
 import ctypes
-import fcntl
 import os
 import sys
 import time
@@ -21,7 +19,7 @@ CYCLES_PER_MS = 2_000_000
 
 
 def image(name):
-    """A file that experiments.prepare() made."""
+    """A file that kernels.py made."""
     return Path(os.environ["HARDWARE_FILES"], name).read_bytes()
 
 
@@ -55,14 +53,6 @@ def poll(stream, seconds, until):
 
 def is_fault(code):
     return code not in (0, NOT_READY)
-
-
-@contextlib.contextmanager
-def alone():
-    """Trials start up side by side, but take turns to measure, since a GPU time-slices them."""
-    with open(Path(os.environ["HARDWARE_FILES"], "lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def pack(*words):

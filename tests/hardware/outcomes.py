@@ -1,52 +1,62 @@
-"""A pytest plugin that logs each outcome as it comes, so that a run which is cut still counts."""
+"""A pytest plugin that runs one part of the suite, and records each outcome as it comes."""
 
 import collections
-import json
 import os
 
+import pytest
 
-def _log(**entry):
-    with open(os.environ["HARDWARE_OUTCOMES"], "a") as log:
-        print(json.dumps(entry), file=log)
+from .processes import record
 
-
-def _log_report(report):
-    # A worker's reports are passed on to the controller, which logs them.
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        return
-    if report.skipped:
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
-        _log(test=report.nodeid, outcome="skipped", detail=reason)
-    elif report.failed:
-        _log(test=report.nodeid, outcome="failed", detail=report.longreprtext[-3000:])
-    elif report.when == "call":
-        _log(test=report.nodeid, outcome="passed")
+_RECORDER_FILES = "test_recorder"
 
 
-pytest_collectreport = pytest_runtest_logreport = _log_report
+def _part_of(item):
+    on_gpu = item.get_closest_marker("gpu") or item.get_closest_marker("real_gpu")
+    if not on_gpu or item.get_closest_marker("simulator"):
+        return "other"
+    return "recorder" if item.path.name.startswith(_RECORDER_FILES) else "gpu"
 
 
+def pytest_ignore_collect(collection_path):
+    """Spares the recorder's part the time of importing every other file."""
+    is_unwanted = collection_path.match("test_*.py") and os.environ["HARDWARE_PART"] == "recorder"
+    return (is_unwanted and not collection_path.name.startswith(_RECORDER_FILES)) or None
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    # If time runs out, lose the tests that any machine can run.
-    items.sort(key=lambda item: not item.get_closest_marker("gpu"))
+    """Tests that no simulator can run go first. Then files take turns, and so share a cut."""
+    taken, turns = collections.Counter(), {}
+    for item in items:
+        if _part_of(item) == os.environ["HARDWARE_PART"]:
+            taken[item.path] += 1
+            turns[item] = 0 if item.get_closest_marker("real_gpu") else taken[item.path]
+    items[:] = sorted(turns, key=turns.get)
 
 
 def pytest_collection_finish(session):
     if os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
-        _log(collected=[item.nodeid for item in session.items])
+        record(collected=[item.nodeid for item in session.items])
 
 
-def summarise(log):
-    entries = [json.loads(line) for line in log if line.endswith("\n")]
-    collected = [test for entry in entries for test in entry.get("collected", ())]
-    last = {entry["test"]: entry for entry in entries if "test" in entry}
-    by_outcome = collections.defaultdict(dict)
-    for test, entry in last.items():
-        by_outcome[entry["outcome"]][test] = entry.get("detail")
-    return {
-        "collected": len(collected),
-        "passed": len(by_outcome["passed"]),
-        "failed": by_outcome["failed"],
-        "skipped": collections.Counter(by_outcome["skipped"].values()),
-        "cut": [test for test in collected if test not in last],
-    }
+def _record_once(**facts):
+    # A worker's reports are passed on to the controller, which records them.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        record(**facts)
+
+
+def pytest_runtest_logstart(nodeid):
+    _record_once(test=nodeid, outcome="unfinished")
+
+
+def _record_report(report):
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
+        _record_once(test=report.nodeid, outcome="skipped", detail=reason)
+    elif report.failed:
+        _record_once(test=report.nodeid, outcome="failed", detail=report.longreprtext[-3000:])
+    elif report.when == "call":
+        _record_once(test=report.nodeid, outcome="passed")
+
+
+pytest_collectreport = pytest_runtest_logreport = _record_report

@@ -1,11 +1,10 @@
 """One trial in one process: python -m hardware.trials FUNCTION [ARGUMENT]
 
-Each function yields facts. They are printed as they come, so that a crash loses only later ones.
+Each function yields facts. They are recorded as they come, so that a crash loses only later ones.
 """
 
 import contextlib
 import ctypes
-import json
 import os
 import sys
 import tempfile
@@ -15,7 +14,6 @@ from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 
 from .gpu import (
     Gpu,
-    alone,
     capability,
     image,
     is_fault,
@@ -25,6 +23,7 @@ from .gpu import (
     poll,
     raw,
 )
+from .processes import alone, record
 
 # A spin at the head of a stream, so that the host queues everything before any of it runs.
 GATE_MS = 10
@@ -36,6 +35,13 @@ def device():
     raw.call("cuDeviceGetName", name, len(name), 0)
     raw.call("cuDriverGetVersion", byref(version))
     yield {"name": name.value.decode(), "capability": capability(), "driver": version.value}
+
+
+def hold_open(seconds):
+    """Keeps the driver in use. Outside persistence mode it restarts for each lone process."""
+    raw.call("cuInit", 0)
+    time.sleep(float(seconds))
+    return ()
 
 
 def fault(kind):
@@ -183,7 +189,7 @@ def other_stream(kind):
     trigger, steps = 10, 300
     gpu, other = Gpu(), new_stream()
     with alone():
-        gpu.spin(2 * GATE_MS, other)
+        gpu.spin(4 * GATE_MS, other)
         for step in range(1, steps + 1):
             gpu.spin(0.1, other)
             gpu.mark(step, stream=other)
@@ -200,11 +206,14 @@ def other_stream(kind):
 
 
 def jit():
+    from cudadbg import _core
+
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     raw.push_context()
-    for name in ("small", "checks"):
+    checks, small = _core.ptx()
+    for name, ptx in (("small", small), ("checks", checks)):
         start = time.perf_counter()
-        code = raw.status("cuModuleLoadData", byref(c_uint64()), image(f"{name}.ptx"))
+        code = raw.status("cuModuleLoadData", byref(c_uint64()), ptx.encode())
         yield {f"load_{name}": code, f"load_{name}_ms": (time.perf_counter() - start) * 1e3}
 
 
@@ -288,4 +297,4 @@ def xid(kind):
 
 if __name__ == "__main__":
     for facts in globals()[sys.argv[1]](*sys.argv[2:]):
-        print(json.dumps(facts), flush=True)
+        record(**facts)

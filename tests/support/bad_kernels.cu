@@ -1,6 +1,8 @@
 /* Kernels that really fault on a GPU, in an extension such as a user would build. */
+#ifndef __CUDACC_RTC__ /* NVRTC has assert built in, and takes no host code */
 #include <assert.h>
 #include <string.h>
+#endif
 
 /* Nothing is mapped here. */
 #define NOWHERE 0x7e0000000000ULL
@@ -44,15 +46,28 @@ __global__ void bad_assert(unsigned long long address)
     assert(address == 0);
 }
 
+#ifndef __CUDACC_RTC__
+
+static const struct {
+    const char *name;
+    void (*kernel)(unsigned long long);
+} kernels[] = {{"harmless", harmless},     {"bad_load", bad_load},     {"bad_store", bad_store},
+               {"bad_shared", bad_shared}, {"misaligned", misaligned}, {"bad_trap", bad_trap},
+               {"bad_assert", bad_assert}};
+
+/* Loads every kernel now. A first launch would load its own, and may wait for the GPU to do so. */
+extern "C" int load()
+{
+    for (const auto &entry : kernels) {
+        cudaFuncAttributes attributes;
+        cudaFuncGetAttributes(&attributes, entry.kernel);
+    }
+    return (int)cudaGetLastError();
+}
+
 /* Returns the launch's CUDA error, or -1 if there is no such kernel. */
 extern "C" int launch(const char *name, cudaStream_t stream)
 {
-    static const struct {
-        const char *name;
-        void (*kernel)(unsigned long long);
-    } kernels[] = {{"harmless", harmless},     {"bad_load", bad_load},     {"bad_store", bad_store},
-                   {"bad_shared", bad_shared}, {"misaligned", misaligned}, {"bad_trap", bad_trap},
-                   {"bad_assert", bad_assert}};
     for (const auto &entry : kernels) {
         if (strcmp(entry.name, name) == 0) {
             entry.kernel<<<1, 1, 0, stream>>>(NOWHERE);
@@ -61,3 +76,5 @@ extern "C" int launch(const char *name, cudaStream_t stream)
     }
     return -1;
 }
+
+#endif

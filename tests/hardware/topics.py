@@ -1,0 +1,40 @@
+"""The stages that run benchmarks."""
+
+from typing import NamedTuple
+
+from benchmarks import _runner
+
+from . import budget, processes
+
+# watch() itself first, then the recorder alone.
+_ON_MODELS = ("guards_model", "recorder_models")
+
+
+class Topic(NamedTuple):
+    name: str
+    least: float  # see budget.py
+    share: float = 1
+
+
+def on_models():
+    return [Topic(name, least=55) for name in _ON_MODELS]
+
+
+def others():
+    """GPU topics first. One that reads the simulator's counters would say nothing of hardware."""
+    needs = {name: need for name, need in _runner.topics().items() if name not in _ON_MODELS}
+    order = ("real gpu", "gpu", "host")
+    return [Topic(name, least=25) for need in order for name in needs if needs[name] == need]
+
+
+def stage(choose, options, deadline):
+    done = []
+    for topic, cap in budget.share_out(choose(), deadline):
+        result, arguments = _runner.plan(topic.name)
+        done.append(result)
+        if arguments:
+            child = processes.Child(*arguments, processes.RECORDS)
+            for _ in processes.follow([child], cap):
+                result.update(status=child.status, figures=child.records, log=child.log)
+                yield {"topics": done}
+    yield {"topics": done, "status": processes.verdict(each["status"] for each in done)}
