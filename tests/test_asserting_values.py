@@ -138,15 +138,27 @@ MARKS = {
     "normal": versions.needs_normal_assert,
     "take_along_dim": versions.needs_torch(2, 10, "take_along_dim's wrapping of any index"),
 }
+TABLE = ASSERTS | OVERRUNS
 
 
-def cases():
-    """By name, since a lambda cannot be sent to a child."""
-    for table, code in ((ASSERTS, 710), (OVERRUNS, 700)):
-        for name, (_, good, bad) in table.items():
-            for value in (*good, *bad):
-                marks, label = MARKS.get(name, ()), f"{name} {value}"
-                yield pytest.param(name, value, code * (value in bad), id=label, marks=marks)
+def case(name, values):
+    """By name, since a lambda cannot be sent to a child. Each value comes with its error, or 0."""
+    code, (_, _, bad) = 710 if name in ASSERTS else 700, TABLE[name]
+    steps = [(value, code * (value in bad)) for value in values]
+    return pytest.param(name, steps, id=f"{name} {values[-1]}", marks=MARKS.get(name, ()))
+
+
+def each_value():
+    return [case(name, [v]) for name, (_, good, bad) in TABLE.items() for v in (*good, *bad)]
+
+
+def each_bad_value_after_the_good():
+    """A real context takes long to make, and the good values leave it usable."""
+    return [
+        case(name, values)
+        for name, (_, good, bad) in TABLE.items()
+        for values in [[*good, value] for value in bad] or [good]
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -166,7 +178,7 @@ def error_after_waiting():
 
 def outcome(name, value):
     """The sticky error or 0, whichever call notices it. An error of the host's is raised."""
-    function, _, _ = (ASSERTS | OVERRUNS)[name]
+    function, _, _ = TABLE[name]
     try:
         function(value)
     except RuntimeError:
@@ -176,19 +188,20 @@ def outcome(name, value):
 
 
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.parametrize(("name", "value", "code"), list(cases()))
-def test_values_kill_the_context_or_not(name, value, code):
-    # A real GPU notices an overrun only if it leaves the block that the allocator shares out.
-    may_go_unnoticed = code == 700 and value != FAR and not SIMULATED
-    seen = outcome(name, value)
-    assert seen in ((0, code) if may_go_unnoticed else (code,))
+@pytest.mark.parametrize(("name", "steps"), each_bad_value_after_the_good())
+def test_values_kill_the_context_or_not(name, steps):
+    for value, code in steps:
+        seen = outcome(name, value)
+        # A real GPU notices an overrun only if it leaves the block that the allocator shares out.
+        may_go_unnoticed = code == 700 and value != FAR and not SIMULATED
+        assert seen in ((0, code) if may_go_unnoticed else (code,))
 
 
 @pytest.mark.simulator
 @pytest.mark.filterwarnings("ignore:index_reduce")
-@pytest.mark.parametrize(("name", "value", "code"), list(cases()))
-def test_no_op_waits_for_its_own_fault(name, value, code):
-    function, _, _ = (ASSERTS | OVERRUNS)[name]
+@pytest.mark.parametrize(("name", "steps"), each_value())
+def test_no_op_waits_for_its_own_fault(name, steps):
+    (function, _, _), [(value, code)] = TABLE[name], steps
     function(value)
     assert cudasim.context_error() == 0
     assert error_after_waiting() == code

@@ -25,6 +25,9 @@ MOST_SECONDS = 570
 # The rest of the budget is for stopping the last stage.
 _USABLE = 0.98
 _START_SECONDS = 60
+# On a fresh machine, a first import reads a cold disk and may compile every module. This does so
+# while the first stage, which needs none of them, runs.
+_WARM_UP = "import torch._dynamo, pytest, torchvision, transformers.models.gpt2.modeling_gpt2"
 _DESCRIBE_BUILD = """
 from cudadbg import _core
 from hardware.processes import record
@@ -164,9 +167,10 @@ def main():
     for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     signal.setitimer(signal.ITIMER_REAL, options.seconds)
-    holder = experiments.trial("hold_open", str(options.seconds))
+    background = [experiments.trial("hold_open", str(options.seconds)), Child("-c", _WARM_UP)]
     try:
-        holder.start()
+        for child in background:
+            child.start()
         return run.run()
     except Stopped as reason:
         run.results["stopped"] = str(reason)
@@ -175,4 +179,4 @@ def main():
         signal.setitimer(signal.ITIMER_REAL, 0)
         run.save()
         print(f"Results: {run.path}", flush=True)
-        processes.stop([holder])
+        processes.stop(background)

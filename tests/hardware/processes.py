@@ -54,7 +54,9 @@ def verdict(statuses):
     statuses = list(statuses)
     if any(status.startswith("failed") for status in statuses):
         return "failed"
-    return CUT if {CUT, NOT_REACHED} & set(statuses) else DONE
+    if {CUT, NOT_REACHED} & set(statuses):
+        return CUT
+    return DONE if DONE in statuses or not statuses else statuses[0]
 
 
 def _end_with_parent():
