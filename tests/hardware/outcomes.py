@@ -49,12 +49,17 @@ def pytest_runtest_logstart(nodeid):
     _record_once(test=nodeid, outcome="unfinished")
 
 
+def _ends(text, size=4000):
+    """A child's traceback comes before its variables, and pytest's own puts the error last."""
+    return text if len(text) <= 2 * size else f"{text[:size]}\n...\n{text[-size:]}"
+
+
 def _record_report(report):
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
         _record_once(test=report.nodeid, outcome="skipped", detail=reason)
     elif report.failed:
-        _record_once(test=report.nodeid, outcome="failed", detail=report.longreprtext[-3000:])
+        _record_once(test=report.nodeid, outcome="failed", detail=_ends(report.longreprtext))
     elif report.when == "call":
         _record_once(test=report.nodeid, outcome="passed")
 

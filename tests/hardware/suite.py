@@ -36,6 +36,7 @@ def stage(part, options, deadline):
         # Small batches, so that the order is kept and a test that hangs holds few others up.
         arguments += [f"--numprocesses={workers}", "--maxschedchunk=2"]
     env = processes.environment(HARDWARE_PART=part, OMP_NUM_THREADS="1", CUDADBG_HAS_GPU="1")
+    env["HF_HUB_OFFLINE"] = "1"  # or a test would wait for a model that it cannot download
     env.pop("CUDADBG_REQUIRE_SIMULATOR", None)
     child = processes.Child(*arguments, *options.pytest, env=env)
     for _ in processes.follow([child], deadline):
