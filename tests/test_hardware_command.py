@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import _runner
 from hardware import budget, command, packages, processes, suite, topics
 from hardware.processes import CUT, DONE, Child
 from hardware.stages import STAGES, Stage
@@ -56,7 +57,7 @@ def test_the_most_valuable_stages_come_first():
     ]
     assert not STAGES[0].needs_build
     assert [topic.name for topic in topics.on_models()] == ["guards_model", "recorder_models"]
-    assert topics.others()[0].name == "gpu_checks"
+    assert _runner.topics()[topics.others()[0].name] == "real gpu"
 
 
 def caps(jobs, seconds, used):
@@ -245,7 +246,7 @@ def test_a_topic_hands_over_its_figures_and_a_failed_one_costs_no_other(monkeypa
         code = f"import sys, pathlib; pathlib.Path(sys.argv[1]).write_text({line!r}); {name}"
         return {"topic": name, "status": "not reached", "figures": []}, ["-c", code]
 
-    monkeypatch.setattr(topics._runner, "plan", plan)
+    monkeypatch.setattr(_runner, "plan", plan)
     chosen = [topics.Topic(name, least=0) for name in ("exit(3)", "pass")]
     *_, result = topics.stage(lambda: chosen, None, soon_enough())
     assert result["status"] == "failed"
