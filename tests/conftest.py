@@ -25,6 +25,17 @@ def _has_gpu():
     return subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
+@pytest.fixture
+def late_faults(monkeypatch):
+    """For a test of what is queued behind a fault, which --early-faults would refuse. It does not
+    reach the process of a `child` test."""
+    import cudasim
+
+    monkeypatch.setenv("CUDASIM_EARLY_FAULTS", "0")
+    with cudasim.configure(early_faults=False):
+        yield
+
+
 def pytest_configure():
     if os.environ.get("CUDADBG_REQUIRE_SIMULATOR") and not support.SIMULATED:
         raise pytest.UsageError("the simulator's tests would be skipped: use tests/sim/run.py")

@@ -143,6 +143,7 @@ def test_a_full_queue_forces_out_its_oldest_work(gpu):
 
 
 @pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.usefixtures("late_faults")
 def test_a_missing_wait_between_streams_gives_a_wrong_answer(cu, gpu, waits):
     source, target = cu.upload([0, 0]), cu.upload([0, 0])
     cu.call("cuMemsetD8Async", source, 7, 1, gpu.other)
@@ -161,6 +162,7 @@ def test_the_legacy_stream_waits_for_blocking_streams_only(gpu, blocking):
 
 
 @pytest.mark.parametrize("overshoot", [0, 1, 2])
+@pytest.mark.usefixtures("late_faults")
 def test_a_fault_stops_the_queue_and_sticks(cu, gpu, overshoot):
     fault = cudasim.fault_on("NOTHING", code=716, skip=2)
     for value in range(1, 8):
@@ -357,3 +359,41 @@ def test_nvml_reports_errors_and_only_later_xids():
         nvml.nvmlEventSetWait_v2(events, 1)
     nvml.nvmlEventSetFree(events)
     nvml.nvmlShutdown()
+
+
+@pytest.mark.parametrize("spreads", [True, False])
+def test_a_fault_ends_the_other_gpus_once_their_earlier_work_is_done(cu, gpu, spreads):
+    cu.push_context(1)
+    theirs = cu.get("cuStreamCreate", cu.NON_BLOCKING)
+    gpu.mark(1, on=theirs)
+    cu.get("cuCtxPopCurrent_v2")
+    cudasim.fault_on("computes_nothing")
+    gpu.launch()
+    gpu.mark(2, on=theirs)
+    with cudasim.configure(spread_faults=spreads):
+        assert gpu.sync() == 700
+    assert (cudasim.context_error(1), gpu.page.words[0]) == ((700, 1) if spreads else (0, 0))
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+@pytest.mark.parametrize("is_real", [True, False])
+def test_the_next_launch_can_notice_a_fault(cu, gpu, is_early, is_real):
+    with cudasim.configure(early_faults=is_early):
+        gpu.mark(1, on=gpu.other)
+        if is_real:
+            assert cu.launch(cu.load("selftest_sum"), gpu.stream, 64, 64, 64) == 0
+        else:
+            cudasim.fault_on("computes_nothing")
+            assert gpu.launch() == 0
+        assert cudasim.context_error() == 0
+        assert (gpu.launch(), gpu.page.words[0]) == ((700, 1) if is_early else (0, 0))
+    assert gpu.sync() == 700
+
+
+@pytest.mark.parametrize(("version", "load", "end"), [(12020, 900, 901), (12030, 0, 0)])
+def test_an_old_driver_loads_no_module_during_a_capture(cu, gpu, version, load, end):
+    handle = ctypes.byref(ctypes.c_uint64())
+    cu.call("cuStreamBeginCapture_v2", gpu.stream, cu.RELAXED)
+    with cudasim.configure(driver_version=version):
+        assert cu.status("cuModuleLoadData", handle, cu.ptx("any")) == load
+    assert cu.status("cuStreamEndCapture", gpu.stream, handle) == end

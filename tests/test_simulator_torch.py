@@ -147,6 +147,7 @@ def test_a_copy_to_pinned_memory_is_seen_only_after_a_wait():
     assert (x.tolist(), host.tolist()) == ([2, 2, 2], [1, 1, 1])
 
 
+@pytest.mark.usefixtures("late_faults")
 def test_a_fault_is_noticed_late_and_knows_its_line():
     x = torch.ones(4, 4, device="cuda")
     fault = cudasim.fault_on("softmax")

@@ -31,13 +31,14 @@ def _parser():
         ("arithmetic", "PyTorch's ops compute nothing; for timing host overhead"),
         ("driver", "libcuda.so.1 and NVML cannot be found"),
         ("stream-writes", "cuStreamWriteValue32 is not supported"),
+        ("spread-faults", "a fault ends only the context of its own GPU"),
     ]:
         destination = name.replace("-", "_")
         parser.add_argument(f"--no-{name}", dest=destination, action="store_false", help=meaning)
     for name, meaning in MODES.items():
         parser.add_argument(_option(name), action="store_true", help=meaning)
     for name, meaning in SETTINGS.items():
-        if name != "stream_writes":
+        if name not in ("stream_writes", "spread_faults"):
             parser.add_argument(_option(name), type=int, metavar="N", help=meaning)
     parser.add_argument(
         "--kernels", action="append", metavar="FILE.cu", help="more kernels that really run"

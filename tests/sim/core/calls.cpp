@@ -29,7 +29,7 @@ void kill_contexts(CUresult error)
 {
     for (Device *device : state.visible) {
         if (device->context_id != 0 && (thread.context == nullptr || thread.context == device)) {
-            kill_context(*device, error);
+            kill_context(*device, error, never);
         }
     }
 }

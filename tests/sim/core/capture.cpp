@@ -60,6 +60,17 @@ Capture *implied_capture(const Stream &stream)
     return nullptr;
 }
 
+CUresult spoil_captures_on(const Device &device)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (Capture *capture : captures) {
+        if (capture->origin->device == &device) {
+            result = spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        }
+    }
+    return result;
+}
+
 void replay_node(const Node &node, Stream &stream)
 {
     if (node.step != nullptr) {
@@ -255,13 +266,13 @@ CUresult refuse_wait(Stream &stream)
 
 CUresult refuse_wait(Device &device)
 {
-    CUresult result = CUDA_SUCCESS;
-    for (Capture *capture : captures) {
-        if (capture->origin->device == &device) {
-            result = spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-        }
-    }
-    return result != CUDA_SUCCESS ? result : refuse_unsafe_call();
+    TRY(spoil_captures_on(device));
+    return refuse_unsafe_call();
+}
+
+CUresult refuse_load(Device &device)
+{
+    return state.settings.driver_version < 12030 ? spoil_captures_on(device) : CUDA_SUCCESS;
 }
 
 CUresult refuse_wait(const Event &event)

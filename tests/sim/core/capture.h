@@ -52,6 +52,7 @@ CUresult join_capture(Stream &stream, const Event &event);
 // Each refusal also spoils the captures that it protects.
 CUresult spoil(Capture &capture, CUresult reason);
 CUresult refuse_unsafe_call();
+CUresult refuse_load(Device &device);
 CUresult refuse_use(Stream &stream);
 CUresult refuse_wait(Stream &stream);
 CUresult refuse_wait(Device &device);

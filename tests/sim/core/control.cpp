@@ -185,6 +185,8 @@ void cudasim_revive()
     for (Device *device : state.visible) {
         abandon_captures(*device);
         drain(*device); // healthy work completes; a queued fault drops what is behind it
+    }
+    for (Device *device : state.visible) {
         device->error = CUDA_SUCCESS;
     }
 }

@@ -97,6 +97,15 @@ CUresult launch(Stream &stream, Launch kind, const char *name, Work *work)
             return refusal;
         }
     }
+    if (state.settings.early_faults != 0) {
+        reach_queued_fault();
+    }
+    if (stream.device->error != CUDA_SUCCESS) {
+        if (work != nullptr) {
+            discard(work);
+        }
+        return stream.device->error;
+    }
     counter(kind)++;
     if (observers.logs_open != 0) {
         observers.log += describe(stream, kind, name, work != nullptr);

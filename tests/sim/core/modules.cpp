@@ -174,6 +174,7 @@ CUresult load_module(Device &device, const void *image, Module **module)
     if (image == nullptr || module == nullptr) {
         return CUDA_ERROR_INVALID_VALUE;
     }
+    TRY(refuse_load(device));
     const char *bytes = static_cast<const char *>(image);
     const std::optional<std::string> ptx = ptx_of(bytes);
     return new_module(device, ptx, ptx && *ptx == bytes, module);

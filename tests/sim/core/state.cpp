@@ -32,10 +32,16 @@ struct NamedSetting {
 };
 
 constexpr NamedSetting named_settings[] = {
-    {"DEVICES", &Settings::devices},       {"DRIVER_VERSION", &Settings::driver_version},
-    {"INIT_ERROR", &Settings::init_error}, {"STREAM_WRITES", &Settings::stream_writes},
-    {"OVERSHOOT", &Settings::overshoot},   {"MEMORY", &Settings::memory},
-    {"CAPABILITY", &Settings::capability}, {"PTX", &Settings::ptx},
+    {"DEVICES", &Settings::devices},
+    {"DRIVER_VERSION", &Settings::driver_version},
+    {"INIT_ERROR", &Settings::init_error},
+    {"STREAM_WRITES", &Settings::stream_writes},
+    {"OVERSHOOT", &Settings::overshoot},
+    {"MEMORY", &Settings::memory},
+    {"CAPABILITY", &Settings::capability},
+    {"PTX", &Settings::ptx},
+    {"SPREAD_FAULTS", &Settings::spread_faults},
+    {"EARLY_FAULTS", &Settings::early_faults},
 };
 
 void after_fork_in_child()
@@ -86,6 +92,16 @@ std::vector<Device *> visible_devices()
         visible.push_back(device);
     }
     return visible;
+}
+
+CUresult error_of_the_process()
+{
+    for (const Device *device : state.visible) {
+        if (device->error != CUDA_SUCCESS && state.settings.spread_faults != 0) {
+            return device->error;
+        }
+    }
+    return CUDA_SUCCESS;
 }
 
 } // namespace
@@ -158,6 +174,7 @@ void retain_context(Device &device)
     device.retains++;
     if (device.context_id == 0) {
         device.context_id = ++last_id;
+        device.error = error_of_the_process();
         device.legacy = create_stream(device, CU_STREAM_NON_BLOCKING, 0);
     }
 }

@@ -34,6 +34,8 @@ struct Settings {
     int64_t memory = int64_t{16} * 1024 * 1024 * 1024;
     int64_t capability = 80;
     int64_t ptx = 0;
+    int64_t spread_faults = 1;
+    int64_t early_faults = 0;
 };
 
 struct Counts {
@@ -67,6 +69,7 @@ struct State {
     bool initialised = false;
     bool forked = false;
     bool launch_blocking = false;
+    bool may_hold_a_fault = false; // in some queue
     std::array<Device, max_devices> devices;
     std::vector<Device *> visible;
 };

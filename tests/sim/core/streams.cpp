@@ -70,10 +70,35 @@ bool advance(Stream &stream, uint64_t position)
         }
         if (fault != CUDA_SUCCESS) {
             overshoot(stream);
-            kill_context(*stream.device, fault);
+            kill_context(*stream.device, fault, item.order);
         }
     }
     return true;
+}
+
+void finish_issued_before(Device &device, uint64_t order)
+{
+    for (Stream *stream : device.streams) {
+        uint64_t position = stream->completed;
+        while (position < stream->issued && item_at(*stream, position).order < order) {
+            position++;
+        }
+        advance(*stream, position);
+    }
+}
+
+bool will_fault(const Item &item)
+{
+    const auto *work = item.kind == Item::Kind::launch ? static_cast<Work *>(item.target) : nullptr;
+    return (work != nullptr ? work->fault : item.fault) != CUDA_SUCCESS;
+}
+
+void end_context(Device &device, CUresult error)
+{
+    if (device.error == CUDA_SUCCESS) {
+        device.error = error;
+    }
+    drop_queues(device);
 }
 
 void append(Stream &stream, Item item)
@@ -90,6 +115,7 @@ void append(Stream &stream, Item item)
     if (item.kind == Item::Kind::launch && item.target != nullptr) {
         schedule(*static_cast<Work *>(item.target));
     }
+    state.may_hold_a_fault |= item.fault != CUDA_SUCCESS;
     item.order = ++last_order;
     item_at(stream, stream.issued++) = item;
 }
@@ -303,12 +329,40 @@ void drop_queues(Device &device)
     wake_blocked();
 }
 
-void kill_context(Device &device, CUresult error)
+void kill_context(Device &device, CUresult error, uint64_t order)
 {
-    if (device.error == CUDA_SUCCESS) {
-        device.error = error;
+    end_context(device, error);
+    for (Device *other : state.visible) {
+        if (other != &device && other->context_id != 0 && state.settings.spread_faults != 0) {
+            finish_issued_before(*other, order);
+            end_context(*other, error);
+        }
     }
-    drop_queues(device);
+}
+
+void reach_queued_fault()
+{
+    settle();
+    if (!state.may_hold_a_fault) {
+        return;
+    }
+    uint64_t oldest = never;
+    for (const Device *device : state.visible) {
+        for (Stream *stream : device->streams) {
+            for (uint64_t at = stream->completed; at < stream->issued; at++) {
+                const Item &item = item_at(*stream, at);
+                oldest = will_fault(item) ? std::min(oldest, item.order) : oldest;
+            }
+        }
+    }
+    state.may_hold_a_fault = oldest != never;
+    if (state.may_hold_a_fault) {
+        for (const uint64_t order : {oldest, oldest + 1}) {
+            for (Device *device : state.visible) {
+                finish_issued_before(*device, order);
+            }
+        }
+    }
 }
 
 void destroy_streams_and_events(Device &device)

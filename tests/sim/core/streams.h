@@ -77,8 +77,11 @@ CUresult query(Event &event);
 CUresult synchronize(Event &event);
 CUresult elapsed(const Event &start, const Event &end, float *milliseconds);
 
-// Makes the error sticky, and drops the context's queued work.
-void kill_context(Device &device, CUresult error);
+// Makes the error sticky, and drops the context's queued work. The other GPUs go the same way, once
+// they have finished what was issued before `order`.
+void kill_context(Device &device, CUresult error, uint64_t order);
+// Lets the GPUs run as far as the oldest queued fault, if there is one.
+void reach_queued_fault();
 void drop_queues(Device &device);
 void destroy_streams_and_events(Device &device);
 void destroy_events(Device &device);

@@ -106,6 +106,7 @@ void apply(Work &work)
     switch (work.kind) {
     case Work::Kind::kernel:
         work.fault = run_kernel(work);
+        state.may_hold_a_fault |= work.fault != CUDA_SUCCESS;
         break;
     case Work::Kind::fill:
         fill(work.transfer, work.data);

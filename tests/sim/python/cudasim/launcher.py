@@ -10,6 +10,7 @@ SETTINGS = {
     "driver_version": "what cuDriverGetVersion says, such as 12040 (default 13000)",
     "init_error": "the code that cuInit fails with",
     "stream_writes": "whether cuStreamWriteValue32 is supported",
+    "spread_faults": "whether a fault ends the contexts of the other GPUs too",
     "overshoot": "how many markers land behind a faulting launch (default 0)",
     "memory": "bytes on each GPU (default 16 GiB)",
     "capability": "compute capability, such as 75 (default 80)",
@@ -17,6 +18,7 @@ SETTINGS = {
 # Each turns a whole run into another kind of run, so a child has it unless it is told otherwise.
 MODES = {
     "ptx": "run cudadbg's shipped PTX in place of its kernels compiled for the host",
+    "early_faults": "let the next launch notice a queued fault, and not only a wait",
 }
 
 
