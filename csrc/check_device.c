@@ -90,6 +90,8 @@ static Status inspect(const View *view, const Device *device, bool *capturing, c
         return view_verify_on_device(view, device->context, refusal);
     if (view->stream == NULL || view->stream == CU_STREAM_LEGACY)
         *refusal = "capturing";
+    else if (!(device->parts & NEED_CHECKS) && !driver_loads_during_capture())
+        *refusal = "first_use_in_capture";
     return STATUS_OK;
 }
 
@@ -101,9 +103,11 @@ static Slot *submit(Check *check, bool *capturing)
     Status status;
     Visit visit;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&visit, view->device, NEED_PINNED | NEED_CHECKS);
+    status = device_enter(&visit, view->device, NEED_PINNED);
     if (!status.code)
         status = inspect(view, visit.device, capturing, &refusal);
+    if (!status.code && !refusal)
+        status = device_set_up(visit.device, NEED_CHECKS);
     /* Left before taking a slot, which can run Python code. */
     status = device_leave(&visit, status);
     Py_END_ALLOW_THREADS

@@ -155,6 +155,34 @@ static Status set_up_parts(Device *device, int needs)
     return STATUS_OK;
 }
 
+Status device_set_up(Device *device, int needs)
+{
+    if (!(needs & ~device->parts))
+        return STATUS_OK;
+    lock_acquire(&setting_up[device->ordinal]);
+    Status status = set_up_parts(device, needs);
+    lock_release(&setting_up[device->ordinal]);
+    return status;
+}
+
+bool driver_loads_during_capture(void)
+{
+    int version = 0;
+    return !CU(cuDriverGetVersion, &version).code && version >= 12030;
+}
+
+int device_current(void)
+{
+    CUcontext context = NULL;
+    if (!driver_open(false) || CU(cuCtxGetCurrent, &context).code)
+        return -1;
+    for (int ordinal = 0; context && ordinal < MAX_DEVICES; ordinal++) {
+        if (devices[ordinal] && devices[ordinal]->context == context)
+            return ordinal;
+    }
+    return -1;
+}
+
 Status device_enter(Visit *visit, int ordinal, int needs)
 {
     *visit = (Visit){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
@@ -169,22 +197,17 @@ Status device_enter(Visit *visit, int ordinal, int needs)
     }
     TRY(CU(cuThreadExchangeStreamCaptureMode, &visit->mode));
     visit->relaxed = true;
-
-    if (!(needs & ~device->parts))
-        return STATUS_OK;
-    lock_acquire(&setting_up[ordinal]);
-    Status status = set_up_parts(device, needs);
-    lock_release(&setting_up[ordinal]);
-    return status;
+    return device_set_up(device, needs);
 }
 
 Status device_leave(Visit *visit, Status outcome)
 {
     if (visit->relaxed)
-        outcome = first_failure(outcome, CU(cuThreadExchangeStreamCaptureMode, &visit->mode));
+        outcome =
+            first_failure(outcome, CU_RESTORE(cuThreadExchangeStreamCaptureMode, &visit->mode));
     if (visit->pushed) {
         CUcontext popped = NULL;
-        outcome = first_failure(outcome, CU(cuCtxPopCurrent_v2, &popped));
+        outcome = first_failure(outcome, CU_RESTORE(cuCtxPopCurrent_v2, &popped));
     }
     return outcome;
 }
@@ -201,8 +224,7 @@ Status device_probe(const Device *device, size_t *free_bytes)
 
 Status device_synchronize(void)
 {
-    int code = driver.cuCtxSynchronize ? (int)driver.cuCtxSynchronize() : CUDA_ERROR_NOT_FOUND;
-    return (Status){code, "cuCtxSynchronize"};
+    return CU_UNLESS(driver_muted_error(), cuCtxSynchronize, ());
 }
 
 Status device_is_capturing(CUstream stream, bool *capturing)

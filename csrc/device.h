@@ -53,7 +53,14 @@ Status device_leave(Visit *visit, Status outcome);
 Status device_has_context(int ordinal, bool *active);
 bool device_was_reset(const Device *device);
 
+/* The ordinal of this thread's context, if that has been visited before, or else -1. */
+int device_current(void);
+
+/* Before 12.3, loading a module fails during a graph capture, and spoils it. */
+bool driver_loads_during_capture(void);
+
 /* The following need the context to be current. */
+Status device_set_up(Device *device, int needs);
 Status device_probe(const Device *device, size_t *free_bytes); /* needs NEED_STREAM */
 Status device_synchronize(void);
 Status device_is_capturing(CUstream stream, bool *capturing);

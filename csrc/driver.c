@@ -1,9 +1,9 @@
 #include "driver.h"
 #include "system.h"
 
-#include <stdatomic.h>
-
 Driver driver;
+atomic_int sticky_error_seen;
+_Thread_local bool driver_is_muted;
 
 static atomic_bool opened;
 static Lock opening = LOCK_INITIALIZER;
@@ -40,4 +40,5 @@ bool is_sticky(int code)
 void driver_after_fork(void)
 {
     lock_reset(&opening);
+    sticky_error_seen = 0;
 }

@@ -5,6 +5,7 @@
 #include "errors.h"
 
 #include <cuda.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* Versioned names are spelled out: dlsym knows nothing of cuda.h's macros, and the bare name is
@@ -57,15 +58,45 @@ typedef struct {
 
 extern Driver driver;
 
-/* Calls the driver and gives a Status. An entry point that an old driver lacks is NOT_FOUND. */
-#define CU(name, ...)                                                                              \
-    ((Status){driver.name ? (int)driver.name(__VA_ARGS__) : CUDA_ERROR_NOT_FOUND, #name})
+/* Calls the driver and gives a Status. An entry point that an old driver lacks is NOT_FOUND. On a
+ * muted thread it calls nothing once a sticky error has been seen, and gives that error. */
+#define CU(name, ...) CU_UNLESS(driver_muted_error(), name, (__VA_ARGS__))
+
+/* The same, muted or not, for a call that puts this thread's state back. */
+#define CU_RESTORE(name, ...) CU_UNLESS(0, name, (__VA_ARGS__))
+
+#define CU_UNLESS(error, name, arguments)                                                          \
+    ((Status){(error)                                                                              \
+                  ?: driver.name ? driver_note((int)driver.name arguments)                         \
+                                 : CUDA_ERROR_NOT_FOUND,                                           \
+              #name})
 
 /* Fills the table. Unless `may_load`, only if the program has loaded libcuda itself. */
 bool driver_open(bool may_load);
 
 /* Whether an error code, the driver's or the runtime's, means that the context is dead. */
 bool is_sticky(int code);
+
+/* The latest sticky error that any call has returned, or 0. Storing 0 forgets it. */
+extern atomic_int sticky_error_seen;
+
+/* Set while this thread is inside one of the program's own CUDA calls. PyTorch appends the driver's
+ * log of failed calls to its errors, where a call of ours would look like the cause. */
+extern _Thread_local bool driver_is_muted;
+
+/* Remembers the code if it is sticky, and returns it. */
+static inline int driver_note(int code)
+{
+    if (code && is_sticky(code))
+        sticky_error_seen = code;
+    return code;
+}
+
+static inline int driver_muted_error(void)
+{
+    int code = atomic_load_explicit(&sticky_error_seen, memory_order_relaxed);
+    return code && driver_is_muted ? code : 0;
+}
 
 void driver_after_fork(void);
 

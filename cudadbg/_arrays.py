@@ -34,6 +34,12 @@ _REFUSALS: dict[str, tuple[type[Exception], str]] = {
     "past_allocation": (ValueError, _BROKEN + "it runs past the end of its GPU memory."),
     "other_context": (ValueError, "It belongs to a CUDA context other than the GPU's primary one."),
     "capturing": (RuntimeError, "Reading it now would spoil the CUDA graph capture in progress."),
+    "first_use_in_capture": (
+        RuntimeError,
+        "This is the first check on this GPU, and an NVIDIA driver older than CUDA 12.3 cannot "
+        "load cudadbg's kernels during a CUDA graph capture. Run the same code once before the "
+        "capture, or call cudadbg.watch() before it.",
+    ),
     "graph_slots": (RuntimeError, "Captured graphs already hold {} checks on this GPU, the limit."),
     "slots": (RuntimeError, "All {} result slots on this GPU were lost to earlier driver errors."),
 }

@@ -10,10 +10,10 @@ import time
 from . import (
     _catalog,
     _core,
-    _evidence,
     _failures,
     _fault_report,
     _findings,
+    _guilty_gpu,
     _origin,
     _process,
     _render,
@@ -42,6 +42,7 @@ class _Account:
     noticed_at: _origin.Origin | None
     lines: list[str | None]
     check: CheckError | None = None
+    rivals: tuple[int, ...] = ()  # other GPUs that it may have come from
 
 
 _first: _Account | None = None
@@ -51,6 +52,7 @@ _investigating = threading.RLock()
 def forget() -> None:
     global _first, _investigating
     _first, _investigating = None, threading.RLock()
+    _core.forget_fault()
 
 
 os.register_at_fork(after_in_child=forget)
@@ -85,50 +87,46 @@ def find_dead() -> tuple[int, int] | None:
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
 
 
-def _is_cause(finding: _core.Finding, device: int) -> bool:
-    """A check that replaced its bad values cannot be."""
-    return finding.device == device and not finding.replaced
-
-
-def _locate(noticed_on: int) -> tuple[int, _evidence.Evidence]:
-    """One fault can end every context in the process, so it may be noticed on an innocent GPU."""
+def _dead_devices(noticed_on: int) -> list[int]:
     try:
         others = [d for d in devices_in_use() if d != noticed_on and sticky_code(d)]
     except _core.DriverError:
         others = []
-    found = {device: _evidence.gather(device) for device in (noticed_on, *others)}
+    return [noticed_on, *others]
 
-    def weight(device: int) -> tuple[bool, ...]:
-        has_check = any(_is_cause(finding, device) for finding in _failures.pending())
-        return found[device].certainty == "exact", has_check, bool(found[device].suspects)
 
-    device = max(found, key=weight)
-    evidence = found[device]
-    rivals = [launch for other in found if other != device for launch in found[other].suspects]
-    if rivals and not any(weight(device)[:2]):
-        evidence.certainty = "window"
-        evidence.suspects += rivals
-    return device, evidence
+def possibly_guilty(dead: list[int]) -> list[int]:
+    """The GPUs, of those that are dead, that the fault may have come from. The likeliest leads."""
+    if _first and _first.device in dead:
+        return [_first.device, *(device for device in _first.rivals if device in dead)]
+    choice = _guilty_gpu.choose(dead)
+    return [choice.device, *choice.rivals]
 
 
 def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Account:
     _core.collect()
-    device, evidence = _locate(noticed_on)
+    dead = _dead_devices(noticed_on)
+    device, evidence, rivals = _guilty_gpu.choose(dead)
     alive_at = _origin.from_stack(_core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
     known = _catalog.sticky(code)
-    event = _xid.hardware_event(device)
+    events = {gpu: event for gpu in (device, *dead) if (event := _xid.hardware_event(gpu))}
     # Only a program asserts, whatever else has happened to the GPU.
-    if known.hardware or (event and event.stops_the_gpu and code != _catalog.ASSERT):
-        lines = [event.text if event else known.meaning, _catalog.HARDWARE_ADVICE]
-        return _Account(device, code, "unknown", None, (), noticed_at, list(lines))
+    for gpu, event in events.items():
+        if known.hardware or (event.stops_the_gpu and code != _catalog.ASSERT):
+            lines: list[str | None] = [event.text, _catalog.HARDWARE_ADVICE]
+            return _Account(gpu, code, "unknown", None, (), noticed_at, lines)
+    if known.hardware:
+        lines = [known.meaning, _guilty_gpu.doubt(rivals), _catalog.HARDWARE_ADVICE]
+        return _Account(device, code, "unknown", None, (), noticed_at, lines, rivals=rivals)
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
     lines_on_cause = _fault_report.cause(code, evidence, alive_at)
-    if event:
+    lines_on_cause.insert(-1, _guilty_gpu.doubt(rivals))
+    if event := events.get(device):
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
-    failed = _failures.take(lambda finding: _is_cause(finding, device))
+    failed = _failures.take(lambda finding: _guilty_gpu.is_cause(finding, device))
     check = _findings.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [
@@ -136,7 +134,9 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
             *_findings.also_failed(failed[1:]),
         ]
     candidates = evidence.candidates()
-    return _Account(device, code, certainty, origin, candidates, noticed_at, lines_on_cause, check)
+    return _Account(
+        device, code, certainty, origin, candidates, noticed_at, lines_on_cause, check, rivals
+    )
 
 
 def build(

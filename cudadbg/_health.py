@@ -7,7 +7,17 @@ import os
 import time
 from typing import Any
 
-from . import _catalog, _core, _health_view, _launch_blocking, _process, _threads, _torch
+from . import (
+    _catalog,
+    _core,
+    _faults,
+    _guilty_gpu,
+    _health_view,
+    _launch_blocking,
+    _process,
+    _threads,
+    _torch,
+)
 from ._survey import DeviceHealth, Survey
 from ._torch import build
 
@@ -100,8 +110,6 @@ def _survey_by(deadline: float, give_up: float) -> Survey:
 
 
 def _hardware_trouble(device: DeviceHealth) -> str | None:
-    if device.error_code and _catalog.sticky(device.error_code).hardware:
-        return f"stopped with an error: {_catalog.sticky(device.error_code).title}"
     if device.lost:
         return "has fallen off the bus"
     if device.ecc_uncorrected:
@@ -109,24 +117,37 @@ def _hardware_trouble(device: DeviceHealth) -> str | None:
     return "has bad memory that it could not remap" if device.remap_failed else None
 
 
-def _is_programs_fault(device: DeviceHealth) -> bool:
-    """No bad memory explains an assert, or a fault on another GPU."""
-    code = device.error_code
-    return code == _catalog.ASSERT or (code is not None and not _hardware_trouble(device))
+def _hardware_advice(devices: list[DeviceHealth]) -> str | None:
+    troubles = [f"cuda:{d.index} {bad}." for d in devices if (bad := _hardware_trouble(d))]
+    return " ".join([*troubles, _catalog.HARDWARE_ADVICE]) if troubles else None
+
+
+def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[str, str]:
+    """`codes` has the sticky error of each dead GPU."""
+    first, *rivals = _faults.possibly_guilty(list(codes))
+    code, doubt = codes[first], _guilty_gpu.doubt(rivals)
+    known = _catalog.sticky(code)
+    # No bad memory explains an assert, or a program's fault on another GPU.
+    suspects = [d for d in devices if known.hardware or d.index in (first, *rivals)]
+    broken = _hardware_advice(suspects) if code != _catalog.ASSERT else None
+    if known.hardware:
+        index = next((d.index for d in devices if d.error_code and _hardware_trouble(d)), first)
+        stopped = f"cuda:{index} stopped with an error: {known.title}."
+        sentences = [stopped, broken] if broken else [stopped, doubt, _catalog.HARDWARE_ADVICE]
+        return "hardware_error", " ".join(filter(None, sentences))
+    if broken:
+        return "hardware_error", broken
+    stopped = f"cuda:{first} stopped: {known.title} (CUDA error {code})."
+    return "poisoned", " ".join(filter(None, [stopped, doubt, known.meaning]))
 
 
 def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
     restart = "\n".join(_process.after_a_fault())
-    dead = [device for device in survey.devices if device.error_code]
-    for device in dead:
-        if device.error_code and all(map(_is_programs_fault, dead)):
-            known = _catalog.sticky(device.error_code)
-            what = f"cuda:{device.index} stopped: {known.title} (CUDA error {device.error_code})."
-            return "poisoned", f"{what} {known.meaning}\n{restart}"
-    troubles = [f"cuda:{d.index} {bad}." for d in survey.devices if (bad := _hardware_trouble(d))]
-    if troubles:
-        advice = " ".join([*troubles, _catalog.HARDWARE_ADVICE])
-        return "hardware_error", f"{advice}\n{restart}" if dead else advice
+    if codes := {d.index: d.error_code for d in survey.devices if d.error_code}:
+        status, what = _judge_death(survey.devices, codes)
+        return status, f"{what}\n{restart}"
+    if broken := _hardware_advice(survey.devices):
+        return "hardware_error", broken
     if survey.error_code in _catalog.STICKY:  # met before any one device was asked
         known = _catalog.sticky(survey.error_code)
         what = f"A GPU stopped: {known.title} (CUDA error {survey.error_code}). {known.meaning}"

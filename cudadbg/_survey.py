@@ -206,6 +206,13 @@ class Survey:
             device.context = "alive"
         except _core.DriverError as error:
             self._note_death(device, error)
+            for other in self.devices:  # one fault ends them all
+                if other.context in ("alive", "capturing"):
+                    self._probe_again(other)
+
+    def _probe_again(self, device: DeviceHealth) -> None:
+        if code := _faults.sticky_code(device.index):
+            device.context, device.error_code = "dead", code
 
     def _measure_launch_blocking(self, index: int) -> None:
         try:

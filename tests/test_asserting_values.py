@@ -200,6 +200,7 @@ def test_values_kill_the_context_or_not(name, steps):
 @pytest.mark.simulator
 @pytest.mark.filterwarnings("ignore:index_reduce")
 @pytest.mark.parametrize(("name", "steps"), each_value())
+@pytest.mark.usefixtures("late_faults")
 def test_no_op_waits_for_its_own_fault(name, steps):
     (function, _, _), [(value, code)] = TABLE[name], steps
     function(value)

@@ -42,6 +42,7 @@ def test_example(code, tmp_path):
 @pytest.mark.simulator
 @versions.needs_guards
 @pytest.mark.parametrize("transcript", blocks(ROOT / "README.md", "console"), ids=["0", "1", "2"])
+@pytest.mark.usefixtures("late_faults")
 def test_the_readme_shows_real_output(transcript, tmp_path):
     command, *shown = transcript.splitlines()
     _, program, *arguments = shlex.split(command)

@@ -34,6 +34,7 @@ def measure(tmp_path_factory):
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("late_faults")
 def test_the_first_experiment_measures_the_overshoot(measure):
     results = measure("fault", overshoot=2)
     assert results.keys() == faults.CODES.keys()

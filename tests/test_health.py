@@ -187,6 +187,7 @@ def test_poisoned(kernel):
 @simulator
 @child
 def test_a_dead_gpu_is_found_behind_a_hung_one_and_a_stuck_nvml():
+    cudasim.configure(spread_faults=False)  # so that the first GPU lives, and can hang
     use_gpu(0), use_gpu(1)
     with torch.cuda.device(1), pytest.raises(RuntimeError):
         faults.launch()

@@ -22,7 +22,10 @@ if SIMULATED:
     import cudasim
 
 
-def test_the_report():
+@pytest.mark.parametrize("is_early", [False, True])
+def test_the_report(is_early):
+    if SIMULATED:
+        cudasim.configure(early_faults=is_early)
     logits, y = ones(2, 3), torch.tensor([0, 3], device="cuda")
 
     def train():
@@ -37,7 +40,8 @@ def test_the_report():
     assert pickle.loads(pickle.dumps(fault)).to_dict() == fault.to_dict()
     if SIMULATED:  # a real GPU may notice sooner, or let a marker through
         assert (fault.origin.lineno, fault.origin.function) == (body_line(train), "train")
-        assert fault.noticed_at.lineno == body_line(train, 3)
+        noticed_at, source = (2, "loss = loss * 2") if is_early else (3, "loss.item()")
+        assert fault.noticed_at.lineno == body_line(train, noticed_at)
         report = str(fault).splitlines()
         assert report[:2] == [
             "device-side assert on cuda:0 (CUDA error 710)",
@@ -47,7 +51,7 @@ def test_the_report():
         assert report[4].startswith("    kernel nll_loss_forward_reduce_cuda_kernel_2d")
         assert "Launched just before it" in report[5] and "softmax" in report[5]
         assert "unrecorded" in report[6]
-        assert report[7].endswith(f"test_recorder.py:{body_line(train, 3)}, `loss.item()`.")
+        assert report[7].endswith(f"test_recorder.py:{body_line(train, noticed_at)}, `{source}`.")
         assert "A target is outside" in report[8] and "restart" in report[10]
 
 
@@ -93,8 +97,9 @@ def _library_case(launch, operation, stream):
     x = ones(2, 2, 4, 4)
     torch.cuda.synchronize()
     truth = cudasim.fault_on(launch)
+    results = []  # PyTorch aborts if it frees a pinned tensor while the context is dead
     with torch.cuda.stream(stream):
-        fault = fault_in(lambda: (x + x, operation(x), x + x))
+        fault = fault_in(lambda: (x + x, results.append(operation(x)), x + x))
     assert truth.name and fault.certainty == "likely", fault
     assert fault.origin.lineno == body_line(operation, 0) and f"call {launch}" in str(fault)
     faults.revive()

@@ -24,6 +24,7 @@ def test_the_guilty_line_is_a_candidate(kind):
 
 
 @pytest.mark.simulator
+@pytest.mark.usefixtures("late_faults")
 def test_the_measurement_shows_a_wrong_line_when_markers_overshoot():
     import cudasim
 

@@ -44,6 +44,7 @@ def test_two_busy_streams_give_a_window():
         with torch.cuda.stream(side):
             x + x
             reached = side.record_event()
+            cudasim.hang_stream(side)
             x * 2
         reached.synchronize()
         x.softmax(0).sum().item()
@@ -51,7 +52,7 @@ def test_two_busy_streams_give_a_window():
     cudasim.fault_on("softmax")
     fault = fault_in(run)
     assert (fault.certainty, fault.origin) == ("window", None)
-    assert set(lines(fault.candidates[:2])) == {body_line(run, 4), body_line(run, 6)}
+    assert set(lines(fault.candidates[:2])) == {body_line(run, 5), body_line(run, 7)}
     assert "any of them may be it" in str(fault) and "Most likely" not in str(fault)
 
 
@@ -170,7 +171,7 @@ def test_a_driver_without_stream_writes_uses_a_kernel():
 @simulator
 @pytest.mark.parametrize("refused", ["cuModuleLoadData", "cuMemHostRegister"])
 def test_with_no_markers_the_ring_gives_a_window(refused):
-    cudasim.configure(stream_writes=False)
+    cudasim.configure(stream_writes=False, early_faults=False)  # the last launch must be accepted
     cudasim.fail_call(refused, 801)
     x = ones()
 
@@ -189,6 +190,7 @@ def test_with_no_markers_the_ring_gives_a_window(refused):
 
 @simulator
 def test_a_launch_lost_from_the_ring_is_not_replaced_by_another():
+    cudasim.configure(early_faults=False)  # or no launch could follow the fault
     x, side, extension = ones(), torch.cuda.Stream(), faults.extension()
 
     def run():
@@ -242,7 +244,8 @@ def test_an_xid_that_cannot_explain_the_fault_is_only_a_note(xid, code):
 
 @simulator
 @pytest.mark.parametrize("first_gpu_is_busy", [False, True])
-def test_a_fault_that_ends_every_context_is_traced_to_its_own_gpu(first_gpu_is_busy):
+def test_two_gpus_that_each_fault_are_weighed_by_their_launches(first_gpu_is_busy):
+    cudasim.configure(spread_faults=False, early_faults=False)
     x, y = ones(), ones(device="cuda:1")
 
     def run():

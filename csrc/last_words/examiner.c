@@ -11,17 +11,20 @@ typedef enum { ABSENT, STARTING, IDLE, PROBING, AWAITING_GIL, ELABORATING } Step
 
 static _Atomic Step step;
 static sem_t alarm_clock;
-static GpuVerdict verdict;
+/* Filled in as the probe goes, since one stuck GPU must not hide the death of another. */
+static _Atomic GpuState state;
+static _Atomic DeviceSet dead;
+static atomic_int code;
 static PyObject *elaborator;
 
-static GpuVerdict probe_all(void)
+static GpuState probe_all(void)
 {
-    GpuVerdict found = {.state = GPU_UNKNOWN};
+    GpuState found = GPU_UNKNOWN;
     int count = 0;
     if (!driver_open(false) || CU(cuDeviceGetCount, &count).code)
         return found;
     bool doubtful = false;
-    for (int ordinal = 0; ordinal < count; ordinal++) {
+    for (int ordinal = 0; ordinal < Py_MIN(count, MAX_DEVICES); ordinal++) {
         bool active = false;
         Status status = device_has_context(ordinal, &active);
         if (!status.code && active) {
@@ -30,13 +33,15 @@ static GpuVerdict probe_all(void)
             status = device_enter(&visit, ordinal, NEED_STREAM);
             status = device_leave(&visit,
                                   status.code ? status : device_probe(visit.device, &free_bytes));
-            found.state = GPU_ALIVE;
+            found = GPU_ALIVE;
         }
-        if (is_sticky(status.code))
-            return (GpuVerdict){GPU_DEAD, ordinal, status.code};
+        if (is_sticky(status.code)) {
+            code = status.code;
+            dead |= (DeviceSet)1 << ordinal;
+        }
         doubtful |= status.code != 0;
     }
-    return doubtful ? (GpuVerdict){.state = GPU_UNKNOWN} : found;
+    return doubtful ? GPU_UNKNOWN : found;
 }
 
 static void elaborate(void)
@@ -58,7 +63,7 @@ static void *serve(void *Py_UNUSED(unused))
         if (sem_wait(&alarm_clock) < 0)
             continue;
         if (step == PROBING)
-            verdict = probe_all();
+            state = probe_all();
         else
             elaborate();
         step = IDLE;
@@ -107,8 +112,11 @@ static bool outlast(Step task, int milliseconds)
 
 GpuVerdict examiner_probe(void)
 {
-    return ask(PROBING) && outlast(PROBING, PROBE_MS) ? verdict
-                                                      : (GpuVerdict){.state = GPU_UNKNOWN};
+    dead = 0;
+    bool finished = ask(PROBING) && outlast(PROBING, PROBE_MS);
+    if (dead)
+        return (GpuVerdict){GPU_DEAD, dead, code};
+    return (GpuVerdict){.state = finished ? state : GPU_UNKNOWN};
 }
 
 void examiner_elaborate(void)

@@ -4,13 +4,14 @@
 #ifndef CUDADBG_EXAMINER_H
 #define CUDADBG_EXAMINER_H
 
-#include "errors.h"
+#include "recorder/ring.h"
 
 typedef enum { GPU_UNKNOWN, GPU_ALIVE, GPU_DEAD } GpuState;
 
 typedef struct {
     GpuState state;
-    int device, code; /* of a dead context */
+    DeviceSet dead;
+    int code;
 } GpuVerdict;
 
 /* Does nothing after the first time. Needs no GIL. */

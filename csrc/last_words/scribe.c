@@ -61,10 +61,10 @@ static void put_recorded_frames(Json *out, const Stack *stack)
     }
 }
 
-static void put_suspects(Json *out, int device)
+static void put_suspects(Json *out, DeviceSet dead)
 {
     const Entry *suspects[MOST_SUSPECTS];
-    int count = ring_suspects(device, suspects, MOST_SUSPECTS);
+    int count = ring_suspects(dead, suspects, MOST_SUSPECTS);
     const Entry *only = count == 1 && !suspects[0]->backward[1] ? suspects[0] : NULL;
     const char *certainty = count ? "window" : "unknown";
     if (only && only->flags & LAUNCH_PROVEN)
@@ -101,12 +101,13 @@ static void put_report(Json *out, const Task *task)
     json_raw(out, ", \"gpu\": ");
     json_string(out, states[facts->gpu.state]);
     if (is_dead) {
-        json_number(out, ", \"device\": ", facts->gpu.device);
+        int device = task->with_stacks ? ring_likeliest_device(facts->gpu.dead) : -1;
+        json_number(out, ", \"device\": ", device < 0 ? __builtin_ctzll(facts->gpu.dead) : device);
         json_number(out, ", \"code\": ", facts->gpu.code);
     }
     if (task->with_stacks) {
         if (is_dead)
-            put_suspects(out, facts->gpu.device);
+            put_suspects(out, facts->gpu.dead);
         json_raw(out, ", \"stack\": [");
         frames_put(out, is_crash);
         json_raw(out, "]");

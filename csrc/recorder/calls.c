@@ -49,7 +49,7 @@ static const char *ask_name(const Hook *hook, void *kernel)
         if (!hook->get_function || !hook->peek_error || !hook->take_error || hook->peek_error())
             return NULL;
         void *function = NULL;
-        if (hook->get_function((void *)&function, kernel) != 0) {
+        if (driver_note(hook->get_function((void *)&function, kernel)) != 0) {
             hook->take_error();
             return NULL;
         }
@@ -93,29 +93,53 @@ static CUcontext bind_context(const Hook *hook)
     return CU(cuCtxSetCurrent, visit.device->context).code ? NULL : visit.device->context;
 }
 
+/* A library's status codes are not CUDA's. */
+static bool returns_cuda_codes(Role role)
+{
+    return role != ROLE_LIBRARY && role != ROLE_COLLECTIVE && role != ROLE_GROUP_START &&
+           role != ROLE_GROUP_END;
+}
+
+static int forward_and_note(const Hook *hook, const Arguments *arguments)
+{
+    int result = call_forward(hook, arguments);
+    return returns_cuda_codes(hook->symbol->role) ? driver_note(result) : result;
+}
+
+/* With no driver call of our own, since the context is dead unless a kernel is accepted. */
+static int forward_after_fault(const Hook *hook, const Arguments *arguments)
+{
+    int result = call_forward(hook, arguments);
+    if (result)
+        note_refusal(hook->name);
+    else if (hook->symbol->role == ROLE_KERNEL || hook->symbol->role == ROLE_GRAPH)
+        resume_recording();
+    return result;
+}
+
 static int record_work(const Hook *hook, const Arguments *arguments)
 {
+    if (sticky_error_seen)
+        return forward_after_fault(hook, arguments);
     CUcontext context = current_context();
     context = context ? context : bind_context(hook);
     CUstream stream = context ? stream_of(hook, arguments) : NULL;
     if (!stream)
-        return call_forward(hook, arguments);
+        return forward_and_note(hook, arguments);
 
     Role role = hook->symbol->role;
     if (role == ROLE_WAIT || role == ROLE_WAIT_FOR_ALL) {
         Wait wait;
         wait_begin(&wait, context, stream);
-        int result = call_forward(hook, arguments);
+        int result = forward_and_note(hook, arguments);
         wait_end(&wait, hook->name, result);
         return result;
     }
     const char *name = name_of(hook, arguments);
     Launch launch;
     launch_begin(&launch, role, context, stream);
-    int result = call_forward(hook, arguments);
-    /* A library's status codes are not CUDA's. */
-    bool is_cuda_code = role != ROLE_LIBRARY && role != ROLE_COLLECTIVE;
-    launch_end(&launch, name, is_cuda_code || !result ? result : CUDA_ERROR_UNKNOWN);
+    int result = forward_and_note(hook, arguments);
+    launch_end(&launch, name, returns_cuda_codes(role) || !result ? result : CUDA_ERROR_UNKNOWN);
     return result;
 }
 
@@ -128,7 +152,9 @@ static int record(const Hook *hook, const Arguments *arguments)
         group_start();
     if (role == ROLE_CAPTURE_START)
         capture_start(stream_of(hook, arguments));
-    int result = call_forward(hook, arguments);
+    int result = forward_and_note(hook, arguments);
+    if (role == ROLE_LAST_ERROR && is_sticky(result))
+        note_refusal(hook->name);
     if (role == ROLE_GROUP_END)
         group_end();
     if (role == ROLE_CAPTURE_END || (role == ROLE_CAPTURE_START && result))
@@ -140,20 +166,22 @@ int call_and_record(const Hook *hook, const Arguments *arguments)
 {
     if (thread.inside)
         return call_forward(hook, arguments);
-    thread.inside = true;
+    thread.inside = driver_is_muted = true;
     if (thread.announced.entry.track)
         launch_abandon(&thread.announced);
     int result = record(hook, arguments);
-    thread.inside = false;
+    thread.inside = driver_is_muted = false;
     return result;
 }
 
 void announced_begin(uintptr_t stream)
 {
     launch_abandon(&thread.announced);
+    driver_is_muted = true;
     CUcontext context = current_context();
     if (context)
         launch_begin(&thread.announced, ROLE_KERNEL, context, or_default((CUstream)stream, false));
+    driver_is_muted = false;
 }
 
 void announced_end(const char *name)
@@ -165,5 +193,7 @@ void announced_end(const char *name)
     const char *lasting = NULL;
     if (!names_find((const void *)hash, &lasting))
         lasting = names_add((const void *)hash, name);
+    driver_is_muted = true;
     launch_end(&thread.announced, lasting, 0);
+    driver_is_muted = false;
 }

@@ -13,7 +13,7 @@ static atomic_int open_captures, context_waits;
 static atomic_bool graphs_hold_collectives;
 
 static _Thread_local struct {
-    const Track *last_track;
+    Track *last_track;
     int group_depth, group_size;
     Track *group[MAX_GROUP_STREAMS];
 } thread;
@@ -185,6 +185,28 @@ void wait_end(const Wait *wait, const char *name, int result)
         commit(&(Entry){.track = wait->track, .name = name, .flags = LAUNCH_MET_FAULT});
 }
 
+void note_refusal(const char *name)
+{
+    int count = track_count();
+    for (int i = 0; i < count; i++) {
+        if (track_at(i)->refused)
+            return;
+    }
+    if (count) {
+        Track *track = thread.last_track ? thread.last_track : track_at(count - 1);
+        commit(&(Entry){.track = track, .name = name, .flags = LAUNCH_MET_FAULT});
+    }
+}
+
+void resume_recording(void)
+{
+    sticky_error_seen = 0;
+    for (int i = 0; i < track_count(); i++)
+        track_at(i)->refused = false;
+    /* That launch went unrecorded. A marker before the next one keeps the blame off it. */
+    thread.last_track = NULL;
+}
+
 void group_start(void)
 {
     thread.group_depth++;
@@ -218,8 +240,19 @@ static bool swap_capture(CUstream from, CUstream to)
     return false;
 }
 
+/* A failure is left for the first check or marker to report. */
+static void load_modules_now(void)
+{
+    CUdevice ordinal = 0;
+    if (!driver_open(false) || driver_loads_during_capture() || CU(cuCtxGetDevice, &ordinal).code)
+        return;
+    Visit visit;
+    device_leave(&visit, device_enter(&visit, ordinal, NEED_CHECKS | NEED_SMALL_KERNELS));
+}
+
 void capture_start(CUstream stream)
 {
+    load_modules_now();
     if (swap_capture(NULL, stream))
         open_captures++;
     /* Another thread's wait for the whole context would spoil the capture. */

@@ -28,6 +28,12 @@ typedef struct {
 void wait_begin(Wait *wait, CUcontext context, CUstream stream);
 void wait_end(const Wait *wait, const char *name, int result);
 
+/* For a call that a dead context has turned away. Only the first one is kept. */
+void note_refusal(const char *name);
+
+/* Forgets the sticky error, after a launch has shown that the context was reset or spared. */
+void resume_recording(void);
+
 /* NCCL launches a group's collectives only when the group ends. */
 void group_start(void);
 void group_end(void);

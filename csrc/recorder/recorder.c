@@ -91,6 +91,12 @@ static PyObject *capture_is_open(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyBool_FromLong(any_capture_is_open());
 }
 
+static PyObject *forget_fault(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    resume_recording();
+    Py_RETURN_NONE;
+}
+
 int recorder_init(PyObject *module)
 {
     if (!hooks_init()) {
@@ -120,6 +126,8 @@ PyMethodDef recorder_methods[] = {
     {"call_as_backward", (PyCFunction)(void (*)(void))call_as_backward,
      METH_FASTCALL | METH_KEYWORDS, NULL},
     {"capture_is_open", capture_is_open, METH_NOARGS, NULL},
+    {"forget_fault", forget_fault, METH_NOARGS, NULL},
+    {"likeliest_device", likeliest_device, METH_VARARGS, NULL},
     {"record", record, METH_VARARGS, NULL},
     {"snapshot", ring_snapshot, METH_VARARGS, NULL},
     {0},

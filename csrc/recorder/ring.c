@@ -44,13 +44,18 @@ static bool was_running(const Entry *entry)
     return entry->flags & LAUNCH_ACCEPTED && entry->number == progress / 2 + 1 && !never_started;
 }
 
-int ring_suspects(int ordinal, const Entry **suspects, int most)
+static bool is_on(const Entry *entry, DeviceSet devices)
+{
+    return entry->track && devices >> entry->track->device->ordinal & 1;
+}
+
+int ring_suspects(DeviceSet dead, const Entry **suspects, int most)
 {
     int count = 0;
     u64 end = added;
     for (u64 i = end < RING_SIZE ? 0 : end - RING_SIZE; i < end; i++) {
         const Entry *entry = &ring[i % RING_SIZE];
-        if (!entry->track || entry->track->device->ordinal != ordinal)
+        if (!is_on(entry, dead))
             continue;
         if (entry->flags & LAUNCH_PROVEN) {
             suspects[0] = entry;
@@ -60,6 +65,33 @@ int ring_suspects(int ordinal, const Entry **suspects, int most)
             suspects[count++] = entry;
     }
     return count;
+}
+
+int ring_likeliest_device(DeviceSet dead)
+{
+    const Entry *likeliest = NULL;
+    ring_suspects(dead, &likeliest, 1);
+    u64 end = added;
+    for (u64 age = 1; !likeliest && age <= Py_MIN(end, (u64)RING_SIZE); age++) {
+        const Entry *entry = &ring[(end - age) % RING_SIZE];
+        likeliest = entry->number && is_on(entry, dead) ? entry : NULL;
+    }
+    return likeliest ? likeliest->track->device->ordinal : -1;
+}
+
+PyObject *likeliest_device(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    DeviceSet dead = 0;
+    if (!PyArg_ParseTuple(args, "K", &dead))
+        return NULL;
+    int ordinal = -1;
+    Py_BEGIN_ALLOW_THREADS
+    lock_acquire(&lock);
+    ordinal = ring_likeliest_device(dead);
+    lock_release(&lock);
+    ordinal = ordinal < 0 ? device_current() : ordinal;
+    Py_END_ALLOW_THREADS
+    return PyLong_FromLong(ordinal);
 }
 
 static size_t copy_entries(int ordinal, Entry *copies)

@@ -30,10 +30,20 @@ void ring_add(const Entry *entry);
 /* `listener`, which may be NULL, is called by each ring_add. */
 void ring_on_add(void (*listener)(void));
 
-/* The launches that may have killed a context, for when Python cannot weigh a snapshot: the proven
- * one, or else the first unfinished one of each stream. Returns how many. It takes no lock, so the
- * entries may change under the caller. */
-int ring_suspects(int ordinal, const Entry **suspects, int most);
+/* Bit n stands for cuda:n. */
+typedef u64 DeviceSet;
+
+/* The launches that may have killed these contexts, for when Python cannot weigh a snapshot: the
+ * proven one, or else the first unfinished one of each stream, oldest first. Returns how many. It
+ * takes no lock, so the entries may change under the caller. */
+int ring_suspects(DeviceSet dead, const Entry **suspects, int most);
+
+/* Which of these GPUs most likely had the fault that ended them all: that of the first suspect, or
+ * else that of the newest launch. -1 if none of them has a recorded launch. It takes no lock. */
+int ring_likeliest_device(DeviceSet dead);
+
+/* likeliest_device(dead) -> the same, or with nothing recorded this thread's own device. */
+PyObject *likeliest_device(PyObject *module, PyObject *args);
 
 /* snapshot(device) -> (tracks, entries), with no driver call. Entries are oldest first. */
 PyObject *ring_snapshot(PyObject *module, PyObject *args);

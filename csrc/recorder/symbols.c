@@ -67,6 +67,8 @@ static const Symbol symbols[] = {
     CALL("cuStreamBeginCapture*", ROLE_CAPTURE_START, 0),
     CALL("cuStreamEndCapture", ROLE_CAPTURE_END, 0),
     CALL("cudaStreamEndCapture", ROLE_CAPTURE_END, 0),
+    /* PyTorch calls it after every failure, so it shows a fault that an unlisted call has met. */
+    CALL("cudaGetLastError", ROLE_LAST_ERROR, 0),
 };
 
 const Symbol *symbol_find(const char *name)

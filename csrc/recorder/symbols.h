@@ -15,6 +15,7 @@ typedef enum {
     ROLE_GROUP_END,
     ROLE_CAPTURE_START,
     ROLE_CAPTURE_END,
+    ROLE_LAST_ERROR,
 } Role;
 
 /* How a launch says which kernel it runs. */

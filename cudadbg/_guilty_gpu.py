@@ -1,0 +1,47 @@
+"""Which GPU a fault came from. One fault ends every GPU of the process, so all of them show it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import _core, _evidence, _failures
+
+
+class Choice(NamedTuple):
+    device: int
+    evidence: _evidence.Evidence
+    rivals: tuple[int, ...]  # other GPUs that it may have come from
+
+
+def is_cause(finding: _core.Finding, device: int) -> bool:
+    """Whether a failed check can explain a fault. One that replaced its bad values cannot."""
+    return finding.device == device and not finding.replaced
+
+
+def choose(dead: Sequence[int]) -> Choice:
+    """Picks by a proven launch, then a failed check, then unfinished launches. It never waits."""
+    found = {device: _evidence.gather(device) for device in dead}
+    likeliest = _core.likeliest_device(sum(1 << device for device in found))
+
+    def signs(device: int) -> tuple[bool, bool, bool]:
+        has_check = any(is_cause(finding, device) for finding in _failures.pending())
+        is_unfinished = bool(found[device].suspects) or found[device].overwritten
+        return found[device].certainty == "exact", has_check, is_unfinished
+
+    device = max(found, key=lambda device: (signs(device), device == likeliest))
+    evidence = found[device]
+    rivals = tuple(other for other in found if other != device and signs(other) == signs(device))
+    for other in rivals:
+        if found[other].suspects or found[other].overwritten:
+            evidence.certainty = "window"
+            evidence.suspects += found[other].suspects
+    refusals = (other.first_refused for other in (evidence, *found.values()))
+    evidence.first_refused = next(filter(None, refusals), None)
+    return Choice(device, evidence, rivals)
+
+
+def doubt(rivals: Sequence[int]) -> str | None:
+    """The sentence that admits to other possible GPUs, if there are any."""
+    if not rivals:
+        return None
+    others = " or ".join(f"cuda:{device}" for device in rivals)
+    return f"One fault stops every GPU that a process uses, so it may have come from {others}."
