@@ -85,7 +85,7 @@ CUresult launch_function(Function &function, const LaunchShape &shape, const voi
     if (!fits(shape, function)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    if (function.ptx == nullptr) {
+    if (function.module == nullptr || function.ptx == nullptr) {
         return launch(*queue, Launch::kernel, function.name);
     }
     if (function.host_twin == nullptr && function.program == nullptr) {

@@ -10,7 +10,7 @@ namespace
 char *within(char *memory, size_t size, uint64_t offset, size_t bytes)
 {
     if (!Span{0, size}.holds(offset, bytes)) {
-        throw Fault::illegal_address;
+        throw Fault(illegal_address);
     }
     return memory + offset;
 }
@@ -20,7 +20,7 @@ char *in_global_memory(Run &run, uint64_t address, size_t bytes, bool is_store)
     if (!run.checked[0].holds(address, bytes) && !run.checked[1].holds(address, bytes)) {
         Span unwatched{};
         if (!run.launch.access(address, bytes, is_store, &unwatched)) {
-            throw Fault::illegal_address;
+            throw Fault(illegal_address);
         }
         run.checked = {unwatched, run.checked[0]};
     }
@@ -32,7 +32,7 @@ char *in_global_memory(Run &run, uint64_t address, size_t bytes, bool is_store)
 char *locate(Warp &warp, unsigned lane, Space space, uint64_t address, size_t bytes, bool is_store)
 {
     if ((address & (bytes - 1)) != 0) {
-        throw Fault::misaligned_address;
+        throw Fault(misaligned_address);
     }
     const uint64_t offset = address % window_bytes;
     if (space == Space::generic) {

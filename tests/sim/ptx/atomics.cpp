@@ -17,7 +17,8 @@ Reduction add_reals(Decoder &decoder, Type type, Space space)
             return flushes ? flush_subnormal(bits, type) : bits;
         };
         uint64_t sums = 0;
-        for (unsigned shift = 0; shift < type.bits * type.packed; shift += type.bits) {
+        const unsigned end = std::min<unsigned>(type.bits * type.packed, 64);
+        for (unsigned shift = 0; shift < end; shift += type.bits) {
             const double sum =
                 widen(flushed(old >> shift), type) + widen(flushed(value >> shift), type);
             sums |= flushed(narrow(sum, type)) << shift;

@@ -124,7 +124,7 @@ Action fail_assertion(const std::vector<Place> &arguments)
                 ", thread: " + caller.coordinates(thread_x) + " Assertion `" + text(0) +
                 "` failed.\n";
         });
-        throw Fault::assertion;
+        throw Fault(failed_assert);
     };
 }
 

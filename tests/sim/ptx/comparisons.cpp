@@ -160,7 +160,10 @@ Action decode_comparison(Decoder &decoder)
     if (decoder.is("set")) {
         return set_value(decoder);
     }
-    return decoder.is("testp") ? test_class(decoder) : nullptr;
+    if (decoder.is("testp")) {
+        return test_class(decoder);
+    }
+    return nullptr;
 }
 
 } // namespace sim::ptx

@@ -58,7 +58,7 @@ Action block_barrier(Decoder &decoder)
         const Lanes arriving = lanes & ~warp.released;
         each_lane(arriving, [&](unsigned lane) {
             if (open.arrived++ != 0 && open.number != number.at(warp, lane)) {
-                throw Fault::launch_failed;
+                throw Fault(launch_failed);
             }
             open.number = number.at(warp, lane);
             open.votes += vote.at(warp, lane) ? 1 : 0;
@@ -99,7 +99,7 @@ Action decode_control(Decoder &decoder)
         return [](Warp &warp, Lanes /*lanes*/) { warp.polls++; };
     }
     if (decoder.is("trap")) {
-        return [](Warp & /*warp*/, Lanes /*lanes*/) { throw Fault::launch_failed; };
+        return [](Warp & /*warp*/, Lanes /*lanes*/) { throw Fault(launch_failed); };
     }
     Action action;
     if (decoder.is("bra")) {

@@ -41,8 +41,8 @@ constexpr Action (*families[])(Decoder &) = {
 // A scalar may be written as a vector of one.
 const Operand &unwrapped(const Operand &operand)
 {
-    return operand.kind == Operand::Kind::list && operand.items.size() == 1 ? operand.items[0]
-                                                                            : operand;
+    const bool is_wrapped = operand.kind == Operand::Kind::list && operand.items.size() == 1;
+    return *(is_wrapped ? operand.items.data() : &operand);
 }
 
 // Packed values are read together, and taken apart by the instruction.

@@ -92,7 +92,7 @@ bool run_block(Block &block)
         for (Warp &warp : block.warps) {
             // Threads that wait for each other in different places would hang a real GPU.
             if (warp.living != warp.at_barrier) {
-                throw Fault::launch_failed;
+                throw Fault(launch_failed);
             }
             warp.released = std::exchange(warp.at_barrier, 0);
         }
@@ -181,7 +181,7 @@ Outcome run(const Launch &launch)
     try {
         run_grid(run, running);
     } catch (const Fault &fault) {
-        run.outcome.fault = static_cast<int>(fault);
+        run.outcome.fault = fault.code;
     }
     return std::move(run.outcome);
 }

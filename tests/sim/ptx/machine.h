@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <exception>
 #include <functional>
 
 #include "../device/grid.h"
@@ -22,12 +23,15 @@ constexpr uint64_t local_window = uint64_t{0x7e} << 56;
 // A kernel's parameters are read as local memory, from this offset on.
 constexpr uint64_t first_parameter = window_bytes / 2;
 
-// Thrown to end the launch with a CUresult.
-enum class Fault : int {
-    illegal_address = 700,
-    assertion = 710,
-    misaligned_address = 716,
-    launch_failed = 719,
+constexpr int illegal_address = 700, failed_assert = 710, misaligned_address = 716,
+              launch_failed = 719;
+
+// Thrown to end the launch with one of those codes.
+struct Fault : std::exception {
+    explicit Fault(int code) : code(code)
+    {
+    }
+    int code;
 };
 
 using Lanes = uint32_t; // a bit for each lane

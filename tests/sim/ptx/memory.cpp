@@ -97,7 +97,7 @@ Action copy_to_shared(Decoder &decoder)
             char *target = locate(warp, lane, Space::shared, to.at(warp, lane), bytes, true);
             const uint64_t source = from.at(warp, lane);
             if (wanted.at(warp, lane) != 0 && source % bytes != 0) {
-                throw Fault::misaligned_address;
+                throw Fault(misaligned_address);
             }
             for (size_t at = 0; at < bytes; at++) {
                 target[at] = at < wanted.at(warp, lane)
@@ -179,7 +179,10 @@ Action decode_memory(Decoder &decoder)
         }
         return no_effect();
     }
-    return decoder.is("cvta") ? convert_address(decoder) : nullptr;
+    if (decoder.is("cvta")) {
+        return convert_address(decoder);
+    }
+    return nullptr;
 }
 
 } // namespace sim::ptx

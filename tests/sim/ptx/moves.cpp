@@ -84,7 +84,10 @@ Action decode_move(Decoder &decoder)
         };
         return compute(decoder, select, type, type, predicate);
     }
-    return decoder.is("mov") ? move(decoder) : nullptr;
+    if (decoder.is("mov")) {
+        return move(decoder);
+    }
+    return nullptr;
 }
 
 } // namespace sim::ptx

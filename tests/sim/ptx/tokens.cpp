@@ -161,7 +161,7 @@ uint64_t Tokens::integer()
 
 void Tokens::fail(const std::string &problem) const
 {
-    const auto line = 1 + std::count(text_.data(), token_.data(), '\n');
+    const auto line = 1 + std::count(text_.begin(), token_.begin(), '\n');
     throw Unsupported("line " + std::to_string(line) + ", at `" + std::string(token_) +
                       "`: " + problem);
 }

@@ -101,7 +101,7 @@ Action when_members_meet(Decoder &decoder, Input members, Action action)
         each_lane(lanes, [&](unsigned lane) {
             const auto mask = static_cast<Lanes>(members.at(warp, lane));
             if ((mask >> lane & 1) == 0) {
-                throw Fault::launch_failed;
+                throw Fault(launch_failed);
             }
             needed |= mask;
         });
