@@ -38,7 +38,7 @@ _REFUSALS: dict[str, tuple[type[Exception], str]] = {
         RuntimeError,
         "This is the first check on this GPU, and an NVIDIA driver older than CUDA 12.3 cannot "
         "load cudadbg's kernels during a CUDA graph capture. Run the same code once before the "
-        "capture, or call cudadbg.watch() before it.",
+        "capture.",
     ),
     "graph_slots": (RuntimeError, "Captured graphs already hold {} checks on this GPU, the limit."),
     "slots": (RuntimeError, "All {} result slots on this GPU were lost to earlier driver errors."),

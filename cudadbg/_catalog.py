@@ -14,6 +14,7 @@ OUT_OF_MEMORY = 2
 NOT_INITIALIZED = 3
 NO_DEVICE = 100
 ILLEGAL_ADDRESS = 700
+ECC_UNCORRECTABLE = 214
 ASSERT = 710
 
 # After any of these the process cannot use the GPU again.
@@ -90,6 +91,10 @@ DRIVER_ADVICE = {
     804: (
         "A CUDA forward-compatibility library is in use on a GPU that does not support it. Remove "
         "the cuda-compat package, or its folder from LD_LIBRARY_PATH."
+    ),
+    900: (
+        "A CUDA graph capture is in progress, and a driver older than CUDA 12.3 cannot load "
+        "cudadbg's kernels during one. Run the same code once before the capture."
     ),
     999: (
         "The driver is in a bad state, as after a suspend. `sudo rmmod nvidia_uvm && sudo modprobe "

@@ -87,12 +87,13 @@ def find_dead() -> tuple[int, int] | None:
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
 
 
-def _dead_devices(noticed_on: int) -> list[int]:
+def _other_deaths(noticed_on: int) -> dict[int, int]:
+    """The sticky error of each other GPU that has one."""
     try:
-        others = [d for d in devices_in_use() if d != noticed_on and sticky_code(d)]
+        others = [device for device in devices_in_use() if device != noticed_on]
     except _core.DriverError:
-        others = []
-    return [noticed_on, *others]
+        return {}
+    return {device: code for device in others if (code := sticky_code(device))}
 
 
 def possibly_guilty(dead: list[int]) -> list[int]:
@@ -104,27 +105,28 @@ def possibly_guilty(dead: list[int]) -> list[int]:
 
 
 def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Account:
-    _core.collect()
-    dead = _dead_devices(noticed_on)
-    device, evidence, rivals = _guilty_gpu.choose(dead)
+    dead = {noticed_on: code, **_other_deaths(noticed_on)}
+    device, evidence, rivals = _guilty_gpu.choose(list(dead))
+    code = dead[device]
     alive_at = _origin.from_stack(_core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
     known = _catalog.sticky(code)
     events = {gpu: event for gpu in (device, *dead) if (event := _xid.hardware_event(gpu))}
     # Only a program asserts, whatever else has happened to the GPU.
-    for gpu, event in events.items():
-        if known.hardware or (event.stops_the_gpu and code != _catalog.ASSERT):
-            lines: list[str | None] = [event.text, _catalog.HARDWARE_ADVICE]
-            return _Account(gpu, code, "unknown", None, (), noticed_at, lines)
+    for gpu, fatal in events.items():
+        if fatal.stops_the_gpu and code != _catalog.ASSERT:
+            lines: list[str | None] = [fatal.text, _catalog.HARDWARE_ADVICE]
+            return _Account(gpu, dead[gpu], "unknown", None, (), noticed_at, lines)
+    event, doubt = events.get(device), _guilty_gpu.doubt(rivals)
     if known.hardware:
-        lines = [known.meaning, _guilty_gpu.doubt(rivals), _catalog.HARDWARE_ADVICE]
+        lines = [event.text if event else known.meaning, doubt, _catalog.HARDWARE_ADVICE]
         return _Account(device, code, "unknown", None, (), noticed_at, lines, rivals=rivals)
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
     lines_on_cause = _fault_report.cause(code, evidence, alive_at)
-    lines_on_cause.insert(-1, _guilty_gpu.doubt(rivals))
-    if event := events.get(device):
+    lines_on_cause.insert(-1, doubt)
+    if event:
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
     failed = _failures.take(lambda finding: _guilty_gpu.is_cause(finding, device))
     check = _findings.describe(failed[0], late=True) if failed else None

@@ -18,18 +18,20 @@ def is_cause(finding: _core.Finding, device: int) -> bool:
 
 
 def choose(dead: Sequence[int]) -> Choice:
-    """Picks by a proven launch, then a failed check, then unfinished launches. It never waits."""
+    """Picks by a proven launch, then unfinished launches, then a failed check. It never waits."""
+    _core.collect()
     found = {device: _evidence.gather(device) for device in dead}
     likeliest = _core.likeliest_device(sum(1 << device for device in found))
 
     def signs(device: int) -> tuple[bool, bool, bool]:
         has_check = any(is_cause(finding, device) for finding in _failures.pending())
         is_unfinished = bool(found[device].suspects) or found[device].overwritten
-        return found[device].certainty == "exact", has_check, is_unfinished
+        return found[device].certainty == "exact", is_unfinished, has_check
 
     device = max(found, key=lambda device: (signs(device), device == likeliest))
     evidence = found[device]
-    rivals = tuple(other for other in found if other != device and signs(other) == signs(device))
+    suspected = [other for other in found if any(signs(other))] or dead
+    rivals = tuple(other for other in suspected if other != device and not signs(device)[0])
     for other in rivals:
         if found[other].suspects or found[other].overwritten:
             evidence.certainty = "window"

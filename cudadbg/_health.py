@@ -131,9 +131,12 @@ def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[st
     suspects = [d for d in devices if known.hardware or d.index in (first, *rivals)]
     broken = _hardware_advice(suspects) if code != _catalog.ASSERT else None
     if known.hardware:
-        index = next((d.index for d in devices if d.error_code and _hardware_trouble(d)), first)
-        stopped = f"cuda:{index} stopped with an error: {known.title}."
-        sentences = [stopped, broken] if broken else [stopped, doubt, _catalog.HARDWARE_ADVICE]
+        # A memory error that stops a context is counted, so a lone count shows where it was.
+        counted = [d.index for d in devices if d.index in codes and d.ecc_uncorrected]
+        if code == _catalog.ECC_UNCORRECTABLE and len(counted) == 1:
+            first, doubt = counted[0], None
+        stopped = f"cuda:{first} stopped with an error: {known.title}."
+        sentences = [stopped, doubt, broken or _catalog.HARDWARE_ADVICE]
         return "hardware_error", " ".join(filter(None, sentences))
     if broken:
         return "hardware_error", broken

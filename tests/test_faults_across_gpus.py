@@ -145,21 +145,82 @@ def test_an_xid_on_the_idle_gpu_clears_the_busy_ones_line():
     assert (fault.device, fault.origin) == (0, None) and "Xid 79" in str(fault)
 
 
-def _abort_after_a_fault(folder, guilty):
-    cudadbg.watch(checks=False, report_dir=folder / jobs.FOLDER)
+@pytest.mark.parametrize(("xids", "device"), [({0: 74}, 1), ({1: 74, 0: 48}, 0)])
+def test_only_an_xid_that_stops_a_gpu_moves_the_blame(xids, device):
+    cudadbg.watch(checks=False)
+    work_beside_a_stray_context(1, code=214)
+    for gpu, xid in xids.items():
+        cudasim.report_xid(xid, device=gpu)
+    wait_quietly()
+    assert cudadbg.last_error().device == device
+
+
+@pytest.mark.parametrize(("code", "counted_on"), [(220, [0]), (214, [0, 1])])
+def test_old_memory_errors_do_not_take_over_a_hardware_fault(code, counted_on):
+    cudadbg.watch(checks=False)
+    for gpu in counted_on:
+        cudasim.set_memory_errors(gpu, ecc_uncorrected=1)
+    work_beside_a_stray_context(1, code=code)
+    assert cudadbg.health(timeout=60).advice.startswith("cuda:1 stopped")
+
+
+def test_a_failed_check_on_the_idle_gpu_does_not_outrank_an_unfinished_launch():
+    cudadbg.watch(checks=False)
+    cudadbg.check_finite(ones(device=0) * torch.nan, defer=True)
+    line = work_beside_a_stray_context(1)
+    wait_quietly()
+    fault = cudadbg.last_error()
+    assert (fault.device, fault.origin.lineno, fault.check) == (1, line, None)
+    assert "may have come from cuda:0" in str(fault)
+    with pytest.raises(cudadbg.Error):
+        cudadbg.flush()
+
+
+def test_with_nothing_recorded_a_failed_check_shows_the_gpu():
+    ones(device=0)
+    table, index = ones(device=1), torch.tensor([9], device=1)
+    table[cudadbg.check_indices(index, 4, defer=True)]
+    wait_quietly(1)
+    advice = cudadbg.health(timeout=60).advice
+    assert advice.startswith("cuda:1 stopped") and "cuda:0" not in advice
+    assert cudadbg.last_error().device == 1
+
+
+def test_the_error_code_is_that_of_the_guilty_gpu():
+    cudasim.configure(spread_faults=False)
+    cudadbg.watch(checks=False)
+    work_beside_a_stray_context(1, code=710)
+    cudasim.fault_on("hidden", code=719)
+    cudasim.hidden_launch(device=0)
+    wait_quietly(0), wait_quietly(1)
+    assert (cudadbg.last_error().device, cudadbg.last_error().code) == (1, 710)
+
+
+def _abort_after_a_fault(folder, guilty, record):
+    cudadbg.watch(checks=False, record=record, report_dir=folder / jobs.FOLDER)
     (folder / "line").write_text(str(work_beside_a_stray_context(guilty)))
     ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
     os.abort()  # with the GIL held, so only the signal handler can report
 
 
-@each_gpu
-def test_the_signal_handler_names_the_gpu_and_the_line(tmp_path, guilty):
+def report_of_an_abort(folder, guilty, record=True):
     fork = multiprocessing.get_context("fork")
-    process = fork.Process(target=_abort_after_a_fault, args=(tmp_path, guilty))
+    process = fork.Process(target=_abort_after_a_fault, args=(folder, guilty, record))
     process.start()
     process.join(60)
-    [report] = jobs.reports(tmp_path)
-    assert (process.exitcode, report["device"]) == (-signal.SIGABRT, guilty)
-    assert "DeviceFault" not in str(report)
+    [report] = jobs.reports(folder)
+    assert process.exitcode == -signal.SIGABRT and "DeviceFault" not in str(report)
+    return report
+
+
+@each_gpu
+def test_the_signal_handler_names_the_gpu_and_the_line(tmp_path, guilty):
+    report = report_of_an_abort(tmp_path, guilty)
+    assert (report["device"], report["other_devices"]) == (guilty, [])
     headline = jobs.summary(tmp_path).partition("\n")[0]
     assert f"most likely at {__file__}:{(tmp_path / 'line').read_text()}," in headline
+
+
+def test_the_signal_handler_admits_that_it_cannot_tell_the_gpu(tmp_path):
+    assert report_of_an_abort(tmp_path, 1, record=False)["other_devices"] == [1]
+    assert "so it may have come from cuda:1." in jobs.summary(tmp_path)

@@ -44,7 +44,8 @@ def test_the_first_experiment_measures_the_overshoot(measure):
         assert result["marker_before_fault_visible"] == {"True": 1}
         assert result["registered_memory_intact"] == {"True": 1}
         assert result["allocated_memory_intact"] == {"True": 1}
-    assert measure("fault", "bad_store")["bad_store"]["overshoot"] == {"0": 1}
+    on_an_older_driver = measure("fault", "bad_store", driver_version=12080)
+    assert on_an_older_driver["bad_store"]["overshoot"] == {"0": 1}
 
 
 @pytest.mark.simulator

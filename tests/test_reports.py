@@ -166,6 +166,7 @@ BAD = {
     'is damaged: "rank" cannot be -1': json.dumps(record(-1, "error", 1)),
     'is damaged: "time" cannot be nan': json.dumps(record(0, "error", float("nan"))),
     'is damaged: "host" is missing': GOOD.replace("host", "guest"),
+    'is damaged: "other_devices" cannot be': GOOD[:-1] + ', "other_devices": ["0"]}',
     "is nested too deeply": "[" * 100_000,
     "is over 8 MiB": " " * 2**23 + GOOD,
 }

@@ -14,7 +14,7 @@ static sem_t alarm_clock;
 /* Filled in as the probe goes, since one stuck GPU must not hide the death of another. */
 static _Atomic GpuState state;
 static _Atomic DeviceSet dead;
-static atomic_int code;
+static atomic_int codes[MAX_DEVICES];
 static PyObject *elaborator;
 
 static GpuState probe_all(void)
@@ -36,7 +36,7 @@ static GpuState probe_all(void)
             found = GPU_ALIVE;
         }
         if (is_sticky(status.code)) {
-            code = status.code;
+            codes[ordinal] = status.code;
             dead |= (DeviceSet)1 << ordinal;
         }
         doubtful |= status.code != 0;
@@ -115,7 +115,7 @@ GpuVerdict examiner_probe(void)
     dead = 0;
     bool finished = ask(PROBING) && outlast(PROBING, PROBE_MS);
     if (dead)
-        return (GpuVerdict){GPU_DEAD, dead, code};
+        return (GpuVerdict){GPU_DEAD, dead, codes};
     return (GpuVerdict){.state = finished ? state : GPU_UNKNOWN};
 }
 

@@ -11,7 +11,7 @@ typedef enum { GPU_UNKNOWN, GPU_ALIVE, GPU_DEAD } GpuState;
 typedef struct {
     GpuState state;
     DeviceSet dead;
-    int code;
+    const atomic_int *codes; /* by ordinal, for the dead ones */
 } GpuVerdict;
 
 /* Does nothing after the first time. Needs no GIL. */

@@ -61,10 +61,12 @@ static void put_recorded_frames(Json *out, const Stack *stack)
     }
 }
 
-static void put_suspects(Json *out, DeviceSet dead)
+/* Returns the GPUs that have a suspect. */
+static DeviceSet put_suspects(Json *out, DeviceSet dead)
 {
     const Entry *suspects[MOST_SUSPECTS];
     int count = ring_suspects(dead, suspects, MOST_SUSPECTS);
+    DeviceSet suspected = 0;
     const Entry *only = count == 1 && !suspects[0]->backward[1] ? suspects[0] : NULL;
     const char *certainty = count ? "window" : "unknown";
     if (only && only->flags & LAUNCH_PROVEN)
@@ -75,6 +77,7 @@ static void put_suspects(Json *out, DeviceSet dead)
     json_string(out, certainty);
     json_raw(out, ", \"launches\": [");
     for (int i = 0; i < count; i++) {
+        suspected |= (DeviceSet)1 << suspects[i]->track->device->ordinal;
         json_item(out, "{\"name\": ");
         json_string(out, suspects[i]->name ? suspects[i]->name : "");
         json_raw(out, ", \"stack\": [");
@@ -82,6 +85,21 @@ static void put_suspects(Json *out, DeviceSet dead)
         put_recorded_frames(out, suspects[i]->stack);
         json_raw(out, "]}");
     }
+    json_raw(out, "]");
+    return suspected;
+}
+
+static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
+{
+    int device = may_read_ring ? ring_likeliest_device(gpu->dead) : -1;
+    device = device < 0 ? __builtin_ctzll(gpu->dead) : device;
+    json_number(out, ", \"device\": ", device);
+    json_number(out, ", \"code\": ", gpu->codes[device]);
+    DeviceSet suspected = may_read_ring ? put_suspects(out, gpu->dead) : 0;
+    DeviceSet rivals = (suspected ? suspected : gpu->dead) & ~((DeviceSet)1 << device);
+    json_raw(out, ", \"other_devices\": [");
+    for (const char *separator = ""; rivals; rivals &= rivals - 1, separator = ", ")
+        json_number(out, separator, __builtin_ctzll(rivals));
     json_raw(out, "]");
 }
 
@@ -100,14 +118,9 @@ static void put_report(Json *out, const Task *task)
     json_string(out, facts->thread);
     json_raw(out, ", \"gpu\": ");
     json_string(out, states[facts->gpu.state]);
-    if (is_dead) {
-        int device = task->with_stacks ? ring_likeliest_device(facts->gpu.dead) : -1;
-        json_number(out, ", \"device\": ", device < 0 ? __builtin_ctzll(facts->gpu.dead) : device);
-        json_number(out, ", \"code\": ", facts->gpu.code);
-    }
+    if (is_dead)
+        put_fault(out, &facts->gpu, task->with_stacks);
     if (task->with_stacks) {
-        if (is_dead)
-            put_suspects(out, facts->gpu.dead);
         json_raw(out, ", \"stack\": [");
         frames_put(out, is_crash);
         json_raw(out, "]");

@@ -193,6 +193,8 @@ void announced_end(const char *name)
     const char *lasting = NULL;
     if (!names_find((const void *)hash, &lasting))
         lasting = names_add((const void *)hash, name);
+    if (sticky_error_seen && !thread.announced.entry.track)
+        resume_recording(); /* Triton announces the end only of a launch that was accepted */
     driver_is_muted = true;
     launch_end(&thread.announced, lasting, 0);
     driver_is_muted = false;

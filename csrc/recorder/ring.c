@@ -74,7 +74,7 @@ int ring_likeliest_device(DeviceSet dead)
     u64 end = added;
     for (u64 age = 1; !likeliest && age <= Py_MIN(end, (u64)RING_SIZE); age++) {
         const Entry *entry = &ring[(end - age) % RING_SIZE];
-        likeliest = entry->number && is_on(entry, dead) ? entry : NULL;
+        likeliest = entry->flags & LAUNCH_ACCEPTED && is_on(entry, dead) ? entry : NULL;
     }
     return likeliest ? likeliest->track->device->ordinal : -1;
 }

@@ -12,6 +12,7 @@ from .writer import FORMAT, VERSION
 KINDS = ("fault", "check", "error", "crash", "peer", "terminated")
 
 _LARGEST_FILE = 8 * 2**20
+_MOST_DEVICES = 64
 _DEEPEST_NESTING = 32
 _LATEST_TIME = 2**36
 # An unclosed string matches too, or each of its quotes would start another search to the end.
@@ -53,6 +54,7 @@ class Report:
     thread: str | None
     gpu: str | None
     device: int | None
+    other_devices: tuple[int, ...]
     code: int | None
     certainty: str | None
     launches: tuple[Launch, ...]
@@ -114,6 +116,13 @@ def _decode(data: bytes) -> object:
         raise Unreadable(f"is damaged or cut short: it is not JSON ({error!s:.120})") from None
 
 
+def _other_devices(record: object) -> tuple[int, ...]:
+    devices = _optional(record, "other_devices", list) or []
+    if len(devices) > _MOST_DEVICES or any(type(device) is not int for device in devices):
+        raise Unreadable(f'is damaged: "other_devices" cannot be {devices!r:.40}')
+    return tuple(devices)
+
+
 def parse(data: bytes) -> Report:
     record = _decode(data)
     if not isinstance(record, dict) or record.get("format") != FORMAT:
@@ -147,6 +156,7 @@ def parse(data: bytes) -> Report:
         thread=_optional(record, "thread", str),
         gpu=_optional(record, "gpu", str),
         device=_optional(record, "device", int),
+        other_devices=_other_devices(record),
         code=_optional(record, "code", int),
         certainty=_optional(record, "certainty", str),
         launches=tuple(

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from .. import _catalog, _kernel_names, _origin, _render
+from .. import _catalog, _guilty_gpu, _kernel_names, _origin, _render
 from . import grouping as runs
 from . import reader
 from .reader import Place, Report
@@ -130,7 +130,8 @@ def _details(report: Report) -> list[str]:
         name = _UNPRINTABLE.sub("?", launch.name[:1024])
         lines.append(f"  {place} ({_kernel_names.shorten(name) if name else 'name not known'})")
     meaning = _catalog.sticky(report.code or 0).meaning
-    return [_render.message(_sentence(_fault_title(report)), *lines, meaning), *ending]
+    doubt = _guilty_gpu.doubt(report.other_devices)
+    return [_render.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
 
 
 def _verdict(run: list[Report]) -> str:

@@ -68,7 +68,7 @@ class Gpu:
         self.context = raw.push_context()
         self.stream = new_stream()
         self.page = raw.RegisteredPage()
-        ours = raw.get("cuModuleLoadData", image("small.ptx"))
+        ours = raw.get("cuModuleLoadData", image("small.cubin"))
         bad = raw.get("cuModuleLoadData", image("bad_kernels.cubin"))
         self.kernels = {
             name: raw.get("cuModuleGetFunction", bad, f"_Z{len(name)}{name}y".encode())

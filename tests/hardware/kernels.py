@@ -46,11 +46,16 @@ def _compile(nvrtc, source, output, *options):
 
 def main(folder, capability):
     nvrtc = _load_nvrtc()
-    options = f"-arch=compute_{capability}", "-DSMALL_KERNELS_ONLY"
-    small = _compile(nvrtc, ROOT / "csrc/kernels.cu", "PTX", *options)
-    bad = _compile(nvrtc, ROOT / "tests/support/bad_kernels.cu", "CUBIN", f"-arch=sm_{capability}")
-    Path(folder, "small.ptx").write_bytes(small)
-    Path(folder, "bad_kernels.cubin").write_bytes(bad)
+    small = ROOT / "csrc/kernels.cu", "-DSMALL_KERNELS_ONLY"
+    # The trials run cubins, since a driver refuses the PTX of a newer NVRTC. Line information puts
+    # the PTX in the cubin, where the simulator reads it.
+    for name, output, source, *options in [
+        ("small.ptx", "PTX", *small),
+        ("small.cubin", "CUBIN", *small, "-lineinfo"),
+        ("bad_kernels.cubin", "CUBIN", ROOT / "tests/support/bad_kernels.cu"),
+    ]:
+        compiled = _compile(nvrtc, source, output, f"-arch=sm_{capability}", *options)
+        Path(folder, name).write_bytes(compiled)
 
 
 if __name__ == "__main__":
