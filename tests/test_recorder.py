@@ -103,6 +103,7 @@ def _library_case(launch, operation, stream):
     assert truth.name and fault.certainty == "likely", fault
     assert fault.origin.lineno == body_line(operation, 0) and f"call {launch}" in str(fault)
     faults.revive()
+    results.clear()
 
 
 @simulator

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import cudadbg
-from support import SIMULATED, next_line
+from support import SIMULATED, next_line, versions
 from support.recording import ones
 
 pytestmark = [pytest.mark.simulator, pytest.mark.child]
@@ -16,6 +16,7 @@ if SIMULATED:
 
 # PyTorch makes these once, around its first error.
 PYTORCHS_SET_UP = ("cuGetProcAddress_v2", "cuDriverGetVersion", "cuInit")
+GET_NAME = "cuFuncGetName" if versions.torch_is_before((2, 11)) else "cuKernelGetName"
 WAYS_TO_NOTICE = {
     "a hooked wait": lambda x: torch.cuda.synchronize(),
     "a copy": lambda x: x.cpu(),
@@ -51,7 +52,7 @@ def test_the_programs_calls_on_a_dead_context_are_only_passed_on(way, sync):
 
 
 @pytest.mark.parametrize(
-    "first", ["cuStreamIsCapturing", "cuCtxGetId", "cuStreamWriteValue32", "cuKernelGetName"]
+    "first", ["cuStreamIsCapturing", "cuCtxGetId", "cuStreamWriteValue32", GET_NAME]
 )
 def test_the_call_that_meets_the_fault_is_the_hooks_last(first):
     x = ones()

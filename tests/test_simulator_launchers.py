@@ -9,7 +9,7 @@ import pytest
 
 cudasim = pytest.importorskip("cudasim")
 torch = pytest.importorskip("torch")
-from support import launchers  # noqa: E402
+from support import launchers, versions  # noqa: E402
 
 pytestmark = [pytest.mark.simulator, pytest.mark.child]
 
@@ -56,7 +56,13 @@ def eager_and_replayed(launch, tensors):
     yield graph.replay
 
 
-@pytest.mark.parametrize("compiler", ASSERT_LINES)
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        pytest.param(name, marks=[versions.needs_cuda_core] if name in ("nvrtc", "numba") else [])
+        for name in ASSERT_LINES
+    ],
+)
 def test_a_kernel_computes_asserts_and_faults_also_in_a_replay(compiler):
     _, ids, out = tensors = operands()
     for asserts, bad_id, code in ((True, 5, 710), (False, 2**40, 700)):
@@ -80,6 +86,7 @@ def test_a_kernel_computes_asserts_and_faults_also_in_a_replay(compiler):
 
 
 @pytest.mark.parametrize("has_ptx", [True, False])
+@versions.needs_cuda_core
 def test_the_log_tells_whether_a_kernel_computed(has_ptx):
     tensors = operands()
     launch = launchers.nvrtc(asserts=False, lineinfo=has_ptx)
@@ -100,6 +107,7 @@ def test_matrix_instructions():
         assert product.tolist() == (a @ b).tolist(), given
 
 
+@versions.needs_cuda_core
 def test_numba_prints_and_raises_by_its_own_means():
     from numba import cuda
 

@@ -20,3 +20,4 @@ def needs_torch(major, minor, feature):
 
 needs_guards = needs_torch(2, 9, "torch.library.get_kernel, which the guards use,")
 needs_normal_assert = needs_torch(2, 14, "normal's device assert")
+needs_cuda_core = needs_torch(2, 11, "a cuda-bindings that is new enough for cuda.core")

@@ -25,6 +25,7 @@ _COMPILE += ["-fno-strict-aliasing", "-fno-gnu-unique", *_WARNINGS]
 # calls between our own entry points out of the tables that a recorder patches.
 _LINK = ["g++", "-shared", "-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL"]
 _LINK += ["-Wl,-Bsymbolic-functions,-z,defs,--gc-sections", "-pthread"]
+_EXPORTS = ROOT / "exports.map"
 # See device/access.cpp.
 _INSTRUMENT = ["-fsanitize=thread,alignment", "-fno-sanitize-recover=alignment"]
 _INSTRUMENT += ["--param=tsan-instrument-func-entry-exit=0", "-Wno-unknown-pragmas"]
@@ -138,7 +139,8 @@ def _libraries():
 
     def link(part, output, *more):
         objects = _objects(_files(f"{part}/*.cpp"), flags)
-        _run(*_LINK, *objects, *more, f"-Wl,-soname,{output.name}", "-o", output)
+        options = f"-Wl,-soname,{output.name},--version-script,{_EXPORTS}"
+        _run(*_LINK, *objects, *more, options, "-o", output)
 
     def make(out):
         if sys.stderr.isatty():
@@ -152,7 +154,7 @@ def _libraries():
         if "runtime" in parts:
             link("runtime", out / "libcudasim_runtime.so", core)
 
-    recipe = [*_files("device/*.h"), Path(__file__), flags, _versions()]
+    recipe = [*_files("device/*.h"), Path(__file__), _EXPORTS, flags, _versions()]
     return _cached(f"libraries-{_digest(*inputs, *recipe)}", make)
 
 
