@@ -1,6 +1,5 @@
 """Prevent and explain CUDA device-side asserts and illegal memory accesses."""
 
-from . import _native  # noqa: F401  # first, so that a missing C core is explained
 from ._checks import (
     check_finite,
     check_indices,

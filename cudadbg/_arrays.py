@@ -6,8 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _torch
+from . import _torch
 from ._faults import LEGACY_STREAM
+from ._native import core
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,7 +24,7 @@ _REFUSALS: dict[str, tuple[type[Exception], str]] = {
     "capsule": (TypeError, "Its __dlpack__ returned {}, not an unused DLPack capsule."),
     "version": (TypeError, "It uses DLPack {}, and cudadbg reads version 1."),
     "silent_producer": (TypeError, "Its DLPack export failed without giving a reason."),
-    "rank": (ValueError, f"It has {{}} dimensions, and cudadbg reads 0 to {_core.MAX_RANK}."),
+    "rank": (ValueError, f"It has {{}} dimensions, and cudadbg reads 0 to {core.MAX_RANK}."),
     "null": (ValueError, "It has elements but no memory: its data pointer is null."),
     "no_shape": (ValueError, _BROKEN + "the shape is missing."),
     "negative_size": (ValueError, _BROKEN + "a dimension has the size {}."),
@@ -49,7 +50,7 @@ class Unreadable(Exception):
     """args: the type of error to raise, and a sentence on the cause that starts with "It"."""
 
 
-def word_refusal(refusal: _core.Refusal | Unreadable, action: str) -> Exception:
+def word_refusal(refusal: core.Refusal | Unreadable, action: str) -> Exception:
     """`action` is what could not be done, such as "check y"."""
     if isinstance(refusal, Unreadable):
         kind, cause = refusal.args
@@ -76,7 +77,7 @@ def is_foreign(x: object) -> bool:
 
 
 def adapt(x: object) -> object:
-    """Raises Unreadable, _core.Refusal or _core.DriverError."""
+    """Raises Unreadable, core.Refusal or core.DriverError."""
     if _torch.is_tensor(x):
         from ._torch import tensors
 
@@ -87,12 +88,12 @@ def adapt(x: object) -> object:
         return export(x)
     import numpy  # first: the C API imports a submodule, which can deadlock with another thread
 
-    _core.enable_numpy()
+    core.enable_numpy()
     return x if isinstance(x, numpy.ndarray) else from_values(x)
 
 
-def export(x: Any) -> _core.Array:
-    array: _core.Array = _guarded(_export_foreign, x)
+def export(x: Any) -> core.Array:
+    array: core.Array = _guarded(_export_foreign, x)
     return array
 
 
@@ -106,7 +107,7 @@ def download(x: object) -> "tuple[NDArray[Any], str]":
     if span == 0:
         return numpy.empty(shape, stored), dtype
     memory = numpy.empty(span, "uint8")
-    _core.download(exported, memory.data)
+    core.download(exported, memory.data)
     array: NDArray[Any] = numpy.ndarray(shape, stored, memory, offset, strides)
     return (array if array.flags.forc else array.copy()), dtype
 
@@ -114,7 +115,7 @@ def download(x: object) -> "tuple[NDArray[Any], str]":
 def _guarded(exporter: Any, x: object) -> Any:
     try:
         return exporter(x)
-    except (_core.Refusal, _core.DriverError, Unreadable, MemoryError):
+    except (core.Refusal, core.DriverError, Unreadable, MemoryError):
         raise
     except Exception as error:
         cause = _why_jax_cannot_export(x) or (
@@ -137,8 +138,8 @@ def _why_jax_cannot_export(x: Any) -> str | None:
     return None
 
 
-def _export_foreign(x: Any) -> _core.Array:
-    if (array := _core.from_exchange(x)) is not None:
+def _export_foreign(x: Any) -> core.Array:
+    if (array := core.from_exchange(x)) is not None:
         return array
     if not hasattr(x, "__dlpack__"):
         return _from_cuda_interface(x, x.__cuda_array_interface__)
@@ -149,7 +150,7 @@ def _export_foreign(x: Any) -> _core.Array:
         capsule = x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = x.__dlpack__(**options)
-    return _core.from_capsule(capsule, options.get("stream", LEGACY_STREAM))
+    return core.from_capsule(capsule, options.get("stream", LEGACY_STREAM))
 
 
 def _producer_stream(x: Any) -> int:
@@ -167,7 +168,7 @@ def _stream_of(interface: Mapping[str, Any]) -> int:
     return LEGACY_STREAM if stream is None else operator.index(stream)
 
 
-def _from_cuda_interface(x: object, interface: Mapping[str, Any]) -> _core.Array:
+def _from_cuda_interface(x: object, interface: Mapping[str, Any]) -> core.Array:
     if absent := [key for key in ("shape", "typestr", "data") if key not in interface]:
         raise Unreadable(ValueError, f"{_BROKEN}__cuda_array_interface__ has no {absent[0]!r}.")
     if interface.get("mask") is not None:
@@ -181,7 +182,7 @@ def _from_cuda_interface(x: object, interface: Mapping[str, Any]) -> _core.Array
         raise Unreadable(ValueError, f"{_BROKEN}{address} is not an address.")
     shape, strides = tuple(interface["shape"]), interface.get("strides")
     strides = None if strides is None else tuple(strides)
-    return _core.from_device_pointer(x, address, dtype, shape, strides, _stream_of(interface))
+    return core.from_device_pointer(x, address, dtype, shape, strides, _stream_of(interface))
 
 
 def from_values(x: object) -> "NDArray[Any]":

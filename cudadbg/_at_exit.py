@@ -7,7 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _core, _failures, _faults, _findings, _reports
+from . import _failures, _faults, _findings, _reports
+from ._native import core
 from ._patches import Patch
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
@@ -21,10 +22,10 @@ _failing_process: int | None = None
 
 def _wait(seconds: float) -> bool:
     """False if some checks are still running. On a dead context, none is."""
-    with contextlib.suppress(_core.DriverError):
-        if not _core.wait_for_checks(seconds):
+    with contextlib.suppress(core.DriverError):
+        if not core.wait_for_checks(seconds):
             return False
-        for device in _core.devices_with_graphs():
+        for device in core.devices_with_graphs():
             _faults.wait_for_device(device, seconds)
     return True
 
@@ -43,12 +44,12 @@ def _report(seconds: float) -> None:
         finished = _wait(seconds)
     if not finished:
         _say("cudadbg: the GPU has not finished some deferred checks, so their result is unknown.")
-    _core.collect()
+    core.collect()
     findings = _failures.take(lambda _: True)
     if not findings:
         return
     _failing_process = os.getpid()
-    _core.fail_at_exit()
+    core.fail_at_exit()
     checks = "a deferred check" if len(findings) == 1 else f"{len(findings):,} deferred checks"
     _say(f"cudadbg: {checks} failed, and the program ended before the error could be raised.")
     errors = [_findings.to_error(each, late=True) for each in findings[:_MOST_SHOWN_IN_FULL]]

@@ -10,15 +10,16 @@ import operator
 import sys
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from . import _core, _findings, _hints
+from . import _findings, _hints
 from ._findings import Note, Wording, name_of
+from ._native import core
 from ._submit import submit, submit_and_copy
 
 T = TypeVar("T")
 
-_INTEGERS = _core.KIND_SIGNED | _core.KIND_UNSIGNED
-_WHOLE_NUMBERS = _INTEGERS | _core.KIND_BOOL
-_REAL_NUMBERS = _WHOLE_NUMBERS | _core.KIND_FLOAT
+_INTEGERS = core.KIND_SIGNED | core.KIND_UNSIGNED
+_WHOLE_NUMBERS = _INTEGERS | core.KIND_BOOL
+_REAL_NUMBERS = _WHOLE_NUMBERS | core.KIND_FLOAT
 _LARGEST_FLOAT = sys.float_info.max
 _HIGH, _EXEMPT = 2, 3  # places in a note
 
@@ -173,7 +174,7 @@ def _bound(argument: str, value: Any, inward: float) -> float | None:
     return near if is_inside else math.nextafter(near, inward)
 
 
-def _word_targets(finding: _core.Finding) -> Wording:
+def _word_targets(finding: core.Finding) -> Wording:
     _, _, last, ignore_index, *_ = finding.note
     requirement = f"targets must be in 0..{last}"
     if ignore_index is not None:
@@ -182,14 +183,14 @@ def _word_targets(finding: _core.Finding) -> Wording:
     return Wording(name_of(finding.note, finding.stack, "targets"), requirement, hint, 0, last)
 
 
-def _word_indices(finding: _core.Finding) -> Wording:
+def _word_indices(finding: core.Finding) -> Wording:
     _, low, last, *_ = finding.note
     requirement = f"indices must be in {low}..{last}" if last >= 0 else "the size is 0"
     hint = _hints.for_indices(_findings.values_of(finding), last + 1)
     return Wording(name_of(finding.note, finding.stack, "indices"), requirement, hint, low, last)
 
 
-def _word_range(finding: _core.Finding) -> Wording:
+def _word_range(finding: core.Finding) -> Wording:
     _, low, high, *_ = finding.note
     if low is None:
         requirement = "not be NaN" if high is None else f"be at most {high}"
@@ -200,7 +201,7 @@ def _word_range(finding: _core.Finding) -> Wording:
     return Wording(name, f"values must {requirement}", hint, low, high)
 
 
-def _word_finite(finding: _core.Finding) -> Wording:
+def _word_finite(finding: core.Finding) -> Wording:
     hint = _hints.for_range(_findings.values_of(finding), None, None)
     name = name_of(finding.note, finding.stack, "x")
     return Wording(name, "values must be finite", hint, None, None, "not finite")

@@ -5,11 +5,12 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _after_import, _at_exit, _core, _failures, _faults, _findings, _torch
+from . import _after_import, _at_exit, _failures, _faults, _findings, _torch
 from ._errors import CheckError, DeviceFault, Error
+from ._native import core
 
 Problem = Callable[[], Exception]
-Owner = Callable[[_core.Finding], bool]
+Owner = Callable[[core.Finding], bool]
 
 _SECONDS_TO_SEE_A_FAULT = 2.0
 _STEP_STOPPED = (
@@ -50,7 +51,7 @@ _at_exit.after_report.append(_disarm)
 os.register_at_fork(after_in_child=_disarm)
 
 
-def _anyone(finding: _core.Finding) -> bool:
+def _anyone(finding: core.Finding) -> bool:
     return True
 
 
@@ -83,21 +84,21 @@ def _is_capturing() -> bool:
     """Whether this thread is. Another's capture is no reason to hold an error back."""
     try:
         return any(
-            _core.is_capturing(device, stream)
+            core.is_capturing(device, stream)
             for device in _faults.devices_in_use()
             for stream in _torch.current_streams(device)
         )
-    except _core.DriverError:
+    except core.DriverError:
         return False  # a dead context, which whoever asked is about to meet
 
 
 def _wait_for_verdicts() -> None:
-    _core.wait_for_checks(math.inf)
+    core.wait_for_checks(math.inf)
     # A replay leaves no event behind its checks, but this thread's work is queued after it.
-    for device in _core.devices_with_graphs():
+    for device in core.devices_with_graphs():
         for stream in _torch.current_streams(device):
-            _core.wait_stream(device, stream, math.inf)
-    _core.collect()
+            core.wait_stream(device, stream, math.inf)
+    core.collect()
 
 
 def _wait_for_harm(owner: Owner) -> None:
@@ -105,7 +106,7 @@ def _wait_for_harm(owner: Owner) -> None:
     unprotected = {f.device for f in _failures.pending() if owner(f) and not f.replaced}
     for device in unprotected:
         for stream in _torch.current_streams(device):
-            _core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
+            core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
 
 
 def _is_whole_step(error: CheckError) -> bool:
@@ -114,7 +115,7 @@ def _is_whole_step(error: CheckError) -> bool:
     return error.op is not None or bool(gate and gate.has_optimizers(1))
 
 
-def _finish(error: CheckError, others: list[_core.Finding], advice: str | None) -> CheckError:
+def _finish(error: CheckError, others: list[core.Finding], advice: str | None) -> CheckError:
     if gate := _torch.gate_if_installed():
         gate.abandon_step()
     if len(others) == 1 and _findings.is_echo(others[0], error):
@@ -131,7 +132,7 @@ def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None
             if whole_step:
                 _wait_for_verdicts()
             _wait_for_harm(owner)
-        except _core.DriverError as failure:
+        except core.DriverError as failure:
             call, code, device = failure.args
             return _faults.from_driver_error(call, code, device, noticer)
         if dead := _faults.find_dead():
@@ -148,7 +149,7 @@ def _as_problem(error: Error | None) -> Problem | None:
 
 def due(noticer: str) -> Problem | None:
     """What makes the error for a failure that has been collected, if this call should raise one."""
-    if not _core.failed or _torch.is_in_backward():
+    if not core.failed or _torch.is_in_backward():
         return None
     owner = _this_thread()
     if not any(map(owner, _failures.pending())) or _is_capturing():
@@ -160,20 +161,20 @@ def poll(noticer: str) -> Problem | None:
     """The same, for a call that has made no check, and so has collected nothing."""
     if not _has_deferred:
         return None
-    _core.collect()
+    core.collect()
     return due(noticer)
 
 
-def own_error(finding: _core.Finding) -> CheckError:
+def own_error(finding: core.Finding) -> CheckError:
     """For a check that waited. It is raised on its own line, whatever failed before it."""
     error = _findings.describe(finding, late=False)
     # A host check is often caught on the spot, to skip one sample, and must not hide the others.
-    on_gpu = finding.device != _core.ON_HOST
+    on_gpu = finding.device != core.ON_HOST
     if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():
         return _failures.note(error)
     try:
         _wait_for_verdicts()
-    except _core.DriverError:
+    except core.DriverError:
         return _failures.note(error)  # the next call meets that, with the failures still queued
     others = _failures.take(_this_thread())
     return _finish(error, others, None) if others else _failures.note(error)
@@ -184,10 +185,10 @@ def wait_and_claim(noticer: str, *, at_gate: bool = False) -> Problem | None:
         return None
     try:
         _wait_for_verdicts()
-    except _core.DriverError as error:
+    except core.DriverError as error:
         call, code, device = error.args
     else:
-        if not _core.failed:
+        if not core.failed:
             return None
         return _as_problem(_claim(_this_training_loop(), noticer, at_gate=at_gate))
     return _as_problem(_faults.from_driver_error(call, code, device, noticer))
@@ -244,10 +245,10 @@ def flush() -> None:
         return
     try:
         _wait_for_verdicts()
-        for device in _core.devices_with_graphs():
+        for device in core.devices_with_graphs():
             _faults.wait_for_device(device)  # a replay may be on any stream
-        _core.collect()
-    except _core.DriverError as error:
+        core.collect()
+    except core.DriverError as error:
         call, code, device = error.args
     else:
         if dead := _faults.find_dead():

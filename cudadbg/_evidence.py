@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from . import _core, _origin
+from . import _origin
+from ._native import core
 from ._origin import Origin
 
 # Whether markers can land after the launch before them has faulted is not known, so this many
@@ -29,7 +30,7 @@ class Launch(NamedTuple):
 
     @property
     def was_refused(self) -> bool:
-        return self.has(_core.LAUNCH_MET_FAULT) and not self.has(_core.LAUNCH_ACCEPTED)
+        return self.has(core.LAUNCH_MET_FAULT) and not self.has(core.LAUNCH_ACCEPTED)
 
     def origins(self) -> list[Origin]:
         """More than one if several threads were in backward() at once."""
@@ -64,14 +65,14 @@ class Evidence:
 
 def gather(device: int) -> Evidence:
     """It makes no CUDA call."""
-    tracks, entries = _core.snapshot(device)
+    tracks, entries = core.snapshot(device)
     log = [Launch(*entry) for entry in entries]
     evidence = Evidence()
     for launch in reversed(log):
-        if not launch.has(_core.LAUNCH_MET_FAULT):
+        if not launch.has(core.LAUNCH_MET_FAULT):
             break
         evidence.first_refused = launch
-        if launch.has(_core.LAUNCH_PROVEN):
+        if launch.has(core.LAUNCH_PROVEN):
             evidence.suspects = [launch]
     if evidence.suspects:
         evidence.certainty = "exact" if len(evidence.suspects[0].origins()) <= 1 else "window"
@@ -107,10 +108,10 @@ def _split(launches: list[Launch]) -> tuple[list[Launch], list[Launch]]:
 def _weigh_stream(evidence: Evidence, launches: list[Launch], progress: int, way: int) -> None:
     finished = sum(2 * launch.number <= progress for launch in launches)
     first, last = finished, min(finished + 1, len(launches))
-    if way == _core.MARK_NOT_AT_ALL:
+    if way == core.MARK_NOT_AT_ALL:
         evidence.unmarked |= finished < len(launches)
         last = len(launches)
-    elif any(launch.has(_core.LAUNCH_RACED) for launch in launches[max(first - 1, 0) : last + 1]):
+    elif any(launch.has(core.LAUNCH_RACED) for launch in launches[max(first - 1, 0) : last + 1]):
         first, last = _widen_over_races(launches, first, last)
     elif first < last and _never_started(launches[first], progress):
         last = first
@@ -124,14 +125,14 @@ def _weigh_stream(evidence: Evidence, launches: list[Launch], progress: int, way
 
 
 def _never_started(launch: Launch, progress: int) -> bool:
-    return launch.has(_core.LAUNCH_START_MARKED) and progress == 2 * launch.number - 2
+    return launch.has(core.LAUNCH_START_MARKED) and progress == 2 * launch.number - 2
 
 
 def _widen_over_races(launches: list[Launch], first: int, last: int) -> tuple[int, int]:
     """Launches that overlapped on the host may have entered the stream in any order."""
     first = max(first - 1, 0)
-    while first > 0 and launches[first].has(_core.LAUNCH_RACED):
+    while first > 0 and launches[first].has(core.LAUNCH_RACED):
         first -= 1
-    while last < len(launches) and launches[last].has(_core.LAUNCH_RACED):
+    while last < len(launches) and launches[last].has(core.LAUNCH_RACED):
         last += 1
     return first, last

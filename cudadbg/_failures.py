@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from . import _core
 from ._errors import CheckError, DeviceFault
+from ._native import core
 
 Failure = TypeVar("Failure", CheckError, DeviceFault)
 
@@ -32,27 +32,27 @@ def last() -> CheckError | DeviceFault | None:
     return as_raised or copy.copy(_last)
 
 
-def pending() -> list[_core.Finding]:
+def pending() -> list[core.Finding]:
     """The failed deferred checks that have been collected and not yet reported, earliest first."""
-    return sorted(_core.failed, key=lambda finding: finding.order)
+    return sorted(core.failed, key=lambda finding: finding.order)
 
 
-def take(wanted: Callable[[_core.Finding], bool]) -> list[_core.Finding]:
+def take(wanted: Callable[[core.Finding], bool]) -> list[core.Finding]:
     """Removes those from the pending ones. The caller must report them."""
     with _lock:
         # The C core may append meanwhile, which moves nothing.
-        places = [place for place, finding in enumerate(_core.failed) if wanted(finding)]
-        taken = [_core.failed.pop(place) for place in reversed(places)]
+        places = [place for place, finding in enumerate(core.failed) if wanted(finding)]
+        taken = [core.failed.pop(place) for place in reversed(places)]
     return sorted(taken, key=lambda finding: finding.order)
 
 
-def take_one(finding: _core.Finding) -> bool:
+def take_one(finding: core.Finding) -> bool:
     return bool(take(lambda other: other is finding))
 
 
 def forget() -> None:
     global _last, _last_as_raised, _lock
-    _core.failed.clear()
+    core.failed.clear()
     _lock = threading.RLock()
     _last = _last_as_raised = None
 

@@ -1,8 +1,9 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
-from . import _catalog, _core, _kernel_names, _origin, _render
+from . import _catalog, _kernel_names, _origin, _render
 from ._errors import CheckError
 from ._evidence import Evidence, Launch
+from ._native import core
 from ._origin import Origin
 
 _MOST_SUSPECTS_SHOWN = 6
@@ -14,7 +15,7 @@ _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=Tru
 
 
 def _what(launch: Launch) -> str:
-    if not launch.has(_core.LAUNCH_IS_KERNEL):
+    if not launch.has(core.LAUNCH_IS_KERNEL):
         return launch.name
     return _kernel_names.shorten(launch.name) if launch.name else "(name not known)"
 
@@ -29,9 +30,9 @@ def _in_full(launch: Launch) -> str:
     origins = launch.origins()
     sites = [_render.call_site(origin) for origin in origins]
     lines = sites or ["  a thread that was running no Python code"]
-    kind = "kernel" if launch.has(_core.LAUNCH_IS_KERNEL) else "call"
+    kind = "kernel" if launch.has(core.LAUNCH_IS_KERNEL) else "call"
     lines.append(f"  {kind} {_what(launch)}")
-    if launch.has(_core.LAUNCH_IN_BACKWARD):
+    if launch.has(core.LAUNCH_IN_BACKWARD):
         lines[-1] += ", in the backward pass"
         caller = _origin.from_stack(launch.backward_stacks[0])
         if caller and len(origins) == 1 and caller.user_frame != origins[0].user_frame:

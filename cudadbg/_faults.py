@@ -9,7 +9,6 @@ import time
 
 from . import (
     _catalog,
-    _core,
     _failures,
     _fault_report,
     _findings,
@@ -23,6 +22,7 @@ from . import (
     _xid,
 )
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
+from ._native import core
 
 LEGACY_STREAM = 1
 
@@ -52,14 +52,14 @@ _investigating = threading.RLock()
 def forget() -> None:
     global _first, _investigating
     _first, _investigating = None, threading.RLock()
-    _core.forget_fault()
+    core.forget_fault()
 
 
 os.register_at_fork(after_in_child=forget)
 
 
 def devices_in_use() -> list[int]:
-    return [device for device in range(_process.device_count()) if _core.has_context(device)]
+    return [device for device in range(_process.device_count()) if core.has_context(device)]
 
 
 def sticky_code(device: int) -> int | None:
@@ -67,8 +67,8 @@ def sticky_code(device: int) -> int | None:
     codes = []
     for _ in range(2):
         try:
-            _core.probe(device)
-        except _core.DriverError as error:
+            core.probe(device)
+        except core.DriverError as error:
             codes.append(error.args[1])
         if not codes or codes[-1] in _catalog.STICKY:
             return codes[-1] if codes else None
@@ -81,7 +81,7 @@ def find_dead() -> tuple[int, int] | None:
     """(device, code) of a dead context. It does not wait, and is safe during a capture."""
     try:
         devices = devices_in_use()
-    except _core.DriverError as error:
+    except core.DriverError as error:
         _, code, device = error.args
         return (device, code) if code in _catalog.STICKY else None
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
@@ -91,7 +91,7 @@ def _other_deaths(noticed_on: int) -> dict[int, int]:
     """The sticky error of each other GPU that has one."""
     try:
         others = [device for device in devices_in_use() if device != noticed_on]
-    except _core.DriverError:
+    except core.DriverError:
         return {}
     return {device: code for device in others if (code := sticky_code(device))}
 
@@ -108,7 +108,7 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     dead = {noticed_on: code, **_other_deaths(noticed_on)}
     device, evidence, rivals = _guilty_gpu.choose(list(dead))
     code = dead[device]
-    alive_at = _origin.from_stack(_core.last_seen_alive(device))
+    alive_at = _origin.from_stack(core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
     known = _catalog.sticky(code)
@@ -182,7 +182,7 @@ def behind(error: BaseException | None, *, wait: bool = False) -> DeviceFault | 
         try:
             for device in devices_in_use():
                 wait_for_device(device, _SECONDS_TO_WAIT_AFTER_AN_ERROR)
-        except _core.DriverError:
+        except core.DriverError:
             pass  # the probe below tells whether that was a fault
     dead = find_dead()
     return None if dead is None else build(*dead, None, error)
@@ -210,14 +210,14 @@ def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
             "CUDA has not been started in this process. If it was forked from one that used the "
             "GPU, start it with multiprocessing's 'spawn' method instead."
         )
-    name = _core.error_name(code) or "an error"
+    name = core.error_name(code) or "an error"
     headline = f"The {noticer} could not use cuda:{device}: {call} returned {name} ({code})"
     return GpuUnavailable(_render.message(headline, advice), origin=_origin.here(), code=code)
 
 
 def is_capturing(device: int, streams: list[int]) -> bool:
     known = (LEGACY_STREAM, *streams)
-    return _core.capture_is_open() or any(_core.is_capturing(device, stream) for stream in known)
+    return core.capture_is_open() or any(core.is_capturing(device, stream) for stream in known)
 
 
 def _synchronize(device: int, seconds: float) -> bool:
@@ -226,22 +226,22 @@ def _synchronize(device: int, seconds: float) -> bool:
 
     def wait() -> None:
         try:
-            _core.synchronize(device)
-        except _core.DriverError as error:
+            core.synchronize(device)
+        except core.DriverError as error:
             failures.append(error.args)
 
     finished = _threads.run_until(time.monotonic() + seconds, wait)
     if failures:
-        raise _core.DriverError(*failures[0])
+        raise core.DriverError(*failures[0])
     return finished
 
 
 def wait_for_device(device: int, seconds: float = math.inf) -> None:
     """Waits for all queued work, except during a capture, which a wait would spoil."""
     if is_capturing(device, _torch.capture_streams(device)):
-        _core.probe(device)
+        core.probe(device)
     elif _synchronize(device, seconds):
-        _core.note_alive(device)
+        core.note_alive(device)
 
 
 def wait_for_all(noticer: str) -> None:
@@ -249,6 +249,6 @@ def wait_for_all(noticer: str) -> None:
         for device in devices_in_use():
             wait_for_device(device)
         return
-    except _core.DriverError as error:
+    except core.DriverError as error:
         call, code, device = error.args
     raise from_driver_error(call, code, device, noticer)

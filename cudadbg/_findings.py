@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _core, _failures, _hints, _origin, _render
+from . import _failures, _hints, _origin, _render
 from ._errors import CheckError
+from ._native import core
 
 
 class Passed(NamedTuple):
@@ -33,12 +34,12 @@ class Wording(NamedTuple):
     has_extremes: bool = True
 
 
-# A note is what _core.check takes, and hands back in a Finding:
+# A note is what core.check takes, and hands back in a Finding:
 #     (kinds, low, high, exempt, word, function, name, ...)
 # It is a plain tuple, since one is made for every check. `word` runs only on failure.
 # `function` is what the user called, and `name` is their name for the array, or None.
 Note = tuple[Any, ...]
-Word = Callable[[_core.Finding], Wording]
+Word = Callable[[core.Finding], Wording]
 WORD, FUNCTION, NAME = 4, 5, 6
 
 
@@ -66,7 +67,7 @@ def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
     )
 
 
-def values_of(finding: _core.Finding) -> _hints.Values:
+def values_of(finding: core.Finding) -> _hints.Values:
     return _hints.Values(finding.bad_range, finding.good_range, finding.nans, finding.dtype)
 
 
@@ -78,9 +79,9 @@ def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(index))
 
 
-def _summary(finding: _core.Finding, wording: Wording, passed: Passed) -> str:
+def _summary(finding: core.Finding, wording: Wording, passed: Passed) -> str:
     total, count = math.prod(passed.shape), finding.bad_count * passed.repeats
-    where = "host" if finding.device == _core.ON_HOST else f"cuda:{finding.device}"
+    where = "host" if finding.device == core.ON_HOST else f"cuda:{finding.device}"
     noun = "value" if total == 1 else "values"
     verb = "is" if count == 1 else "are"
     text = f"{count:,} of {total:,} {noun} {verb} {wording.trouble}"
@@ -94,11 +95,11 @@ def _summary(finding: _core.Finding, wording: Wording, passed: Passed) -> str:
     return text
 
 
-def _origin_of(finding: _core.Finding) -> _origin.Origin | None:
+def _origin_of(finding: core.Finding) -> _origin.Origin | None:
     return _origin.from_stack(stack_of(finding.note, finding.stack))
 
 
-def _closing(finding: _core.Finding, origin: _origin.Origin | None, late: bool) -> str | None:
+def _closing(finding: core.Finding, origin: _origin.Origin | None, late: bool) -> str | None:
     lines = []
     if late and finding.thread == 0:
         lines.append("This check failed in a replay of a CUDA graph.")
@@ -108,18 +109,18 @@ def _closing(finding: _core.Finding, origin: _origin.Origin | None, late: bool) 
         lines.append("This check is in compiled code.")
     if lines and origin:
         lines[0] += f" It was made at:\n{_render.call_site(origin)}"
-    if not late and finding.device != _core.ON_HOST:
+    if not late and finding.device != core.ON_HOST:
         lines.append("The GPU is unharmed; no restart is needed.")
     elif finding.replaced:
         lines.append("The bad values were replaced in a copy, so results made from it are wrong.")
     return "\n".join(lines)
 
 
-def to_error(finding: _core.Finding, *, late: bool) -> CheckError:
+def to_error(finding: core.Finding, *, late: bool) -> CheckError:
     return _failures.note(describe(finding, late=late))
 
 
-def describe(finding: _core.Finding, *, late: bool) -> CheckError:
+def describe(finding: core.Finding, *, late: bool) -> CheckError:
     """`late`: the error is not raised on the line that made the check, so it must name it."""
     wording: Wording = finding.note[WORD](finding)
     passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
@@ -152,7 +153,7 @@ def headline(error: CheckError) -> str:
     return str(error).partition("\n")[0]
 
 
-def is_echo(finding: _core.Finding, error: CheckError) -> bool:
+def is_echo(finding: core.Finding, error: CheckError) -> bool:
     """An op's backward is guarded too, and fails on the same value."""
     same_value = error.op is not None and (finding.value, finding.bad_count) == (
         error.value,
@@ -161,7 +162,7 @@ def is_echo(finding: _core.Finding, error: CheckError) -> bool:
     return same_value and headline(describe(finding, late=True)) == headline(error)
 
 
-def also_failed(findings: list[_core.Finding]) -> list[str]:
+def also_failed(findings: list[core.Finding]) -> list[str]:
     """Lines for the failures that are reported along with another: one for each call site."""
     if not findings:
         return []

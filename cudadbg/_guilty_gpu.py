@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _core, _evidence, _failures
+from . import _evidence, _failures
+from ._native import core
 
 
 class Choice(NamedTuple):
@@ -12,16 +13,16 @@ class Choice(NamedTuple):
     rivals: tuple[int, ...]  # other GPUs that it may have come from
 
 
-def is_cause(finding: _core.Finding, device: int) -> bool:
+def is_cause(finding: core.Finding, device: int) -> bool:
     """Whether a failed check can explain a fault. One that replaced its bad values cannot."""
     return finding.device == device and not finding.replaced
 
 
 def choose(dead: Sequence[int]) -> Choice:
     """Picks by a proven launch, then unfinished launches, then a failed check. It never waits."""
-    _core.collect()
+    core.collect()
     found = {device: _evidence.gather(device) for device in dead}
-    likeliest = _core.likeliest_device(sum(1 << device for device in found))
+    likeliest = core.likeliest_device(sum(1 << device for device in found))
 
     def signs(device: int) -> tuple[bool, bool, bool]:
         has_check = any(is_cause(finding, device) for finding in _failures.pending())

@@ -9,7 +9,6 @@ from typing import Any
 
 from . import (
     _catalog,
-    _core,
     _faults,
     _guilty_gpu,
     _health_view,
@@ -18,6 +17,7 @@ from . import (
     _threads,
     _torch,
 )
+from ._native import core
 from ._survey import DeviceHealth, Survey
 from ._torch import build
 
@@ -105,7 +105,7 @@ def _survey_by(deadline: float, give_up: float) -> Survey:
     snapshot.devices = [copy.copy(device) for device in snapshot.devices]
     for device in snapshot.devices:
         if device.context == "alive" and snapshot.finished:
-            _core.note_alive(device.index)
+            core.note_alive(device.index)
     return snapshot
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import _core
+from ._native import core
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -102,7 +102,7 @@ def from_stack(raw: RawStack) -> Origin | None:
 
 
 def here() -> Origin | None:
-    return from_stack(_core.current_stack())
+    return from_stack(core.current_stack())
 
 
 def of_exception(error: BaseException | None) -> Origin | None:

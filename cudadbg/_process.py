@@ -2,7 +2,8 @@
 
 import os
 
-from . import _catalog, _core, _torch
+from . import _catalog, _torch
+from ._native import core
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
@@ -32,11 +33,11 @@ def is_bad_fork() -> bool:
 
 def device_count() -> int:
     """How many GPUs the driver shows, if the program has started it. Starts nothing."""
-    state = None if is_bad_fork() else _core.driver_state(False)
+    state = None if is_bad_fork() else core.driver_state(False)
     code, count, _ = state or (0, 0, 0)
     # Any other code means that the driver never started, and so that there is no context.
     if code in _catalog.STICKY or code == _catalog.OUT_OF_MEMORY:
-        raise _core.DriverError("cuDeviceGetCount", code, 0)
+        raise core.DriverError("cuDeviceGetCount", code, 0)
     return 0 if code else count
 
 
@@ -44,7 +45,7 @@ def _before_fork() -> None:
     global _parent_had_cuda
     try:
         _parent_had_cuda = _cut_off or device_count() > 0
-    except _core.DriverError:
+    except core.DriverError:
         _parent_had_cuda = True
 
 

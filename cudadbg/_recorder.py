@@ -7,19 +7,20 @@ import os
 import sys
 from typing import Any
 
-from . import _after_import, _core, _render, _xid
+from . import _after_import, _render, _xid
+from ._native import core
 from ._patches import Patch
 
-_after_extension_load = Patch("create_dynamic", _core.call_and_rescan)
-_after_ctypes_load = Patch("_dlopen", _core.call_and_rescan)
-_around_backward = Patch("_engine_run_backward", _core.call_as_backward)
+_after_extension_load = Patch("create_dynamic", core.call_and_rescan)
+_after_ctypes_load = Patch("_dlopen", core.call_and_rescan)
+_around_backward = Patch("_engine_run_backward", core.call_as_backward)
 
 _FALLBACKS = {
-    _core.MARK_BY_KERNEL: (
+    core.MARK_BY_KERNEL: (
         "this driver refuses stream writes, so the recorder marks progress with a tiny kernel "
         "after each launch, which is slower."
     ),
-    _core.MARK_NOT_AT_ALL: (
+    core.MARK_NOT_AT_ALL: (
         "this driver refuses both kinds of progress marker, so the recorder can only list the "
         "launches since the last wait. watch(sync=True) still finds the exact line."
     ),
@@ -35,12 +36,12 @@ def _on_marking(way: int) -> None:
 
 def _before_triton_launch(metadata: Any) -> None:
     if metadata is not None:
-        _core.announce_launch(metadata.data["stream"] or 0)
+        core.announce_launch(metadata.data["stream"] or 0)
 
 
 def _after_triton_launch(metadata: Any) -> None:
     if metadata is not None:
-        _core.announce_launched(metadata.data["name"])
+        core.announce_launched(metadata.data["name"])
 
 
 def _set_triton_hooks(on: bool) -> None:
@@ -70,14 +71,14 @@ def _hook_torch() -> None:
 def start(*, sync: bool) -> None:
     _after_extension_load.apply(_imp)
     _after_ctypes_load.apply(ctypes)
-    if missed := _core.record(True, sync, _on_marking):
+    if missed := core.record(True, sync, _on_marking):
         _render.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
     _after_import.call("torch", _hook_torch)
     _after_import.call("triton", _hook_triton)
 
 
 def stop() -> None:
-    _core.record(False, False, _on_marking)
+    core.record(False, False, _on_marking)
     for patch in (_after_extension_load, _after_ctypes_load, _around_backward):
         patch.undo()
     _after_import.cancel("torch", _hook_torch)

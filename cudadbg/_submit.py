@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
-from . import _arrays, _copies, _core, _deferred, _faults, _findings
+from . import _arrays, _copies, _deferred, _faults, _findings
 from ._deferred import Problem
 from ._findings import Note
+from ._native import core
 
-_failed = _core.failed
+_failed = core.failed
 
 
 def submit(
@@ -20,22 +21,22 @@ def submit(
     A `substitute` with no `copy` says that the caller is replacing the values itself.
     """
     try:
-        finding = _core.check(x, note, defer, copy, substitute)
+        finding = core.check(x, note, defer, copy, substitute)
         if finding is NotImplemented:
             target = None if copy is None else _arrays.adapt(copy)
-            finding = _core.check(_arrays.adapt(x), note, defer, target, substitute)
-    except _core.DriverError as error:
+            finding = core.check(_arrays.adapt(x), note, defer, target, substitute)
+    except core.DriverError as error:
         call, code, device = error.args
         return functools.partial(_faults.from_driver_error, call, code, device, "check")
-    except (_core.Refusal, _arrays.Unreadable) as refusal:
+    except (core.Refusal, _arrays.Unreadable) as refusal:
         worded = [word_refusal(refusal, note)]
         return worded.pop
     if finding is None:
         return _deferred.due("check") if _failed else None
-    if type(finding) is _core.Finding:
+    if type(finding) is core.Finding:
         return functools.partial(_deferred.own_error, finding)
     is_armed = _deferred.armed or _deferred.arm()
-    if finding == _core.CAPTURED:
+    if finding == core.CAPTURED:
         return None
     if not is_armed:
         return _deferred.wait_and_claim("check")
@@ -51,7 +52,7 @@ def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Pr
     """A deferred check, and a safe copy of x. With no `substitute` to make it safe, it waits."""
     try:
         copy, is_blank = _copies.make(x)
-    except (_core.Refusal, _arrays.Unreadable) as refusal:
+    except (core.Refusal, _arrays.Unreadable) as refusal:
         return None, [word_refusal(refusal, note)].pop
     return copy, submit(x, note, substitute is not None, copy if is_blank else None, substitute)
 
@@ -73,8 +74,8 @@ vars(submit)["_torchdynamo_inline"] = _submit_traced
 vars(submit_and_copy)["_torchdynamo_inline"] = _copy_traced
 
 
-def word_refusal(refusal: _core.Refusal | _arrays.Unreadable, note: Note) -> Exception:
-    action = f"check {_findings.name_of(note, _core.current_stack(), 'this input')}"
+def word_refusal(refusal: core.Refusal | _arrays.Unreadable, note: Note) -> Exception:
+    action = f"check {_findings.name_of(note, core.current_stack(), 'this input')}"
     if refusal.args[0] != "kind":
         return _arrays.word_refusal(refusal, action)
     dtype = refusal.args[1]

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _catalog, _core, _faults, _nvml, _torch
+from . import _catalog, _faults, _nvml, _torch
+from ._native import core
 
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
 _LAUNCH_TRIALS = 3
@@ -46,15 +47,15 @@ class DeviceHealth:
 
 
 def _driver_facts(start: bool) -> dict[str, Any] | None:
-    state = _core.driver_state(start)
+    state = core.driver_state(start)
     if state is None:
         return None
     code, count, version = state
     try:
-        identities = [_core.identity(device) for device in range(count)]
-    except _core.DriverError as error:
+        identities = [core.identity(device) for device in range(count)]
+    except core.DriverError as error:
         code, identities = error.args[1], []
-    return {"code": code, "name": _core.error_name(code), "cuda": version, "gpus": identities}
+    return {"code": code, "name": core.error_name(code), "cuda": version, "gpus": identities}
 
 
 def print_driver_facts() -> None:
@@ -94,9 +95,9 @@ class Survey:
             stage()
         except (TimeoutError, subprocess.TimeoutExpired):
             return
-        except _core.DriverError as error:
+        except core.DriverError as error:
             call, self.error_code, _ = error.args
-            self.error = f"{call} returned {_core.error_name(self.error_code) or 'an error'}"
+            self.error = f"{call} returned {core.error_name(self.error_code) or 'an error'}"
         except Exception as error:  # health() never raises
             self.error = f"the probe failed with {type(error).__name__}: {error}"
         self.finished = True
@@ -148,7 +149,7 @@ class Survey:
         """
         if (copy := os.fork()) == 0:
             try:
-                state = _core.driver_state(True)
+                state = core.driver_state(True)
                 os._exit(bool(state and state[0] == _catalog.NOT_INITIALIZED))
             finally:
                 os._exit(0)
@@ -180,12 +181,12 @@ class Survey:
 
     def _probe(self, device: DeviceHealth) -> None:
         try:
-            if not _core.has_context(device.index):
+            if not core.has_context(device.index):
                 return
             self.step = f"cuda:{device.index} did not answer"
             device.context = "unresponsive"  # until it answers
-            device.free_memory = _core.probe(device.index)
-        except _core.DriverError as error:
+            device.free_memory = core.probe(device.index)
+        except core.DriverError as error:
             self._note_death(device, error)
         else:
             device.context = "alive"
@@ -200,11 +201,11 @@ class Survey:
                 return
             device.context = "unresponsive"
             for stream in (_faults.LEGACY_STREAM, *filter(None, current)):
-                if not _core.wait_stream(index, stream, self._time_left()):
+                if not core.wait_stream(index, stream, self._time_left()):
                     raise TimeoutError
             self._measure_launch_blocking(index)
             device.context = "alive"
-        except _core.DriverError as error:
+        except core.DriverError as error:
             self._note_death(device, error)
             for other in self.devices:  # one fault ends them all
                 if other.context in ("alive", "capturing"):
@@ -216,16 +217,16 @@ class Survey:
 
     def _measure_launch_blocking(self, index: int) -> None:
         try:
-            trials = (_core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
+            trials = (core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
             self.launch_blocking = not any(trials)
-        except _core.DriverError as error:
+        except core.DriverError as error:
             if error.args[1] in _catalog.STICKY or _faults.sticky_code(index):
                 raise
             # The program's own kernels may still run, as when only the PTX compiler is off.
             self.launch_error = error.args[1]
 
     @staticmethod
-    def _note_death(device: DeviceHealth, error: _core.DriverError) -> None:
+    def _note_death(device: DeviceHealth, error: core.DriverError) -> None:
         code = error.args[1]
         device.error_code = code if code in _catalog.STICKY else _faults.sticky_code(device.index)
         if device.error_code is None:

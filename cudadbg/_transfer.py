@@ -14,7 +14,6 @@ from . import (
     _arrays,
     _batches,
     _catalog,
-    _core,
     _deferred,
     _faults,
     _health,
@@ -24,6 +23,7 @@ from . import (
     _torch,
 )
 from ._errors import GpuUnavailable
+from ._native import core
 
 if TYPE_CHECKING:
     import torch
@@ -103,7 +103,7 @@ class _Transfer:
             del batch
             return [problem].pop
         for device in self.waited_for:
-            _core.note_alive(device)
+            core.note_alive(device)
         if self.left_behind:
             warnings.warn(
                 f"A module's .to() left these tensors behind: {', '.join(self.left_behind[:5])}. "
@@ -124,7 +124,7 @@ class _Transfer:
 
     def ordinal(self) -> int | None:
         if self.target is None or self.target.type == "cpu":
-            return _core.ON_HOST
+            return core.ON_HOST
         from ._torch import moves
 
         return moves.ordinal(self.target)
@@ -166,14 +166,14 @@ class _Transfer:
     def wait_for_earlier_work(self, x: "torch.Tensor") -> None:
         """A blocking copy would wait for it too, but deaf to Ctrl-C."""
         device = x.get_device() if x.is_cuda else self.ordinal()
-        if device is None or device == _core.ON_HOST or device in self.waited_for:
+        if device is None or device == core.ON_HOST or device in self.waited_for:
             return
         self.waited_for.add(device)
-        with contextlib.suppress(_core.DriverError):  # the copy will meet it too
+        with contextlib.suppress(core.DriverError):  # the copy will meet it too
             if device in _faults.devices_in_use():
                 for stream in _torch.current_streams(device):
-                    if not _core.is_capturing(device, stream):
-                        _core.wait_stream(device, stream, math.inf)
+                    if not core.is_capturing(device, stream):
+                        core.wait_stream(device, stream, math.inf)
 
     def move_object(self, item: Any) -> Any:
         if not _torch.is_loaded():
@@ -207,17 +207,17 @@ class _Transfer:
         return result
 
     def explain(self, error: Exception, walk: _batches.Walk) -> Exception:
-        name = _origin.argument_source(_core.current_stack(), self.function)
+        name = _origin.argument_source(core.current_stack(), self.function)
         item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
         action = f"move {item} to {self.target or 'the host'}"
-        if isinstance(error, _core.Refusal | _arrays.Unreadable):
+        if isinstance(error, core.Refusal | _arrays.Unreadable):
             # A library may fail to export an array only because the context is dead.
             if error.__cause__ and (dead := _faults.find_dead()):
                 fault = _faults.build(*dead, "transfer")
                 fault.__cause__ = error.__cause__
                 return fault
             return _arrays.word_refusal(error, action)
-        if isinstance(error, _core.DriverError):
+        if isinstance(error, core.DriverError):
             call, code, device = error.args
             return _faults.from_driver_error(call, code, device, "transfer")
         problem = self.explain_framework_error(error, action, walk.item)
@@ -240,9 +240,9 @@ class _Transfer:
         device = self.ordinal()
         if device is None:
             return None
-        if _process.is_bad_fork() and (device != _core.ON_HOST or "CUDA" in str(error)):
+        if _process.is_bad_fork() and (device != core.ON_HOST or "CUDA" in str(error)):
             return GpuUnavailable(f"Cannot {action}. {_catalog.FORK_ADVICE}")
-        if device == _core.ON_HOST:
+        if device == core.ON_HOST:
             return None
         if moves.is_out_of_memory(error):
             return moves.out_of_memory(_word_out_of_memory(action, item, device))
@@ -287,12 +287,12 @@ def _word_out_of_memory(action: str, item: object, device: int) -> str:
 
     needed = sum(_size_of(array) for array in _batches.arrays_within(item))
     try:
-        free, total = _core.probe(device), _core.identity(device)[2]
+        free, total = core.probe(device), core.identity(device)[2]
         room = (
             f"only {_render.size(free)} of {_render.size(total)} is free. This process's tensors "
             f"hold {_render.size(moves.bytes_in_tensors(device))}"
         )
-    except _core.DriverError:
+    except core.DriverError:
         room = "the GPU is too full even to say how much is free"
     return _render.message(
         f"CUDA out of memory: cannot {action}. It needs {_render.size(needed)}, and {room}.",

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any, NamedTuple
 
-from . import _core
+from ._native import core
 
 # The rest, such as 13, 31 and 43, are what a program's own faults look like to the driver.
 HARDWARE_EVENTS = {
@@ -82,9 +82,9 @@ def hardware_event(device: int) -> Event | None:
     if not _seen:
         return None
     try:
-        gpu = pynvml.nvmlDeviceGetHandleByPciBusId(_core.identity(device)[1])
+        gpu = pynvml.nvmlDeviceGetHandleByPciBusId(core.identity(device)[1])
         xid = _seen.get(pynvml.nvmlDeviceGetUUID(gpu)) or _seen.get(None)
-    except (pynvml.NVMLError, _core.DriverError):
+    except (pynvml.NVMLError, core.DriverError):
         xid = next(iter(_seen.values()))
     if xid is None:
         return None

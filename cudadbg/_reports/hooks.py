@@ -12,8 +12,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .. import _after_import, _core, _faults, _reports
+from .. import _after_import, _faults, _reports
 from .._errors import DeviceFault
+from .._native import core
 from .._patches import Patch
 from . import exceptions, membership, writer
 
@@ -95,10 +96,10 @@ def _look_for_fault(error: BaseException | None = None) -> None:
 
 def _arm() -> None:
     if _folder is None or _written is not None:
-        _core.disarm_last_words()
+        core.disarm_last_words()
         return
     process = membership.describe()
-    _core.arm_last_words(
+    core.arm_last_words(
         os.fsencode(writer.path_for(_folder, process, _BY_SIGNAL)),
         json.dumps(writer.opening(process)).removesuffix("}").encode(),
         os.fsencode(writer.written_notice(_folder)),
@@ -180,7 +181,7 @@ def _note_group(original: Callable[[Any], None], group: Any) -> None:
         _arm()
 
 
-_after_signal_call = Patch("signal", _core.call_and_rearm)
+_after_signal_call = Patch("signal", core.call_and_rearm)
 _after_group_change = Patch("_update_default_pg", _note_group)
 
 
@@ -188,7 +189,7 @@ def _hook_torch() -> None:
     _after_group_change.apply(sys.modules.get(_C10D))
     # The recorder starts it too, but may be off.
     if once_cuda_starts := getattr(sys.modules.get("torch.cuda"), "_lazy_call", None):
-        once_cuda_starts(_core.start_examiner)
+        once_cuda_starts(core.start_examiner)
 
 
 def _after_fork() -> None:

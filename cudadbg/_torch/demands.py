@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import _core
+from .._native import core
 
-INTEGERS = _core.KIND_SIGNED | _core.KIND_UNSIGNED
-FLOATS = _core.KIND_FLOAT
+INTEGERS = core.KIND_SIGNED | core.KIND_UNSIGNED
+FLOATS = core.KIND_FLOAT
 
 
 class Demand(NamedTuple):

@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple
 
 from .. import _hints
-from .._core import Finding
+from .._native import core
 
 Shape = tuple[int, ...]
 
 
 class Case(NamedTuple):
-    finding: Finding
+    finding: core.Finding
     values: _hints.Values
     low: float
     high: float

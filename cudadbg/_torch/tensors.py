@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import _core
+from .._native import core
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -17,8 +17,8 @@ def _is_neg_holding_the_gil(x: torch.Tensor) -> bool:
     return torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Negative)
 
 
-_core.enable_tensors(torch.Tensor, torch.nn.Parameter)
-atexit.register(_core.replace_is_neg, _is_neg_holding_the_gil)
+core.enable_tensors(torch.Tensor, torch.nn.Parameter)
+atexit.register(core.replace_is_neg, _is_neg_holding_the_gil)
 
 
 def why_valueless(x: torch.Tensor) -> str | None:
@@ -59,18 +59,18 @@ def why_unreadable(x: torch.Tensor) -> str | None:
     return why_valueless(x)
 
 
-def export(x: torch.Tensor) -> _core.Array:
+def export(x: torch.Tensor) -> core.Array:
     with torch._C.DisableTorchFunctionSubclass():
         # The memory of these does not hold their values as they are.
         x = x.detach().resolve_conj().resolve_neg()
         if x._is_zerotensor():
             x = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
-        if (array := _core.from_exchange(x)) is not None:
+        if (array := core.from_exchange(x)) is not None:
             return array
         # Before PyTorch 2.10. __dlpack__ refuses a tensor that is not on the current device, and
         # changing the device raises in a forked worker, before the fork can be explained.
         stream = torch._C._cuda_getCurrentRawStream(x.get_device()) if x.is_cuda else 0
-        return _core.from_capsule(torch._C._to_dlpack(x), stream)
+        return core.from_capsule(torch._C._to_dlpack(x), stream)
 
 
 def to_numpy(x: torch.Tensor) -> "NDArray[Any]":

@@ -3,8 +3,8 @@
 import math
 
 from .. import _findings
-from .._core import Finding
 from .._findings import Wording
+from .._native import core
 from . import modules
 from .reasons import Case, Reason
 
@@ -23,14 +23,14 @@ def _shown(path: str | None) -> str | None:
     return f"module {path}" if path and path[0].isdigit() else path
 
 
-def _as_called(op: str, finding: Finding) -> str:
+def _as_called(op: str, finding: core.Finding) -> str:
     names = [name for file, _, name, *_ in finding.stack if file.endswith("torch/nn/functional.py")]
     if names and names[-1] in _WRAPPERS and names[-1] != op:
         return f"{names[-1]} (through {op})"
     return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
 
 
-def word(finding: Finding) -> Wording:
+def word(finding: core.Finding) -> Wording:
     """After the fields of every note come a Demand's terms, and whether the check waited."""
     terms, waited, *rest = finding.note[_findings.NAME + 1 :]
     argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
