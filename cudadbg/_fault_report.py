@@ -1,6 +1,7 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
-from . import _catalog, _kernel_names, _origin, _render
+from . import _kernel_names, _origin, _render
+from ._catalog import error_codes
 from ._errors import CheckError
 from ._evidence import Evidence, Launch
 from ._native import core
@@ -82,8 +83,8 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
 def cause(code: int, evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
     """Where the fault came from. The last line says what that usually means."""
     culprit = evidence.culprit
-    meaning = culprit and _catalog.kernel_advice(_kernel_names.demangle(culprit.name), code)
-    return [*_blame(evidence, alive_at), meaning or _catalog.sticky(code).meaning]
+    meaning = culprit and error_codes.kernel_advice(_kernel_names.demangle(culprit.name), code)
+    return [*_blame(evidence, alive_at), meaning or error_codes.sticky(code).meaning]
 
 
 def failed_check(check: CheckError) -> list[str | None]:

@@ -8,7 +8,6 @@ import threading
 import time
 
 from . import (
-    _catalog,
     _failures,
     _fault_report,
     _findings,
@@ -21,6 +20,7 @@ from . import (
     _torch,
     _xid,
 )
+from ._catalog import error_codes
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
 from ._native import core
 
@@ -70,10 +70,10 @@ def sticky_code(device: int) -> int | None:
             core.probe(device)
         except core.DriverError as error:
             codes.append(error.args[1])
-        if not codes or codes[-1] in _catalog.STICKY:
+        if not codes or codes[-1] in error_codes.STICKY:
             return codes[-1] if codes else None
     # An unlisted code counts only if it repeats, and is not one that comes and goes.
-    passing = (_catalog.OUT_OF_MEMORY, _catalog.NOT_INITIALIZED, 4, 201, 500)
+    passing = (error_codes.OUT_OF_MEMORY, error_codes.NOT_INITIALIZED, 4, 201, 500)
     return codes[0] if codes == codes[:1] * 2 and codes[0] not in passing else None
 
 
@@ -83,7 +83,7 @@ def find_dead() -> tuple[int, int] | None:
         devices = devices_in_use()
     except core.DriverError as error:
         _, code, device = error.args
-        return (device, code) if code in _catalog.STICKY else None
+        return (device, code) if code in error_codes.STICKY else None
     return next(((device, code) for device in devices if (code := sticky_code(device))), None)
 
 
@@ -111,16 +111,16 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     alive_at = _origin.from_stack(core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
-    known = _catalog.sticky(code)
+    known = error_codes.sticky(code)
     events = {gpu: event for gpu in (device, *dead) if (event := _xid.hardware_event(gpu))}
     # Only a program asserts, whatever else has happened to the GPU.
     for gpu, fatal in events.items():
-        if fatal.stops_the_gpu and code != _catalog.ASSERT:
-            lines: list[str | None] = [fatal.text, _catalog.HARDWARE_ADVICE]
+        if fatal.stops_the_gpu and code != error_codes.ASSERT:
+            lines: list[str | None] = [fatal.text, error_codes.HARDWARE_ADVICE]
             return _Account(gpu, dead[gpu], "unknown", None, (), noticed_at, lines)
     event, doubt = events.get(device), _guilty_gpu.doubt(rivals)
     if known.hardware:
-        lines = [event.text if event else known.meaning, doubt, _catalog.HARDWARE_ADVICE]
+        lines = [event.text if event else known.meaning, doubt, error_codes.HARDWARE_ADVICE]
         return _Account(device, code, "unknown", None, (), noticed_at, lines, rivals=rivals)
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
@@ -151,7 +151,7 @@ def build(
     global _first
     with _investigating:  # once only, as it takes the failed checks that explain the fault
         account = _first = _first or _investigate(device, code, error)
-    title = _catalog.sticky(account.code).title
+    title = error_codes.sticky(account.code).title
     *blame, meaning = account.lines
     text = _render.message(
         f"{title} on cuda:{account.device} (CUDA error {account.code})",
@@ -197,15 +197,15 @@ def last_error() -> CheckError | DeviceFault | None:
 
 def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
     if _process.is_bad_fork():
-        return GpuUnavailable(_catalog.FORK_ADVICE)
-    if dead := (device, code) if code in _catalog.STICKY else find_dead():
+        return GpuUnavailable(error_codes.FORK_ADVICE)
+    if dead := (device, code) if code in error_codes.STICKY else find_dead():
         return build(*dead, noticer)
     if call == "dlopen":
         return GpuUnavailable(
             "This array says that it is on a GPU, but no NVIDIA driver (libcuda.so.1) was found."
         )
-    advice = _catalog.DRIVER_ADVICE.get(code, _catalog.UNKNOWN_DRIVER_ADVICE)
-    if code == _catalog.NOT_INITIALIZED:
+    advice = error_codes.DRIVER_ADVICE.get(code, error_codes.UNKNOWN_DRIVER_ADVICE)
+    if code == error_codes.NOT_INITIALIZED:
         advice = (
             "CUDA has not been started in this process. If it was forked from one that used the "
             "GPU, start it with multiprocessing's 'spawn' method instead."

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _failures, _hints, _origin, _render
+from . import _failures, _origin, _render
+from ._catalog import hints
 from ._errors import CheckError
 from ._native import core
 
@@ -67,8 +68,8 @@ def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
     )
 
 
-def values_of(finding: core.Finding) -> _hints.Values:
-    return _hints.Values(finding.bad_range, finding.good_range, finding.nans, finding.dtype)
+def values_of(finding: core.Finding) -> hints.Values:
+    return hints.Values(finding.bad_range, finding.good_range, finding.nans, finding.dtype)
 
 
 def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -7,16 +7,8 @@ import os
 import time
 from typing import Any
 
-from . import (
-    _catalog,
-    _faults,
-    _guilty_gpu,
-    _health_view,
-    _launch_blocking,
-    _process,
-    _threads,
-    _torch,
-)
+from . import _faults, _guilty_gpu, _health_view, _launch_blocking, _process, _threads, _torch
+from ._catalog import error_codes
 from ._native import core
 from ._survey import DeviceHealth, Survey
 from ._torch import build
@@ -60,7 +52,7 @@ class Health:
         return _health_view.html(self)
 
 
-_FORKED = Health("forked", advice=_catalog.FORK_ADVICE)
+_FORKED = Health("forked", advice=error_codes.FORK_ADVICE)
 
 
 def health(*, timeout: float = 2.0) -> Health:
@@ -119,24 +111,24 @@ def _hardware_trouble(device: DeviceHealth) -> str | None:
 
 def _hardware_advice(devices: list[DeviceHealth]) -> str | None:
     troubles = [f"cuda:{d.index} {bad}." for d in devices if (bad := _hardware_trouble(d))]
-    return " ".join([*troubles, _catalog.HARDWARE_ADVICE]) if troubles else None
+    return " ".join([*troubles, error_codes.HARDWARE_ADVICE]) if troubles else None
 
 
 def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[str, str]:
     """`codes` has the sticky error of each dead GPU."""
     first, *rivals = _faults.possibly_guilty(list(codes))
     code, doubt = codes[first], _guilty_gpu.doubt(rivals)
-    known = _catalog.sticky(code)
+    known = error_codes.sticky(code)
     # No bad memory explains an assert, or a program's fault on another GPU.
     suspects = [d for d in devices if known.hardware or d.index in (first, *rivals)]
-    broken = _hardware_advice(suspects) if code != _catalog.ASSERT else None
+    broken = _hardware_advice(suspects) if code != error_codes.ASSERT else None
     if known.hardware:
         # A memory error that stops a context is counted, so a lone count shows where it was.
         counted = [d.index for d in devices if d.index in codes and d.ecc_uncorrected]
-        if code == _catalog.ECC_UNCORRECTABLE and len(counted) == 1:
+        if code == error_codes.ECC_UNCORRECTABLE and len(counted) == 1:
             first, doubt = counted[0], None
         stopped = f"cuda:{first} stopped with an error: {known.title}."
-        sentences = [stopped, doubt, broken or _catalog.HARDWARE_ADVICE]
+        sentences = [stopped, doubt, broken or error_codes.HARDWARE_ADVICE]
         return "hardware_error", " ".join(filter(None, sentences))
     if broken:
         return "hardware_error", broken
@@ -151,8 +143,8 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
         return status, f"{what}\n{restart}"
     if broken := _hardware_advice(survey.devices):
         return "hardware_error", broken
-    if survey.error_code in _catalog.STICKY:  # met before any one device was asked
-        known = _catalog.sticky(survey.error_code)
+    if survey.error_code in error_codes.STICKY:  # met before any one device was asked
+        known = error_codes.sticky(survey.error_code)
         what = f"A GPU stopped: {known.title} (CUDA error {survey.error_code}). {known.meaning}"
         return "hardware_error" if known.hardware else "poisoned", f"{what}\n{restart}"
     if not survey.finished:
@@ -164,15 +156,15 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
             return "unresponsive", f"{late}\nIf `nvidia-smi` hangs too, reboot the machine."
         return "unresponsive", (
             f"{late}\nIf it never answers, a kernel or a collective is stuck, and cannot be "
-            f"cancelled. {_catalog.HOW_TO_RESTART}"
+            f"cancelled. {error_codes.HOW_TO_RESTART}"
         )
     if not survey.has_driver:
         return "no_driver", (
             f"No NVIDIA driver (libcuda.so.1) was found. {_GET_A_GPU} Your own machine: install "
             "the NVIDIA driver (for WSL2, on the Windows side)."
         )
-    if survey.error and survey.error_code != _catalog.NO_DEVICE:
-        advice = _catalog.DRIVER_ADVICE.get(survey.error_code, "Check that `nvidia-smi` works.")
+    if survey.error and survey.error_code != error_codes.NO_DEVICE:
+        advice = error_codes.DRIVER_ADVICE.get(survey.error_code, "Check that `nvidia-smi` works.")
         code = f" ({survey.error_code})" if survey.error_code else ""
         return "driver_error", f"The NVIDIA driver does not work: {survey.error}{code}. {advice}"
     if not survey.devices:
@@ -198,6 +190,6 @@ def _other_advice(survey: Survey, status: str, pytorch: build.Build | None) -> l
         if device.remap_pending:
             notes.append(f"cuda:{device.index} has bad memory that a reboot will take out of use.")
     if code := survey.launch_error:
-        advice = _catalog.DRIVER_ADVICE.get(code, "")
+        advice = error_codes.DRIVER_ADVICE.get(code, "")
         notes.append(f"cudadbg could not run its own kernel (CUDA error {code}). {advice}".strip())
     return list(dict.fromkeys(notes))

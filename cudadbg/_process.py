@@ -2,7 +2,8 @@
 
 import os
 
-from . import _catalog, _torch
+from . import _torch
+from ._catalog import error_codes
 from ._native import core
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -22,8 +23,8 @@ def rank() -> int | None:
 def after_a_fault() -> tuple[str, ...]:
     """What a dead context means for this process, and what to do."""
     if is_isolated:
-        return (_catalog.ISOLATED_CONTEXT_IS_LOST,)
-    return _catalog.CONTEXT_IS_LOST, _catalog.HOW_TO_RESTART
+        return (error_codes.ISOLATED_CONTEXT_IS_LOST,)
+    return error_codes.CONTEXT_IS_LOST, error_codes.HOW_TO_RESTART
 
 
 def is_bad_fork() -> bool:
@@ -36,7 +37,7 @@ def device_count() -> int:
     state = None if is_bad_fork() else core.driver_state(False)
     code, count, _ = state or (0, 0, 0)
     # Any other code means that the driver never started, and so that there is no context.
-    if code in _catalog.STICKY or code == _catalog.OUT_OF_MEMORY:
+    if code in error_codes.STICKY or code == error_codes.OUT_OF_MEMORY:
         raise core.DriverError("cuDeviceGetCount", code, 0)
     return 0 if code else count
 

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _catalog, _faults, _nvml, _torch
+from . import _faults, _nvml, _torch
+from ._catalog import error_codes
 from ._native import core
 
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
@@ -121,7 +122,7 @@ class Survey:
 
     def _find_devices(self) -> None:
         facts = _driver_facts(start=False)
-        if facts and facts["code"] != _catalog.NOT_INITIALIZED:
+        if facts and facts["code"] != error_codes.NOT_INITIALIZED:
             self.started_here = True
         elif facts and not _torch.is_loaded() and _may_be_a_fork() and self._fork_is_cut_off():
             self.forked = True
@@ -150,7 +151,7 @@ class Survey:
         if (copy := os.fork()) == 0:
             try:
                 state = core.driver_state(True)
-                os._exit(bool(state and state[0] == _catalog.NOT_INITIALIZED))
+                os._exit(bool(state and state[0] == error_codes.NOT_INITIALIZED))
             finally:
                 os._exit(0)
         try:
@@ -220,7 +221,7 @@ class Survey:
             trials = (core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
             self.launch_blocking = not any(trials)
         except core.DriverError as error:
-            if error.args[1] in _catalog.STICKY or _faults.sticky_code(index):
+            if error.args[1] in error_codes.STICKY or _faults.sticky_code(index):
                 raise
             # The program's own kernels may still run, as when only the PTX compiler is off.
             self.launch_error = error.args[1]
@@ -228,7 +229,9 @@ class Survey:
     @staticmethod
     def _note_death(device: DeviceHealth, error: core.DriverError) -> None:
         code = error.args[1]
-        device.error_code = code if code in _catalog.STICKY else _faults.sticky_code(device.index)
+        device.error_code = (
+            code if code in error_codes.STICKY else _faults.sticky_code(device.index)
+        )
         if device.error_code is None:
             device.context = "alive"
             raise error

@@ -10,18 +10,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import (
-    _arrays,
-    _batches,
-    _catalog,
-    _deferred,
-    _faults,
-    _health,
-    _origin,
-    _process,
-    _render,
-    _torch,
-)
+from . import _arrays, _batches, _deferred, _faults, _health, _origin, _process, _render, _torch
+from ._catalog import error_codes
 from ._errors import GpuUnavailable
 from ._native import core
 
@@ -241,7 +231,7 @@ class _Transfer:
         if device is None:
             return None
         if _process.is_bad_fork() and (device != core.ON_HOST or "CUDA" in str(error)):
-            return GpuUnavailable(f"Cannot {action}. {_catalog.FORK_ADVICE}")
+            return GpuUnavailable(f"Cannot {action}. {error_codes.FORK_ADVICE}")
         if device == core.ON_HOST:
             return None
         if moves.is_out_of_memory(error):

@@ -12,7 +12,8 @@ import tracemalloc
 import pytest
 
 import cudadbg
-from cudadbg import _catalog, _cli, explain
+from cudadbg import _cli, explain
+from cudadbg._catalog import error_codes
 from cudadbg._explain import logs as decoding
 from support import children
 from support import sample_logs as logs
@@ -39,7 +40,7 @@ def test_a_bad_label_is_explained_in_full():
     assert answer.evidence == (f"Assertion {logs.LABEL} failed", ASSERTED)
     for words in ("Do not trust the traceback", "Restart session", "scan_targets", "nll_loss"):
         assert words in str(answer)
-    assert _catalog.kernel_advice("nll_loss_forward_reduce_cuda_kernel_2d", 710) in answer.advice
+    assert error_codes.kernel_advice("nll_loss_forward_reduce_cuda_kernel_2d", 710) in answer.advice
 
 
 @pytest.mark.parametrize(("condition", "op"), logs.CONDITIONS)

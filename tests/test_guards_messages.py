@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 import cudadbg
-from cudadbg import _hints
+from cudadbg._catalog import hints
 from support import next_line, versions
 
 torch = pytest.importorskip("torch")
@@ -223,5 +223,5 @@ def test_a_failure_keeps_no_tensor_alive(defer):
     ],
 )
 def test_embedding_hints(name, rows, bad, length, expected):
-    hint = _hints.for_embedding(_hints.Values(bad, (0, rows - 1)), rows, name, length)
+    hint = hints.for_embedding(hints.Values(bad, (0, rows - 1)), rows, name, length)
     assert hint is None if expected is None else expected in hint

@@ -5,7 +5,8 @@ import os
 import re
 from typing import IO, Any
 
-from .. import _catalog, _html, _render
+from .. import _html, _render
+from .._catalog import error_codes
 
 _TRUST = {
     True: "The traceback can be trusted: it points at the call that failed.",
@@ -48,7 +49,7 @@ class Explanation:
             return "The GPU is unharmed; no restart is needed."
         if self.kind in ("driver", "hardware", "timeout"):
             return "Once that is put right, start the program again."
-        return f"{_catalog.CONTEXT_IS_LOST} {_catalog.HOW_TO_RESTART}"
+        return f"{error_codes.CONTEXT_IS_LOST} {error_codes.HOW_TO_RESTART}"
 
     def _sections(self) -> list[tuple[str, str]]:
         if not self.evidence:

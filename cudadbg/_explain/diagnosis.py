@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import _catalog, _kernel_names
+from .. import _kernel_names
+from .._catalog import error_codes
 from . import Explanation, logs, search
 from .search import Hit
 from .signs import (
@@ -54,7 +55,7 @@ class _Found(NamedTuple):
 class _Detail(NamedTuple):
     """What the log says of the kernel itself."""
 
-    cause: _catalog.Cause | None
+    cause: error_codes.Cause | None
     evidence: str
 
 
@@ -122,7 +123,7 @@ def _assert_detail(found: list[_Found]) -> _Detail | None:
         return _Detail(None, evidence)
     # An extension's kernel may be named like one of PyTorch's and check something else.
     is_pytorch = "aten" in before[: source.start()].lower()
-    cause = _catalog.cause_by_kernel(before[source.start() :]) if is_pytorch else None
+    cause = error_codes.cause_by_kernel(before[source.start() :]) if is_pytorch else None
     return _Detail(cause, f"{source[1]}: {evidence}")
 
 
@@ -133,7 +134,7 @@ def _kernel_detail(found: list[_Found]) -> _Detail | None:
             pattern = _SANITIZED_KERNEL if sign is SANITIZER else _REPORTED_KERNEL
             if kernel := pattern.search(hit.context.partition("\0")[2]):
                 name = _kernel_names.shorten(_printable(kernel[1]))
-                return _Detail(_catalog.cause_by_kernel(kernel[1]), f"kernel {name}")
+                return _Detail(error_codes.cause_by_kernel(kernel[1]), f"kernel {name}")
     return None
 
 

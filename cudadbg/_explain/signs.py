@@ -4,7 +4,8 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import _catalog, _xid
+from .. import _xid
+from .._catalog import error_codes
 from .search import SHORTEST_SIEVED, Phrase, phrase, squash
 
 
@@ -34,14 +35,16 @@ class Sign(NamedTuple):
     text: str
     phrase: Phrase
     meaning: Meaning
-    cause: _catalog.Cause | None = None
+    cause: error_codes.Cause | None = None
 
 
 def _fault(code: int) -> Meaning:
-    title, meaning, is_hardware = _catalog.STICKY[code]
+    title, meaning, is_hardware = error_codes.STICKY[code]
     headline = f"The GPU stopped with this error: {title}."
     if is_hardware:
-        return Meaning("hardware", headline, f"{meaning}\n{_catalog.HARDWARE_ADVICE}", True, False)
+        return Meaning(
+            "hardware", headline, f"{meaning}\n{error_codes.HARDWARE_ADVICE}", True, False
+        )
     kind = {702: "timeout", 810: "driver"}.get(code, "illegal_access")
     return Meaning(
         kind, headline, meaning, True, False, Weight.VAGUE if code == 719 else Weight.CAUSE
@@ -53,7 +56,7 @@ def _driver(headline: str, advice: str, *, needs_restart: bool = True) -> Meanin
 
 
 def _no_start(code: int) -> Meaning:
-    return _driver(f"CUDA could not start (error {code}).", _catalog.DRIVER_ADVICE[code])
+    return _driver(f"CUDA could not start (error {code}).", error_codes.DRIVER_ADVICE[code])
 
 
 def _disguise(headline: str, cause: str, weight: Weight = Weight.DISGUISE) -> Meaning:
@@ -65,20 +68,20 @@ def _disguise(headline: str, cause: str, weight: Weight = Weight.DISGUISE) -> Me
     return Meaning("ambiguous", headline, advice, None, False, weight)
 
 
-def _host(cause: _catalog.Cause) -> Meaning:
+def _host(cause: error_codes.Cause) -> Meaning:
     headline = "A bad value was caught on the CPU. This is not a GPU fault."
     return Meaning("unknown", headline, cause.advice, False, True, ops=cause.ops)
 
 
-ASSERT = _fault(_catalog.ASSERT)._replace(
+ASSERT = _fault(error_codes.ASSERT)._replace(
     kind="device_assert", headline="A GPU kernel refused a value (a device-side assert)."
 )
-ILLEGAL_ACCESS = _fault(_catalog.ILLEGAL_ADDRESS)._replace(
+ILLEGAL_ACCESS = _fault(error_codes.ILLEGAL_ADDRESS)._replace(
     headline="A GPU kernel touched memory that is not its own (an illegal memory access)."
 )
-_FAULTS = {code: _fault(code) for code in _catalog.STICKY} | {
-    _catalog.ASSERT: ASSERT,
-    _catalog.ILLEGAL_ADDRESS: ILLEGAL_ACCESS,
+_FAULTS = {code: _fault(code) for code in error_codes.STICKY} | {
+    error_codes.ASSERT: ASSERT,
+    error_codes.ILLEGAL_ADDRESS: ILLEGAL_ACCESS,
 }
 _OUT_OF_MEMORY = Meaning(
     "out_of_memory",
@@ -89,14 +92,18 @@ _OUT_OF_MEMORY = Meaning(
     False,
     True,
 )
-_FORK = Meaning("fork", "A forked process tried to use the GPU.", _catalog.FORK_ADVICE, False, True)
-_LOST_GPU = Meaning("hardware", "The machine lost its GPU.", _catalog.HARDWARE_ADVICE, True, False)
+_FORK = Meaning(
+    "fork", "A forked process tried to use the GPU.", error_codes.FORK_ADVICE, False, True
+)
+_LOST_GPU = Meaning(
+    "hardware", "The machine lost its GPU.", error_codes.HARDWARE_ADVICE, True, False
+)
 _LIBRARY = _disguise(
     "A CUDA library failed, and its message does not say why.",
     "Usually an earlier kernel met a bad label or token id, and this call was the first to notice. "
     "It can also mean too little GPU memory, or a library that does not match PyTorch.",
 )
-_RUN_HEALTH = _catalog.UNKNOWN_DRIVER_ADVICE
+_RUN_HEALTH = error_codes.UNKNOWN_DRIVER_ADVICE
 
 # Each meaning, with the messages that have it.
 _MESSAGES: list[tuple[Meaning, list[str]]] = [
@@ -141,7 +148,7 @@ _MESSAGES: list[tuple[Meaning, list[str]]] = [
     (
         _FORK._replace(
             headline="CUDA could not start, most likely because this process was forked.",
-            advice=f"{_catalog.FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
+            advice=f"{error_codes.FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
             weight=Weight.VAGUE,
         ),
         [
@@ -206,7 +213,7 @@ _MESSAGES: list[tuple[Meaning, list[str]]] = [
     (
         _driver(
             "CUDA was used while the process was exiting.",
-            f"{_catalog.DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
+            f"{error_codes.DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
             "the exit was unexpected, its reason is earlier in the log.",
             needs_restart=False,
         )._replace(weight=Weight.AFTERMATH),
@@ -324,7 +331,7 @@ SANITIZER = Sign(
 )
 OWN_REPORTS = tuple(
     Sign(title, phrase(f"{title} on cuda:<n> (CUDA error"), _FAULTS[code])
-    for code, (title, *_) in _catalog.STICKY.items()
+    for code, (title, *_) in error_codes.STICKY.items()
 )
 
 
@@ -348,7 +355,7 @@ def _signs() -> Iterator[Sign]:
     yield from (ASSERT_LINE, SANITIZER, *OWN_REPORTS)
     for meaning, texts in _MESSAGES:
         yield from (Sign(_shown(text), phrase(text, _NOT_A_TRAILER), meaning) for text in texts)
-    for cause in _catalog.CAUSES:
+    for cause in error_codes.CAUSES:
         for text in cause.asserts:
             yield Sign(text.removeprefix("Assertion "), _condition(text), ASSERT, cause)
         for text in cause.on_host:

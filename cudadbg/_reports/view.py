@@ -9,7 +9,8 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from .. import _catalog, _guilty_gpu, _kernel_names, _origin, _render
+from .. import _guilty_gpu, _kernel_names, _origin, _render
+from .._catalog import error_codes
 from . import grouping as runs
 from . import reader
 from .reader import Place, Report
@@ -97,7 +98,7 @@ def _signal_name(report: Report) -> str:
 
 
 def _fault_title(report: Report) -> str:
-    title = _catalog.sticky(report.code or 0).title
+    title = error_codes.sticky(report.code or 0).title
     return f"{title} on cuda:{report.device} (CUDA error {report.code})"
 
 
@@ -129,7 +130,7 @@ def _details(report: Report) -> list[str]:
         place = _at(_own_frame(launch.stack), report, "") or "native code"
         name = _UNPRINTABLE.sub("?", launch.name[:1024])
         lines.append(f"  {place} ({_kernel_names.shorten(name) if name else 'name not known'})")
-    meaning = _catalog.sticky(report.code or 0).meaning
+    meaning = error_codes.sticky(report.code or 0).meaning
     doubt = _guilty_gpu.doubt(report.other_devices)
     return [_render.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy
 
-from .. import _hints, _render
+from .. import _render
+from .._catalog import hints
 from .report import ScanReport
 from .targets import Failure, Target
 
@@ -28,7 +29,7 @@ _ONE_HOT = (
 _COLOURS = "The masks look like RGB pictures. Map each colour to a class number first."
 
 
-def _widen(known: _hints.Range | None, values: Any) -> _hints.Range | None:
+def _widen(known: hints.Range | None, values: Any) -> hints.Range | None:
     if not values.size:
         return known
     ends = (values.min().item(), values.max().item(), *(known or ()))
@@ -52,8 +53,8 @@ class Tally:
         self.problems: dict[Any, str] = {}
         self.samples = self.bad_samples = self.unreadable = 0
         self.ignored = self.unlisted = self.nans = 0
-        self.good: _hints.Range | None = None
-        self.bad: _hints.Range | None = None
+        self.good: hints.Range | None = None
+        self.bad: hints.Range | None = None
         self.where: str | None = None
         self.first_shape: tuple[int, ...] | None = None
         self.has_floats = self.has_fractions = False
@@ -177,8 +178,8 @@ class Tally:
             return _FRACTIONS
         if self.nans:
             return "NaN usually stands for a missing label, as in an empty cell of a table."
-        values = _hints.Values(self.bad, self.good)
-        return _hints.for_targets(values, self.n_classes, self.ignore_index)
+        values = hints.Values(self.bad, self.good)
+        return hints.for_targets(values, self.n_classes, self.ignore_index)
 
     def _notes(self) -> list[str]:
         shape = self.first_shape or ()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .. import _catalog
+from .._catalog import error_codes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -71,7 +71,7 @@ def from_numpy(array: "NDArray[Any]", dtype: str) -> torch.Tensor:
 
 def is_out_of_memory(error: Exception) -> bool:
     code = getattr(error, "error_code", None)
-    return isinstance(error, torch.cuda.OutOfMemoryError) or code == _catalog.OUT_OF_MEMORY
+    return isinstance(error, torch.cuda.OutOfMemoryError) or code == error_codes.OUT_OF_MEMORY
 
 
 def out_of_memory(message: str) -> Exception:

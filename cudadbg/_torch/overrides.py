@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _catalog, _render
+from .. import _render
+from .._catalog import error_codes
 from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
 from .._submit import is_own_failure, submit
@@ -146,7 +147,7 @@ class _Override:
         try:
             if isinstance(error, GpuUnavailable):
                 # A lack of memory passes. With any other trouble, raising would stop every op.
-                if error.code == _catalog.OUT_OF_MEMORY:
+                if error.code == error_codes.OUT_OF_MEMORY:
                     raise error
                 _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
             elif isinstance(error, DeviceFault) and error.check is not None:

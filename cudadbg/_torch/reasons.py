@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .. import _hints
+from .._catalog import hints
 from .._native import core
 
 Shape = tuple[int, ...]
@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 
 class Case(NamedTuple):
     finding: core.Finding
-    values: _hints.Values
+    values: hints.Values
     low: float
     high: float
     exempt: int | None
@@ -44,13 +44,13 @@ def _count(number: int, noun: str, plural: str = "s") -> str:
 def dimension(case: Case, shape: Shape, dim: int) -> Reason:
     source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
     text = f"dimension {dim % max(len(shape), 1)} of {source} has size {case.size}"
-    return Reason(text, case.span, _hints.for_indices(case.values, case.size))
+    return Reason(text, case.span, hints.for_indices(case.values, case.size))
 
 
 def elements(case: Case, shape: Shape) -> Reason:
     source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
     text = f"{source} has {_count(case.size, 'element')}"
-    return Reason(text, case.span, _hints.for_indices(case.values, case.size))
+    return Reason(text, case.span, hints.for_indices(case.values, case.size))
 
 
 def table(case: Case) -> Reason:
@@ -58,12 +58,12 @@ def table(case: Case) -> Reason:
     name = case.module if is_modules_own else case.tensor
     text = f"{name or 'the embedding table'} has {_count(case.size, 'row')}"
     length = case.finding.shape[-1] if case.finding.shape else 1
-    hint = _hints.for_embedding(case.values, case.size, name or "", length)
+    hint = hints.for_embedding(case.values, case.size, name or "", length)
     return Reason(text, case.span, hint, name="input")
 
 
 def one_hot(case: Case) -> Reason:
-    hint = _hints.for_indices(case.values, case.size)
+    hint = hints.for_indices(case.values, case.size)
     return Reason(f"num_classes is {case.size}", case.span, hint, name="input")
 
 
@@ -74,9 +74,9 @@ def _has_classes(case: Case, shape: Shape) -> str:
 def classes(case: Case, shape: Shape) -> Reason:
     if case.exempt is None:
         return Reason(
-            _has_classes(case, shape), case.span, _hints.for_indices(case.values, case.size)
+            _has_classes(case, shape), case.span, hints.for_indices(case.values, case.size)
         )
-    hint = _hints.for_targets(case.values, case.size, case.exempt, where="to the loss")
+    hint = hints.for_targets(case.values, case.size, case.exempt, where="to the loss")
     if case.size == 1 and case.values.bad == (1, 1):
         hint = "for two classes, give the model two outputs, or keep one and use BCEWithLogitsLoss."
     return Reason(_has_classes(case, shape), f"{case.span} or ignore_index={case.exempt}", hint)
@@ -100,13 +100,13 @@ def alphabet(case: Case, shape: Shape) -> Reason:
 
 
 def probability(case: Case) -> Reason:
-    hint = _hints.for_range(case.values, 0, 1)
+    hint = hints.for_range(case.values, 0, 1)
     return Reason("it must be a probability", "between 0 and 1", hint, (0, 1))
 
 
 def not_negative(case: Case, what: str) -> Reason:
     text = f"{what} cannot be {'NaN' if math.isnan(case.finding.value) else 'negative'}"
-    return Reason(text, "at least 0", _hints.for_range(case.values, 0, None))
+    return Reason(text, "at least 0", hints.for_range(case.values, 0, None))
 
 
 def plane(case: Case, which: str, sizes: Shape) -> Reason:
@@ -144,7 +144,7 @@ def output_size(case: Case) -> Reason:
 
 
 def weights(case: Case) -> Reason:
-    hint = _hints.for_range(case.values, 0, None)
+    hint = hints.for_range(case.values, 0, None)
     if hint is None and case.finding.value < 0:
         hint = "these look like logits or log-probabilities. Apply softmax first."
     return Reason("it must be a probability or a weight", "finite and at least 0", hint, (0, None))

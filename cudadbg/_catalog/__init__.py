@@ -1,0 +1,1 @@
+"""What CUDA's errors and PyTorch's asserts mean, and the hints for bad values."""
