@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _torch
 from ._faults import LEGACY_STREAM
 from ._native import core
+from ._torch import state as torch_state
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -69,7 +69,7 @@ def is_ndarray(x: object) -> bool:
 
 def is_foreign(x: object) -> bool:
     """Whether `x` is an array of some library other than NumPy and PyTorch."""
-    if is_ndarray(x) or _torch.is_tensor(x) or isinstance(x, type):
+    if is_ndarray(x) or torch_state.is_tensor(x) or isinstance(x, type):
         return False
     protocols = ("__dlpack__", "__dlpack_c_exchange_api__", "__cuda_array_interface__")
     attributes = getattr(x, "__dict__", ())
@@ -78,7 +78,7 @@ def is_foreign(x: object) -> bool:
 
 def adapt(x: object) -> object:
     """Raises Unreadable, core.Refusal or core.DriverError."""
-    if _torch.is_tensor(x):
+    if torch_state.is_tensor(x):
         from ._torch import tensors
 
         if cause := tensors.why_unreadable(x):

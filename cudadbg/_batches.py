@@ -10,7 +10,8 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import Any
 
-from . import _arrays, _torch
+from . import _arrays
+from ._torch import state as torch_state
 
 MAX_DEPTH = 100
 
@@ -29,7 +30,7 @@ Path = list[tuple[str, object]]
 def is_array(x: object) -> bool:
     if _arrays.is_ndarray(x):
         return not x.dtype.hasobject  # type: ignore[attr-defined]
-    return _torch.is_tensor(x) or _arrays.is_foreign(x)
+    return torch_state.is_tensor(x) or _arrays.is_foreign(x)
 
 
 def arrays_within(root: object) -> Iterator[Any]:

@@ -4,14 +4,15 @@ import copy
 import sys
 from typing import Any
 
-from . import _arrays, _torch
+from . import _arrays
+from ._torch import state as torch_state
 
 _NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer=True on a check."
 
 
 def make(x: Any) -> tuple[Any, bool]:
     """The copy, and whether the check's kernel is to fill it. Raises Unreadable."""
-    if _torch.is_tensor(x):
+    if torch_state.is_tensor(x):
         torch = sys.modules["torch"]
         try:
             if not x.is_cuda:

@@ -5,9 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _after_import, _at_exit, _failures, _faults, _findings, _torch
+from . import _after_import, _at_exit, _failures, _faults, _findings
 from ._errors import CheckError, DeviceFault, Error
 from ._native import core
+from ._torch import state as torch_state
 
 Problem = Callable[[], Exception]
 Owner = Callable[[core.Finding], bool]
@@ -31,7 +32,7 @@ def arm() -> bool:
         if not _has_deferred:
             _after_import.call("torch", _install_gate)
             _has_deferred = True
-        gate = _torch.gate_if_installed()
+        gate = torch_state.gate_if_installed()
         armed = _at_exit.start() and not (gate and gate.has_ungated_step())
         return armed
 
@@ -61,7 +62,7 @@ def _all_but(threads: set[int]) -> Owner:
 
 def _other_threads() -> set[int]:
     """Those that can raise their own failures: not autograd's, which Python did not start."""
-    if _torch.is_in_backward():
+    if torch_state.is_in_backward():
         return set()  # autograd does not say which thread it is working for
     started = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
     return {t.ident for t in started if t.ident} - {threading.get_ident()}
@@ -73,7 +74,7 @@ def _this_thread() -> Owner:
 
 def _this_training_loop() -> Owner:
     """Also a thread that only prepares batches, if this is the only loop it can be feeding."""
-    others, gate = _other_threads(), _torch.gate_if_installed()
+    others, gate = _other_threads(), torch_state.gate_if_installed()
     matters = any(finding.thread in others for finding in _failures.pending())
     if matters and not (gate and gate.has_optimizers(2)):
         others &= gate.training_threads() if gate else set()
@@ -86,7 +87,7 @@ def _is_capturing() -> bool:
         return any(
             core.is_capturing(device, stream)
             for device in _faults.devices_in_use()
-            for stream in _torch.current_streams(device)
+            for stream in torch_state.current_streams(device)
         )
     except core.DriverError:
         return False  # a dead context, which whoever asked is about to meet
@@ -96,7 +97,7 @@ def _wait_for_verdicts() -> None:
     core.wait_for_checks(math.inf)
     # A replay leaves no event behind its checks, but this thread's work is queued after it.
     for device in core.devices_with_graphs():
-        for stream in _torch.current_streams(device):
+        for stream in torch_state.current_streams(device):
             core.wait_stream(device, stream, math.inf)
     core.collect()
 
@@ -105,18 +106,18 @@ def _wait_for_harm(owner: Owner) -> None:
     """A kernel may be about to die of a bad value, and DeviceFault should then carry its check."""
     unprotected = {f.device for f in _failures.pending() if owner(f) and not f.replaced}
     for device in unprotected:
-        for stream in _torch.current_streams(device):
+        for stream in torch_state.current_streams(device):
             core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
 
 
 def _is_whole_step(error: CheckError) -> bool:
     """One bad batch can fail several checks, and those left over would stop the next batch."""
-    gate = _torch.gate_if_installed()
+    gate = torch_state.gate_if_installed()
     return error.op is not None or bool(gate and gate.has_optimizers(1))
 
 
 def _finish(error: CheckError, others: list[core.Finding], advice: str | None) -> CheckError:
-    if gate := _torch.gate_if_installed():
+    if gate := torch_state.gate_if_installed():
         gate.abandon_step()
     if len(others) == 1 and _findings.is_echo(others[0], error):
         others = []
@@ -149,7 +150,7 @@ def _as_problem(error: Error | None) -> Problem | None:
 
 def due(noticer: str) -> Problem | None:
     """What makes the error for a failure that has been collected, if this call should raise one."""
-    if not core.failed or _torch.is_in_backward():
+    if not core.failed or torch_state.is_in_backward():
         return None
     owner = _this_thread()
     if not any(map(owner, _failures.pending())) or _is_capturing():

@@ -17,12 +17,12 @@ from . import (
     _render,
     _reports,
     _threads,
-    _torch,
     _xid,
 )
 from ._catalog import error_codes
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
 from ._native import core
+from ._torch import state as torch_state
 
 LEGACY_STREAM = 1
 
@@ -238,7 +238,7 @@ def _synchronize(device: int, seconds: float) -> bool:
 
 def wait_for_device(device: int, seconds: float = math.inf) -> None:
     """Waits for all queued work, except during a capture, which a wait would spoil."""
-    if is_capturing(device, _torch.capture_streams(device)):
+    if is_capturing(device, torch_state.capture_streams(device)):
         core.probe(device)
     elif _synchronize(device, seconds):
         core.note_alive(device)

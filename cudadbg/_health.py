@@ -7,11 +7,12 @@ import os
 import time
 from typing import Any
 
-from . import _faults, _guilty_gpu, _health_view, _launch_blocking, _process, _threads, _torch
+from . import _faults, _guilty_gpu, _health_view, _launch_blocking, _process, _threads
 from ._catalog import error_codes
 from ._native import core
 from ._survey import DeviceHealth, Survey
 from ._torch import build
+from ._torch import state as torch_state
 
 # The share of the timeout that the survey may use. The rest is for it to report back.
 _SURVEY_SHARE = 0.9
@@ -89,7 +90,10 @@ def _survey_by(deadline: float, give_up: float) -> Survey:
         if survey.finished and not survey.error and device.context == "alive":
             # PyTorch's current stream belongs to this thread, and asking for it before there is a
             # context would create one.
-            streams = _torch.current_streams(device.index), _torch.capture_streams(device.index)
+            streams = (
+                torch_state.current_streams(device.index),
+                torch_state.capture_streams(device.index),
+            )
             stage = functools.partial(survey.exercise, device, *streams)
             survey.finished = False
             _threads.run_until(give_up, functools.partial(survey.run, stage))

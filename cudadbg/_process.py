@@ -2,9 +2,9 @@
 
 import os
 
-from . import _torch
 from ._catalog import error_codes
 from ._native import core
+from ._torch import state as torch_state
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
@@ -17,7 +17,7 @@ def rank() -> int | None:
     for variable in _RANK_VARIABLES:
         if os.environ.get(variable, "").isdecimal():
             return int(os.environ[variable])
-    return _torch.distributed_rank()
+    return torch_state.distributed_rank()
 
 
 def after_a_fault() -> tuple[str, ...]:
@@ -29,7 +29,7 @@ def after_a_fault() -> tuple[str, ...]:
 
 def is_bad_fork() -> bool:
     # PyTorch also knows of a fork that came before cudadbg was imported.
-    return _cut_off or _torch.is_bad_fork()
+    return _cut_off or torch_state.is_bad_fork()
 
 
 def device_count() -> int:

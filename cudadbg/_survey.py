@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _faults, _nvml, _torch
+from . import _faults, _nvml
 from ._catalog import error_codes
 from ._native import core
+from ._torch import state as torch_state
 
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
 _LAUNCH_TRIALS = 3
@@ -124,7 +125,7 @@ class Survey:
         facts = _driver_facts(start=False)
         if facts and facts["code"] != error_codes.NOT_INITIALIZED:
             self.started_here = True
-        elif facts and not _torch.is_loaded() and _may_be_a_fork() and self._fork_is_cut_off():
+        elif facts and not torch_state.is_loaded() and _may_be_a_fork() and self._fork_is_cut_off():
             self.forked = True
             return
         else:

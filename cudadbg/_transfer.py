@@ -10,10 +10,11 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _batches, _deferred, _faults, _health, _origin, _process, _render, _torch
+from . import _arrays, _batches, _deferred, _faults, _health, _origin, _process, _render
 from ._catalog import error_codes
 from ._errors import GpuUnavailable
 from ._native import core
+from ._torch import state as torch_state
 
 if TYPE_CHECKING:
     import torch
@@ -106,7 +107,7 @@ class _Transfer:
 
     def is_misplaced(self, x: Any) -> bool:
         """A NumPy array hidden in some other object is taken to belong there."""
-        if _torch.is_tensor(x):
+        if torch_state.is_tensor(x):
             from ._torch import moves
 
             return not moves.is_on(x, self.target or moves.HOST)
@@ -120,7 +121,7 @@ class _Transfer:
         return moves.ordinal(self.target)
 
     def move_array(self, x: Any) -> Any:
-        if _torch.is_tensor(x):
+        if torch_state.is_tensor(x):
             return self.move_tensor(x)
         if _arrays.is_ndarray(x):
             is_numeric = x.dtype.kind in _NUMERIC_KINDS or x.dtype.name == "bfloat16"
@@ -161,12 +162,12 @@ class _Transfer:
         self.waited_for.add(device)
         with contextlib.suppress(core.DriverError):  # the copy will meet it too
             if device in _faults.devices_in_use():
-                for stream in _torch.current_streams(device):
+                for stream in torch_state.current_streams(device):
                     if not core.is_capturing(device, stream):
                         core.wait_stream(device, stream, math.inf)
 
     def move_object(self, item: Any) -> Any:
-        if not _torch.is_loaded():
+        if not torch_state.is_loaded():
             moved = item.to("cpu")
             return item if moved is None else moved
         from ._torch import moves
@@ -182,7 +183,7 @@ class _Transfer:
         return item if moved is None else moved
 
     def as_numpy(self, x: Any) -> "NDArray[Any]":
-        if _torch.is_tensor(x):
+        if torch_state.is_tensor(x):
             from ._torch import tensors
 
             if cause := tensors.why_valueless(x):
@@ -223,7 +224,7 @@ class _Transfer:
         if dead := _faults.find_dead():
             return _faults.build(*dead, "transfer")
         # PyTorch's CPU build answers with an AssertionError.
-        if not isinstance(error, RuntimeError | AssertionError) or not _torch.is_loaded():
+        if not isinstance(error, RuntimeError | AssertionError) or not torch_state.is_loaded():
             return None
         from ._torch import moves
 

@@ -19,7 +19,8 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from .. import _arrays, _torch, _transfer
+from .. import _arrays, _transfer
+from .._torch import state as torch_state
 from . import tracebacks
 
 _HEADER = struct.Struct("<BQ")
@@ -132,9 +133,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         numpy: Any = sys.modules.get("numpy")
         if _arrays.is_ndarray(item) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
-        if _torch.is_storage(item):
+        if torch_state.is_storage(item):
             return self._reduce_storage(item)
-        if _torch.is_tensor(item):
+        if torch_state.is_tensor(item):
             from .._torch import storages
 
             storages.require_readable(item.device)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .. import _arrays, _torch
+from .. import _arrays
+from .._torch import state as torch_state
 from .._transfer import to_numpy
 
 USUAL_KEYS = (
@@ -59,7 +60,7 @@ def is_array(x: object) -> bool:
 
 def on_host(x: Any) -> "numpy.typing.NDArray[Any]":
     for item in x if isinstance(x, list | tuple) else [x]:
-        if _torch.is_tensor(item):
+        if torch_state.is_tensor(item):
             is_on_gpu = item.is_cuda
         else:
             is_on_gpu = hasattr(item, "__cuda_array_interface__")

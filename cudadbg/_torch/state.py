@@ -1,0 +1,61 @@
+"""Questions about PyTorch's state. They never import it or start CUDA."""
+
+import sys
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _module(name: str) -> Any:
+    return sys.modules.get(name)
+
+
+def is_loaded() -> bool:
+    """False also while `import torch` is still under way."""
+    return hasattr(_module("torch"), "compiler")
+
+
+def is_tensor(x: object) -> "TypeGuard[torch.Tensor]":
+    return isinstance(x, getattr(_module("torch"), "Tensor", ()))
+
+
+def is_bad_fork() -> bool:
+    return is_loaded() and bool(_module("torch.cuda")._is_in_bad_fork())
+
+
+def distributed_rank() -> int | None:
+    distributed = _module("torch.distributed") if is_loaded() else None
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    return None
+
+
+def is_in_backward() -> bool:
+    return is_loaded() and bool(_module("torch")._C._current_graph_task_id() != -1)
+
+
+def gate_if_installed() -> Any:
+    gate = _module("cudadbg._torch.gate")
+    return gate if hasattr(gate, "has_optimizers") else None
+
+
+def current_streams(device: int) -> list[int]:
+    """This thread's current stream on `device`, if PyTorch is using CUDA."""
+    if not is_loaded() or not _module("torch.cuda").is_initialized():
+        return []
+    return [_module("torch")._C._cuda_getCurrentRawStream(device)]
+
+
+def capture_streams(device: int) -> list[int]:
+    """Where a capture may be under way: here, or on the stream that torch.cuda.graph uses."""
+    streams = current_streams(device)
+    shared = _module("torch.cuda").graph.default_capture_stream if streams else None
+    if shared is not None and shared.device_index == device:
+        streams.append(shared.cuda_stream)
+    return streams
+
+
+def is_storage(x: object) -> bool:
+    torch = _module("torch")
+    return is_loaded() and type(x) in (torch.UntypedStorage, torch.storage.TypedStorage)
