@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from . import _failures, _faults, _findings, _reports
 from ._native import core
-from ._patches import Patch
+from ._process.patches import Patch
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
 _SECONDS_TO_WAIT = 60.0

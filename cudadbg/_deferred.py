@@ -5,9 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _after_import, _at_exit, _failures, _faults, _findings
+from . import _at_exit, _failures, _faults, _findings
 from ._errors import CheckError, DeviceFault, Error
 from ._native import core
+from ._process import after_import
 from ._torch import state as torch_state
 
 Problem = Callable[[], Exception]
@@ -30,7 +31,7 @@ def arm() -> bool:
     global armed, _has_deferred
     with _arming:
         if not _has_deferred:
-            _after_import.call("torch", _install_gate)
+            after_import.call("torch", _install_gate)
             _has_deferred = True
         gate = torch_state.gate_if_installed()
         armed = _at_exit.start() and not (gate and gate.has_ungated_step())

@@ -3,8 +3,8 @@
 import math
 from typing import Any, ClassVar
 
-from . import _process
 from ._origin import Origin
+from ._process import identity
 
 
 class Error(Exception):
@@ -20,7 +20,7 @@ class Error(Exception):
         super().__init__(message)
         if unknown := facts.keys() - self._FACTS:
             raise TypeError(f"{type(self).__name__} has no attribute {min(unknown)!r}")
-        self.rank = _process.rank()
+        self.rank = identity.rank()
         self.__dict__.update(facts)
 
     def to_dict(self) -> dict[str, Any]:

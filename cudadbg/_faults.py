@@ -7,21 +7,11 @@ import os
 import threading
 import time
 
-from . import (
-    _failures,
-    _fault_report,
-    _findings,
-    _guilty_gpu,
-    _origin,
-    _process,
-    _render,
-    _reports,
-    _threads,
-    _xid,
-)
+from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _render, _reports, _xid
 from ._catalog import error_codes
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
 from ._native import core
+from ._process import identity, threads
 from ._torch import state as torch_state
 
 LEGACY_STREAM = 1
@@ -59,7 +49,7 @@ os.register_at_fork(after_in_child=forget)
 
 
 def devices_in_use() -> list[int]:
-    return [device for device in range(_process.device_count()) if core.has_context(device)]
+    return [device for device in range(identity.device_count()) if core.has_context(device)]
 
 
 def sticky_code(device: int) -> int | None:
@@ -158,7 +148,7 @@ def build(
         *blame,
         *_fault_report.noticing(account.noticed_at, account.origin, noticer),
         meaning,
-        *_process.after_a_fault(),
+        *identity.after_a_fault(),
     )
     fault = DeviceFault(
         text,
@@ -196,7 +186,7 @@ def last_error() -> CheckError | DeviceFault | None:
 
 
 def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
-    if _process.is_bad_fork():
+    if identity.is_bad_fork():
         return GpuUnavailable(error_codes.FORK_ADVICE)
     if dead := (device, code) if code in error_codes.STICKY else find_dead():
         return build(*dead, noticer)
@@ -230,7 +220,7 @@ def _synchronize(device: int, seconds: float) -> bool:
         except core.DriverError as error:
             failures.append(error.args)
 
-    finished = _threads.run_until(time.monotonic() + seconds, wait)
+    finished = threads.run_until(time.monotonic() + seconds, wait)
     if failures:
         raise core.DriverError(*failures[0])
     return finished

@@ -7,9 +7,10 @@ import os
 import time
 from typing import Any
 
-from . import _faults, _guilty_gpu, _health_view, _launch_blocking, _process, _threads
+from . import _faults, _guilty_gpu, _health_view, _launch_blocking
 from ._catalog import error_codes
 from ._native import core
+from ._process import identity, threads
 from ._survey import DeviceHealth, Survey
 from ._torch import build
 from ._torch import state as torch_state
@@ -65,7 +66,7 @@ def health(*, timeout: float = 2.0) -> Health:
         raise TypeError(f"timeout must be a number of seconds, not {timeout!r:.60}.")
     if not timeout > 0:
         raise ValueError(f"timeout must be more than 0 seconds, but it is {timeout}.")
-    if _process.is_bad_fork():
+    if identity.is_bad_fork():
         return _FORKED
 
     started, seconds = time.monotonic(), min(timeout, 1e6)
@@ -74,7 +75,7 @@ def health(*, timeout: float = 2.0) -> Health:
     if survey.forked:
         return _FORKED
     builds: list[build.Build | None] = []
-    _threads.run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
+    threads.run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
     status, advice = _judge(survey, timeout)
     others = _other_advice(survey, status, builds[0] if builds else None)
     variable = os.environ.get(_launch_blocking.NAME)
@@ -85,7 +86,7 @@ def health(*, timeout: float = 2.0) -> Health:
 
 def _survey_by(deadline: float, give_up: float) -> Survey:
     survey = Survey(deadline)
-    _threads.run_until(give_up, functools.partial(survey.run, survey.look))
+    threads.run_until(give_up, functools.partial(survey.run, survey.look))
     for device in survey.devices:
         if survey.finished and not survey.error and device.context == "alive":
             # PyTorch's current stream belongs to this thread, and asking for it before there is a
@@ -96,7 +97,7 @@ def _survey_by(deadline: float, give_up: float) -> Survey:
             )
             stage = functools.partial(survey.exercise, device, *streams)
             survey.finished = False
-            _threads.run_until(give_up, functools.partial(survey.run, stage))
+            threads.run_until(give_up, functools.partial(survey.run, stage))
     snapshot = copy.copy(survey)
     snapshot.devices = [copy.copy(device) for device in snapshot.devices]
     for device in snapshot.devices:
@@ -141,7 +142,7 @@ def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[st
 
 
 def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
-    restart = "\n".join(_process.after_a_fault())
+    restart = "\n".join(identity.after_a_fault())
     if codes := {d.index: d.error_code for d in survey.devices if d.error_code}:
         status, what = _judge_death(survey.devices, codes)
         return status, f"{what}\n{restart}"

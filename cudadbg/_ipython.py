@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _cells, _deferred, _faults, _isolate, _render
+from . import _deferred, _faults, _isolate, _render
 from ._errors import CheckError, DeviceFault, Error
-from ._patches import Patch
+from ._process import cells
+from ._process.patches import Patch
 
 _RECOVERY = (
     "A restart loses your variables. To keep them, put the GPU work in a function, and run that in "
@@ -119,7 +120,7 @@ _shorter_tracebacks = Patch("_showtraceback", _show_traceback)
 
 def start() -> None:
     global _shell
-    if _shell is None and (shell := _cells.shell()) is not None:
+    if _shell is None and (shell := cells.shell()) is not None:
         _shell = shell
         _shell.events.register("post_run_cell", _after_cell)
         if _shows_html():

@@ -7,9 +7,10 @@ import os
 import sys
 from typing import Any
 
-from . import _after_import, _render, _xid
+from . import _render, _xid
 from ._native import core
-from ._patches import Patch
+from ._process import after_import
+from ._process.patches import Patch
 
 _after_extension_load = Patch("create_dynamic", core.call_and_rescan)
 _after_ctypes_load = Patch("_dlopen", core.call_and_rescan)
@@ -73,16 +74,16 @@ def start(*, sync: bool) -> None:
     _after_ctypes_load.apply(ctypes)
     if missed := core.record(True, sync, _on_marking):
         _render.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
-    _after_import.call("torch", _hook_torch)
-    _after_import.call("triton", _hook_triton)
+    after_import.call("torch", _hook_torch)
+    after_import.call("triton", _hook_triton)
 
 
 def stop() -> None:
     core.record(False, False, _on_marking)
     for patch in (_after_extension_load, _after_ctypes_load, _around_backward):
         patch.undo()
-    _after_import.cancel("torch", _hook_torch)
-    _after_import.cancel("triton", _hook_triton)
+    after_import.cancel("torch", _hook_torch)
+    after_import.cancel("triton", _hook_triton)
     if sys.modules.get("triton") is not None:
         with contextlib.suppress(AttributeError):
             _set_triton_hooks(False)

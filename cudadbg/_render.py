@@ -4,8 +4,8 @@ import math
 import os
 import sys
 
-from . import _cells
 from ._origin import Frame, Origin
+from ._process import cells
 
 _said: set[str] = set()
 
@@ -54,7 +54,7 @@ def _path(filename: str) -> str:
 
 
 def _place_in_cell(frame: Frame) -> str | None:
-    cell = _cells.number(frame.filename)
+    cell = cells.number(frame.filename)
     return None if cell is None else f"Cell In[{cell}], line {frame.lineno}"
 
 

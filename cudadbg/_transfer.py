@@ -10,10 +10,11 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _batches, _deferred, _faults, _health, _origin, _process, _render
+from . import _arrays, _batches, _deferred, _faults, _health, _origin, _render
 from ._catalog import error_codes
 from ._errors import GpuUnavailable
 from ._native import core
+from ._process import identity
 from ._torch import state as torch_state
 
 if TYPE_CHECKING:
@@ -231,7 +232,7 @@ class _Transfer:
         device = self.ordinal()
         if device is None:
             return None
-        if _process.is_bad_fork() and (device != core.ON_HOST or "CUDA" in str(error)):
+        if identity.is_bad_fork() and (device != core.ON_HOST or "CUDA" in str(error)):
             return GpuUnavailable(f"Cannot {action}. {error_codes.FORK_ADVICE}")
         if device == core.ON_HOST:
             return None

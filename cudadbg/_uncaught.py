@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from . import _faults, _ipython, _reports
-from ._patches import Patch
+from ._process.patches import Patch
 
 _showing = False
 

@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 import pytest
 
 import cudadbg
-from cudadbg import CheckError, DeviceFault, _cells
+from cudadbg import CheckError, DeviceFault
+from cudadbg._process import cells as _cells
 from support import ROOT, children, versions
 
 nbclient = pytest.importorskip("nbclient", reason="needs nbclient")

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from .. import _cells, _failures
+from .. import _failures
 from .._errors import CheckError
+from .._process import cells
 
 if TYPE_CHECKING:
     from .transport import Wire
@@ -60,7 +61,7 @@ def _run(
     with Process() as process:
         wire = Wire(process)
         try:
-            wire.send((sys.argv, _cells.export()))
+            wire.send((sys.argv, cells.export()))
             try:
                 sent = wire.send((fn, args, kwargs))
             except Exception as error:

@@ -10,7 +10,8 @@ import types
 from multiprocessing import context, reduction
 from typing import Any
 
-from .. import _after_import, _cells, _process
+from .._process import after_import, identity
+from .._process import cells as _cells
 from .._watch import watch
 from . import unsendable
 from .transport import Hangup, Wire, Withdrawn
@@ -101,10 +102,10 @@ def _serve(wire: Wire) -> None:
 
 
 def main(descriptor: int) -> None:
-    _process.is_isolated = True
+    identity.is_isolated = True
     faulthandler.enable()
     _share_main_with_workers()
-    _after_import.call("tqdm.notebook", _use_text_bars)
+    after_import.call("tqdm.notebook", _use_text_bars)
     with socket.socket(fileno=descriptor) as connection:
         connection.set_inheritable(False)
         try:

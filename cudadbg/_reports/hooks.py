@@ -12,10 +12,11 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .. import _after_import, _faults, _reports
+from .. import _faults, _reports
 from .._errors import DeviceFault
 from .._native import core
-from .._patches import Patch
+from .._process import after_import
+from .._process.patches import Patch
 from . import exceptions, membership, writer
 
 _BY_SIGNAL = "-signal"
@@ -206,12 +207,12 @@ def start(folder: str) -> None:
     membership.introduce()
     _after_signal_call.apply(_signal)
     _arm()
-    _after_import.call("torch", _hook_torch)
+    after_import.call("torch", _hook_torch)
     if not _is_hooked:
         _is_hooked = True
         atexit.register(_at_exit)
         os.register_at_fork(after_in_child=_after_fork)
-        _after_import.call("multiprocessing.process", _hook_multiprocessing)
+        after_import.call("multiprocessing.process", _hook_multiprocessing)
 
 
 def stop() -> None:
@@ -221,4 +222,4 @@ def stop() -> None:
         _arm()
         _after_signal_call.undo()
         _after_group_change.undo()
-        _after_import.cancel("torch", _hook_torch)
+        after_import.cancel("torch", _hook_torch)

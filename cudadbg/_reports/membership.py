@@ -4,7 +4,7 @@ import os
 import time
 from typing import Any
 
-from .. import _process
+from .._process import identity
 
 # Both are inherited, which is how a spawned child learns that it is a child.
 _LAUNCH = "CUDADBG_LAUNCH"
@@ -37,15 +37,15 @@ def introduce() -> None:
     os.environ.setdefault(_LAUNCH, os.urandom(8).hex())
     if _is_worker is None:
         pid, _, rank = os.environ.get(_OWNER, "").partition(" ")
-        _is_worker = rank == str(_process.rank()) and pid != str(os.getpid())
+        _is_worker = rank == str(identity.rank()) and pid != str(os.getpid())
         if not _is_worker:
-            os.environ[_OWNER] = f"{os.getpid()} {_process.rank()}"
+            os.environ[_OWNER] = f"{os.getpid()} {identity.rank()}"
 
 
 def joined_group(rank: int, size: int) -> None:
     global _group, _is_worker
     _group, _is_worker = (rank, size), False
-    os.environ[_OWNER] = f"{os.getpid()} {_process.rank()}"
+    os.environ[_OWNER] = f"{os.getpid()} {identity.rank()}"
 
 
 def after_fork() -> None:
@@ -63,7 +63,7 @@ def _launch() -> str:
 
 def describe() -> dict[str, Any]:
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    rank, size = _group or (_process.rank(), next((int(n) for n in sizes if n.isdecimal()), None))
+    rank, size = _group or (identity.rank(), next((int(n) for n in sizes if n.isdecimal()), None))
     job = " ".join(f"{name}={os.environ[name]}" for name in _JOB_VARIABLES if name in os.environ)
     return {
         "host": os.uname().nodename,

@@ -3,7 +3,8 @@
 import sys
 import threading
 
-from .. import _after_import, _render
+from .. import _render
+from .._process import after_import
 
 
 class Switch:
@@ -19,14 +20,14 @@ _installed = threading.Event()
 
 def start(*, defer: bool) -> None:
     switch.defer, switch.on = defer, True
-    _after_import.call("torch", _install)
-    _after_import.call("torch._dynamo", _listen_for_compiling)
+    after_import.call("torch", _install)
+    after_import.call("torch._dynamo", _listen_for_compiling)
 
 
 def stop() -> None:
     switch.on = False
-    _after_import.cancel("torch", _install)
-    _after_import.cancel("torch._dynamo", _listen_for_compiling)
+    after_import.cancel("torch", _install)
+    after_import.cancel("torch._dynamo", _listen_for_compiling)
 
 
 def _install() -> None:

@@ -2,9 +2,9 @@
 
 import os
 
-from ._catalog import error_codes
-from ._native import core
-from ._torch import state as torch_state
+from .._catalog import error_codes
+from .._native import core
+from .._torch import state as torch_state
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 

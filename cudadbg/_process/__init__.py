@@ -1,0 +1,1 @@
+"""This process: its identity, threads, notebook cells, patches, forks and exit."""
