@@ -4,8 +4,9 @@ import html
 import itertools
 import textwrap
 
-from . import _html, _render
 from ._errors import DeviceFault, Error
+from ._text import html as cards
+from ._text import layout
 
 _CODE_STYLE = (
     "margin:6px 0 0;padding:6px 10px;border-radius:4px;background:rgba(128,128,128,.12);"
@@ -22,7 +23,7 @@ def _call_site(error: Error) -> str | None:
     """A message leaves its place to the traceback, unless it is raised somewhere else."""
     if error.origin is None or isinstance(error, DeviceFault):
         return None
-    site = _render.call_site(error.origin)
+    site = layout.call_site(error.origin)
     return None if site.split("\n")[0].strip() in str(error) else site
 
 
@@ -33,10 +34,10 @@ def card(error: Error, *advice: str) -> str:
         if is_code:
             body += _code("\n".join(group))
         else:
-            body += "".join(_html.paragraph(line.strip()) for line in group if line.strip())
-    body += "".join(map(_html.paragraph, advice))
-    colour = _html.BAD if isinstance(error, RuntimeError) else _html.WARNING
-    return _html.card(colour, type(error).__name__, headline, body)
+            body += "".join(cards.paragraph(line.strip()) for line in group if line.strip())
+    body += "".join(map(cards.paragraph, advice))
+    colour = cards.BAD if isinstance(error, RuntimeError) else cards.WARNING
+    return cards.card(colour, type(error).__name__, headline, body)
 
 
 def text(error: Error, *advice: str) -> str:
@@ -44,5 +45,5 @@ def text(error: Error, *advice: str) -> str:
 
 
 def reminder(text: str) -> str:
-    style = f"border-left:4px solid {_html.BAD};padding:2px 10px;font:13px/1.5 system-ui,sans-serif"
-    return f'<div style="{style};max-width:900px;margin-top:6px">{_html.prose(text)}</div>'
+    style = f"border-left:4px solid {cards.BAD};padding:2px 10px;font:13px/1.5 system-ui,sans-serif"
+    return f'<div style="{style};max-width:900px;margin-top:6px">{cards.prose(text)}</div>'

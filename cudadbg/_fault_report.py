@@ -1,11 +1,12 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
-from . import _kernel_names, _origin, _render
+from . import _origin
 from ._catalog import error_codes
 from ._errors import CheckError
 from ._evidence import Evidence, Launch
 from ._native import core
 from ._origin import Origin
+from ._text import kernel_names, layout
 
 _MOST_SUSPECTS_SHOWN = 6
 _OR_UNSEEN = (
@@ -18,18 +19,18 @@ _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=Tru
 def _what(launch: Launch) -> str:
     if not launch.has(core.LAUNCH_IS_KERNEL):
         return launch.name
-    return _kernel_names.shorten(launch.name) if launch.name else "(name not known)"
+    return kernel_names.shorten(launch.name) if launch.name else "(name not known)"
 
 
 def _brief(launch: Launch) -> str:
     origins = launch.origins()
-    place = _render.place(origins[0].user_frame) if origins else "native code"
+    place = layout.place(origins[0].user_frame) if origins else "native code"
     return f"{place} ({_what(launch).partition('<')[0]})"
 
 
 def _in_full(launch: Launch) -> str:
     origins = launch.origins()
-    sites = [_render.call_site(origin) for origin in origins]
+    sites = [layout.call_site(origin) for origin in origins]
     lines = sites or ["  a thread that was running no Python code"]
     kind = "kernel" if launch.has(core.LAUNCH_IS_KERNEL) else "call"
     lines.append(f"  {kind} {_what(launch)}")
@@ -37,7 +38,7 @@ def _in_full(launch: Launch) -> str:
         lines[-1] += ", in the backward pass"
         caller = _origin.from_stack(launch.backward_stacks[0])
         if caller and len(origins) == 1 and caller.user_frame != origins[0].user_frame:
-            lines[-1] += f" started at {_render.place_and_source(caller)}"
+            lines[-1] += f" started at {layout.place_and_source(caller)}"
     return "\n".join(lines)
 
 
@@ -73,7 +74,7 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
         ]
     since = "at some point since this process started using the GPU"
     if alive_at:
-        since = f"after {_render.place_and_source(alive_at)}, where the GPU still worked"
+        since = f"after {layout.place_and_source(alive_at)}, where the GPU still worked"
     return [
         f"It happened {since}.",
         "To get the line that launched it, call cudadbg.watch() at the start of the next run.",
@@ -83,14 +84,14 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
 def cause(code: int, evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
     """Where the fault came from. The last line says what that usually means."""
     culprit = evidence.culprit
-    meaning = culprit and error_codes.kernel_advice(_kernel_names.demangle(culprit.name), code)
+    meaning = culprit and error_codes.kernel_advice(kernel_names.demangle(culprit.name), code)
     return [*_blame(evidence, alive_at), meaning or error_codes.sticky(code).meaning]
 
 
 def failed_check(check: CheckError) -> list[str | None]:
     return [
         "A deferred check had already failed, which probably explains it:",
-        _render.indent(str(check)),
+        layout.indent(str(check)),
         "A deferred check only reports. safe_targets and safe_indices also protect the GPU.",
     ]
 
@@ -99,8 +100,8 @@ def noticing(first: Origin | None, culprit: Origin | None, noticer: str | None) 
     here = _origin.here() if noticer else None
     lines: list[str | None] = []
     if first and first != culprit and not (here and first.frame == here.frame):
-        lines.append(f"Noticed later at {_render.place_and_source(first)}.")
+        lines.append(f"Noticed later at {layout.place_and_source(first)}.")
     if noticer:
-        at = f" at {_render.place_and_source(here)}" if here else ""
+        at = f" at {layout.place_and_source(here)}" if here else ""
         lines.append(f"This {noticer}{at} only noticed the fault: it came from earlier GPU work.")
     return lines

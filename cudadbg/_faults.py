@@ -7,11 +7,12 @@ import os
 import threading
 import time
 
-from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _render, _reports, _xid
+from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _reports, _xid
 from ._catalog import error_codes
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
 from ._native import core
 from ._process import identity, threads
+from ._text import layout
 from ._torch import state as torch_state
 
 LEGACY_STREAM = 1
@@ -143,7 +144,7 @@ def build(
         account = _first = _first or _investigate(device, code, error)
     title = error_codes.sticky(account.code).title
     *blame, meaning = account.lines
-    text = _render.message(
+    text = layout.message(
         f"{title} on cuda:{account.device} (CUDA error {account.code})",
         *blame,
         *_fault_report.noticing(account.noticed_at, account.origin, noticer),
@@ -202,7 +203,7 @@ def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:
         )
     name = core.error_name(code) or "an error"
     headline = f"The {noticer} could not use cuda:{device}: {call} returned {name} ({code})"
-    return GpuUnavailable(_render.message(headline, advice), origin=_origin.here(), code=code)
+    return GpuUnavailable(layout.message(headline, advice), origin=_origin.here(), code=code)
 
 
 def is_capturing(device: int, streams: list[int]) -> bool:

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _failures, _origin, _render
+from . import _failures, _origin
 from ._catalog import hints
 from ._errors import CheckError
 from ._native import core
+from ._text import layout
 
 
 class Passed(NamedTuple):
@@ -91,7 +92,7 @@ def _summary(finding: core.Finding, wording: Wording, passed: Passed) -> str:
         text += f"; {finding.nans * passed.repeats:,} NaN"
     extremes = values_of(finding).extremes
     if extremes and total > 1 and wording.has_extremes:
-        low, high = (_render.number(end, (wording.min, wording.max)) for end in extremes)
+        low, high = (layout.number(end, (wording.min, wording.max)) for end in extremes)
         text += f"; the {'other ' if finding.nans else ''}values run from {low} to {high}"
     return text
 
@@ -109,7 +110,7 @@ def _closing(finding: core.Finding, origin: _origin.Origin | None, late: bool) -
     elif isinstance(finding.note[-1], Traced):
         lines.append("This check is in compiled code.")
     if lines and origin:
-        lines[0] += f" It was made at:\n{_render.call_site(origin)}"
+        lines[0] += f" It was made at:\n{layout.call_site(origin)}"
     if not late and finding.device != core.ON_HOST:
         lines.append("The GPU is unharmed; no restart is needed.")
     elif finding.replaced:
@@ -127,9 +128,9 @@ def describe(finding: core.Finding, *, late: bool) -> CheckError:
     passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
     index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
-    value = _render.number(finding.value, (wording.min, wording.max))
+    value = layout.number(finding.value, (wording.min, wording.max))
     origin = _origin_of(finding)
-    text = _render.message(
+    text = layout.message(
         f"{element} = {value}, but {wording.requirement}",
         wording.rule,
         _summary(finding, wording, passed),
@@ -174,7 +175,7 @@ def also_failed(findings: list[core.Finding]) -> list[str]:
     lines = [f"{len(findings):,} other deferred {checks} failed too:"]
     for first, *repeats in list(by_stack.values())[:_MOST_PLACES_LISTED]:
         error = describe(first, late=True)
-        place = f"{_render.place(error.origin.user_frame)}: " if error.origin else ""
+        place = f"{layout.place(error.origin.user_frame)}: " if error.origin else ""
         more = f" (and {len(repeats):,} more there)" if repeats else ""
         lines.append(f"  {place}{headline(error)}{more}")
     if len(by_stack) > _MOST_PLACES_LISTED:
@@ -183,5 +184,5 @@ def also_failed(findings: list[core.Finding]) -> list[str]:
 
 
 def extend(error: CheckError, *lines: str | None) -> CheckError:
-    error.args = (_render.message(str(error), *lines),)
+    error.args = (layout.message(str(error), *lines),)
     return error

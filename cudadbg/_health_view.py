@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from . import _html, _launch_blocking, _render
+from . import _launch_blocking
 from ._survey import DeviceHealth
+from ._text import html as cards
+from ._text import layout
 
 if TYPE_CHECKING:
     from ._health import Health
@@ -24,9 +26,9 @@ _COLUMNS = ["GPU", "Memory", "Capability", "Driver", "Context", "ECC errors", "R
 
 def _cells(device: DeviceHealth) -> list[str]:
     """A newline is where the card breaks a cell, and a space in plain text."""
-    memory = _render.size(device.total_memory)
+    memory = layout.size(device.total_memory)
     if device.free_memory is not None:
-        memory = f"{_render.size(device.free_memory)} free\nof {memory}"
+        memory = f"{layout.size(device.free_memory)} free\nof {memory}"
     ecc = f"{device.ecc_corrected} corrected,\n{device.ecc_uncorrected} uncorrected"
     return [
         f"cuda:{device.index}\n{device.name}",
@@ -54,14 +56,14 @@ def text(health: "Health") -> str:
         lines.append(f"{gpu}: {memory}, compute capability {capability}, driver {driver}")
         lines.append(f"  context: {context}; ECC errors: {ecc}; remapped rows: {rows}")
     headline = f"{health.status}: {_HEADLINES.get(health.status, '')}"
-    return _render.message(headline, *lines, health.advice, _footnote(health))
+    return layout.message(headline, *lines, health.advice, _footnote(health))
 
 
 def html(health: "Health") -> str:
-    body = "".join(map(_html.paragraph, health.advice.splitlines()))
+    body = "".join(map(cards.paragraph, health.advice.splitlines()))
     if health.devices:
-        body += _html.table(_COLUMNS, [_cells(device) for device in health.devices])
+        body += cards.table(_COLUMNS, [_cells(device) for device in health.devices])
     if footnote := _footnote(health):
-        body += _html.footnote(footnote)
-    colour = (_html.WARNING if health.advice else _html.GOOD) if health.ok else _html.BAD
-    return _html.card(colour, health.status, _HEADLINES.get(health.status, ""), body)
+        body += cards.footnote(footnote)
+    colour = (cards.WARNING if health.advice else cards.GOOD) if health.ok else cards.BAD
+    return cards.card(colour, health.status, _HEADLINES.get(health.status, ""), body)

@@ -4,10 +4,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _deferred, _faults, _isolate, _render
+from . import _deferred, _faults, _isolate
 from ._errors import CheckError, DeviceFault, Error
 from ._process import cells
 from ._process.patches import Patch
+from ._text import layout
 
 _RECOVERY = (
     "A restart loses your variables. To keep them, put the GPU work in a function, and run that in "
@@ -39,9 +40,9 @@ def _word_reminder(fault: DeviceFault) -> str:
     where = ""
     if fault.origin:
         launched = "launched" if fault.certainty == "exact" else "most likely launched"
-        where = f", {launched} by {_render.place(fault.origin.user_frame)}"
+        where = f", {launched} by {layout.place(fault.origin.user_frame)}"
     elif fault.noticed_at:
-        where = f", noticed at {_render.place(fault.noticed_at.user_frame)}"
+        where = f", noticed at {layout.place(fault.noticed_at.user_frame)}"
     return (
         f"cudadbg: this session has lost the GPU ({title}{where}). See `cudadbg.last_error()`, "
         "then restart or use `cudadbg.isolated`."

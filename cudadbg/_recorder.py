@@ -7,10 +7,11 @@ import os
 import sys
 from typing import Any
 
-from . import _render, _xid
+from . import _xid
 from ._native import core
 from ._process import after_import
 from ._process.patches import Patch
+from ._text import layout
 
 _after_extension_load = Patch("create_dynamic", core.call_and_rescan)
 _after_ctypes_load = Patch("_dlopen", core.call_and_rescan)
@@ -32,7 +33,7 @@ def _on_marking(way: int) -> None:
     """First called once the program has a context of its own."""
     _xid.listen()
     if way in _FALLBACKS:
-        _render.say_once(_FALLBACKS[way])
+        layout.say_once(_FALLBACKS[way])
 
 
 def _before_triton_launch(metadata: Any) -> None:
@@ -62,7 +63,7 @@ def _hook_triton() -> None:
     try:
         _set_triton_hooks(True)
     except AttributeError:
-        _render.say_once("this version of Triton has no launch hook, so its kernels go unrecorded.")
+        layout.say_once("this version of Triton has no launch hook, so its kernels go unrecorded.")
 
 
 def _hook_torch() -> None:
@@ -73,7 +74,7 @@ def start(*, sync: bool) -> None:
     _after_extension_load.apply(_imp)
     _after_ctypes_load.apply(ctypes)
     if missed := core.record(True, sync, _on_marking):
-        _render.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
+        layout.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
     after_import.call("torch", _hook_torch)
     after_import.call("triton", _hook_triton)
 

@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _batches, _deferred, _faults, _health, _origin, _render
+from . import _arrays, _batches, _deferred, _faults, _health, _origin
 from ._catalog import error_codes
 from ._errors import GpuUnavailable
 from ._native import core
 from ._process import identity
+from ._text import layout
 from ._torch import state as torch_state
 
 if TYPE_CHECKING:
@@ -245,7 +246,7 @@ class _Transfer:
         if moves.can_use_a_gpu():
             return None
         advice = _health.health(timeout=_SECONDS_TO_DIAGNOSE).advice
-        return GpuUnavailable(_render.message(f"Cannot {action}: no GPU can be used.", advice))
+        return GpuUnavailable(layout.message(f"Cannot {action}: no GPU can be used.", advice))
 
 
 def _clear_frames(error: BaseException, callers_error: BaseException | None) -> None:
@@ -281,13 +282,13 @@ def _word_out_of_memory(action: str, item: object, device: int) -> str:
     try:
         free, total = core.probe(device), core.identity(device)[2]
         room = (
-            f"only {_render.size(free)} of {_render.size(total)} is free. This process's tensors "
-            f"hold {_render.size(moves.bytes_in_tensors(device))}"
+            f"only {layout.size(free)} of {layout.size(total)} is free. This process's tensors "
+            f"hold {layout.size(moves.bytes_in_tensors(device))}"
         )
     except core.DriverError:
         room = "the GPU is too full even to say how much is free"
-    return _render.message(
-        f"CUDA out of memory: cannot {action}. It needs {_render.size(needed)}, and {room}.",
+    return layout.message(
+        f"CUDA out of memory: cannot {action}. It needs {layout.size(needed)}, and {room}.",
         "Use a smaller batch, or free tensors that you no longer need. `nvidia-smi` shows what "
         "other processes hold.",
         "The GPU is unharmed; no restart is needed.",

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 
 import cudadbg
-from cudadbg import DeviceFault, _kernel_names
+from cudadbg import DeviceFault
+from cudadbg._text import kernel_names
 from support import SIMULATED, faults, next_line
 from support.recording import body_line, fault_in, lines, ones
 
@@ -309,4 +310,4 @@ def test_a_fault_keeps_no_tensor_and_no_frame_alive():
     ],
 )
 def test_kernel_names(mangled, short):
-    assert _kernel_names.shorten(mangled) == short
+    assert kernel_names.shorten(mangled) == short

@@ -5,8 +5,9 @@ import os
 import re
 from typing import IO, Any
 
-from .. import _html, _render
 from .._catalog import error_codes
+from .._text import html as cards
+from .._text import layout
 
 _TRUST = {
     True: "The traceback can be trusted: it points at the call that failed.",
@@ -70,25 +71,25 @@ class Explanation:
 
     def __repr__(self) -> str:
         lines = (
-            f"{label}:\n{_render.indent(text)}" if "\n" in text else f"{label}: {text}"
+            f"{label}:\n{layout.indent(text)}" if "\n" in text else f"{label}: {text}"
             for label, text in self._sections()
         )
-        return _render.message(f"{self.kind}: {self.summary}", *lines)
+        return layout.message(f"{self.kind}: {self.summary}", *lines)
 
     def _repr_html_(self) -> str:
         rows = "".join(
             '<div style="display:flex;gap:12px">'
-            f'<div style="flex:0 0 96px;opacity:.7">{_html.paragraph(label)}</div>'
+            f'<div style="flex:0 0 96px;opacity:.7">{cards.paragraph(label)}</div>'
             '<div style="min-width:0;overflow-wrap:anywhere">'
             f"{''.join(map(_paragraph, text.splitlines()))}</div></div>"
             for label, text in self._sections()
         )
-        colour = _html.BAD if self.needs_restart else _html.WARNING
-        return _html.card(colour, self.kind, self.summary, rows)
+        colour = cards.BAD if self.needs_restart else cards.WARNING
+        return cards.card(colour, self.kind, self.summary, rows)
 
 
 def _paragraph(line: str) -> str:
-    return _html.paragraph(line if "`" in line else _UNQUOTED_CALL.sub(r"`\g<0>`", line))
+    return cards.paragraph(line if "`" in line else _UNQUOTED_CALL.sub(r"`\g<0>`", line))
 
 
 def explain(

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import _kernel_names
 from .._catalog import error_codes
+from .._text import kernel_names
 from . import Explanation, logs, search
 from .search import Hit
 from .signs import (
@@ -133,7 +133,7 @@ def _kernel_detail(found: list[_Found]) -> _Detail | None:
         if sign is SANITIZER or sign in OWN_REPORTS:
             pattern = _SANITIZED_KERNEL if sign is SANITIZER else _REPORTED_KERNEL
             if kernel := pattern.search(hit.context.partition("\0")[2]):
-                name = _kernel_names.shorten(_printable(kernel[1]))
+                name = kernel_names.shorten(_printable(kernel[1]))
                 return _Detail(error_codes.cause_by_kernel(kernel[1]), f"kernel {name}")
     return None
 

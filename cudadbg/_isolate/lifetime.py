@@ -13,7 +13,7 @@ import time
 from types import TracebackType
 from typing import Any, Self
 
-from .. import _render
+from .._text import layout
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _SECONDS_AFTER_CTRL_C = 3.0
@@ -188,10 +188,10 @@ class Process:
         subject = f"The process that was running {name}"
         unaffected = "This process and its data are unaffected."
         if not self._wait_for_end(_SECONDS_TO_CLEAR_UP):
-            return _render.message(f"{subject} closed its connection to this one.", unaffected)
+            return layout.message(f"{subject} closed its connection to this one.", unaffected)
         code = int(self._report) if self._report else self._keeper.wait()
         if code >= 0:
-            return _render.message(
+            return layout.message(
                 f"{subject} exited with status {code} before it had a result.",
                 "Anything that it printed is above.",
                 unaffected,
@@ -205,4 +205,4 @@ class Process:
             cause = _LESS_MEMORY
         elif -code == signal.SIGKILL:
             cause = f"Unless someone killed it, it probably used too much RAM. {_LESS_MEMORY}"
-        return _render.message(headline, cause, unaffected)
+        return layout.message(headline, cause, unaffected)

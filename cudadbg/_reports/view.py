@@ -9,8 +9,9 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from .. import _guilty_gpu, _kernel_names, _origin, _render
+from .. import _guilty_gpu, _origin
 from .._catalog import error_codes
+from .._text import kernel_names, layout
 from . import grouping as runs
 from . import reader
 from .reader import Place, Report
@@ -47,7 +48,7 @@ def _at(place: Place | None, report: Report, lead: str = " at ") -> str:
     if place is None:
         return ""
     source = _source(place, report)
-    return lead + _render.place(_origin.Frame(*place[:3])) + (f", `{source}`" if source else "")
+    return lead + layout.place(_origin.Frame(*place[:3])) + (f", `{source}`" if source else "")
 
 
 def _culprit(report: Report) -> Place | None:
@@ -129,10 +130,10 @@ def _details(report: Report) -> list[str]:
     for launch in report.launches[:_MOST_GROUPS]:
         place = _at(_own_frame(launch.stack), report, "") or "native code"
         name = _UNPRINTABLE.sub("?", launch.name[:1024])
-        lines.append(f"  {place} ({_kernel_names.shorten(name) if name else 'name not known'})")
+        lines.append(f"  {place} ({kernel_names.shorten(name) if name else 'name not known'})")
     meaning = error_codes.sticky(report.code or 0).meaning
     doubt = _guilty_gpu.doubt(report.other_devices)
-    return [_render.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
+    return [layout.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
 
 
 def _verdict(run: list[Report]) -> str:
@@ -142,7 +143,7 @@ def _verdict(run: list[Report]) -> str:
         lead = ", most likely at " if first.certainty == "likely" else ", at "
         headline = f"{_who(first)} failed{' first' * is_job}{_at(_culprit(first), first, lead)}"
         where = f"On {first.host}, process {first.pid}, {_clock(first.time)}."
-        return _render.message(_sentence(headline), *_details(first), where)
+        return layout.message(_sentence(headline), *_details(first), where)
     if missing := _missing_ranks(run):
         advice = f"Suspect {missing}, which left no report."
     elif runs.standing(first) == runs.GAVE_UP_WAITING:
@@ -153,7 +154,7 @@ def _verdict(run: list[Report]) -> str:
             "lines below show where."
         )
     said = first.message if first.kind == "peer" else None
-    return _render.message(
+    return layout.message(
         "No process reported a failure of its own.",
         advice,
         said and f"{_sentence(_who(first))} was the first to give up: {said}",
@@ -173,7 +174,7 @@ def _listing(title: str, reports: list[Report]) -> str | None:
         lines.append(f"{', '.join(names + list(dict.fromkeys(others)))}: {text}")
     if len(groups) > _MOST_GROUPS:
         lines.append(f"and {len(groups) - _MOST_GROUPS} more; name a report's file to see it alone")
-    return _render.message(title, *lines) if lines else None
+    return layout.message(title, *lines) if lines else None
 
 
 def _doubts(run: list[Report]) -> str | None:
@@ -200,7 +201,7 @@ def _doubts(run: list[Report]) -> str | None:
             )
     if standing == runs.UNEXPLAINED_ABORT and (first.world_size or 0) > 1:
         lines.append("An abort can also be a watchdog that gave up waiting: see that rank's log.")
-    return _render.message("Not certain:", *lines) if lines else None
+    return layout.message("Not certain:", *lines) if lines else None
 
 
 def _clock(seconds: float) -> str:

@@ -5,7 +5,8 @@ import html
 import itertools
 from typing import Any, NamedTuple
 
-from .. import _html, _render
+from .._text import html as cards
+from .._text import layout
 
 _SAMPLES_SHOWN = 10
 _VALUES_SHOWN = 12
@@ -55,21 +56,21 @@ class ScanReport:
 
     def __repr__(self) -> str:
         samples = [f"sample {number}: {reason}" for number, reason in _shown_problems(self)]
-        return _render.message(
+        return layout.message(
             _headline(self), *samples, *_findings(self), _counts(self), *_footnotes(self)
         )
 
     def _repr_html_(self) -> str:
         body = "".join(
             '<div style="display:flex;gap:12px;margin-top:2px">'
-            f'<b style="flex:0 0 120px">sample {_html.prose(str(number))}</b>'
-            f'<div style="min-width:0;overflow-wrap:anywhere">{_html.prose(reason)}</div></div>'
+            f'<b style="flex:0 0 120px">sample {cards.prose(str(number))}</b>'
+            f'<div style="min-width:0;overflow-wrap:anywhere">{cards.prose(reason)}</div></div>'
             for number, reason in _shown_problems(self)
         )
-        body += "".join(map(_html.paragraph, _findings(self))) + _chart(self)
-        body += "".join(map(_html.footnote, _footnotes(self)))
-        colour, badge = (_html.GOOD, "ok") if self.ok else (_html.BAD, "bad targets")
-        return _html.card(colour, badge, _headline(self), body)
+        body += "".join(map(cards.paragraph, _findings(self))) + _chart(self)
+        body += "".join(map(cards.footnote, _footnotes(self)))
+        colour, badge = (cards.GOOD, "ok") if self.ok else (cards.BAD, "bad targets")
+        return cards.card(colour, badge, _headline(self), body)
 
 
 def _headline(report: ScanReport) -> str:
@@ -123,7 +124,7 @@ def _split(report: ScanReport) -> tuple[dict[int, int], list[_Bar]]:
         if isinstance(value, int) and 0 <= value < report.n_classes:
             good[value] = count
         else:
-            bad.append(_Bar(_render.number(value), count, is_bad=True))
+            bad.append(_Bar(layout.number(value), count, is_bad=True))
     return good, sorted(bad, key=lambda bar: -bar.size)
 
 
@@ -160,7 +161,7 @@ def _column(bar: _Bar, tallest: int, *, shows_label: bool, shows_size: bool) -> 
         f'<div title="{html.escape(bar.label)}: {bar.size:,}" style="{frame}">'
         f'<div style="{text}">{_short(bar.size) if shows_size else ""}</div>'
         f'<div style="height:{height}px;background:{colour};border-radius:2px 2px 0 0"></div>'
-        f'<div style="{text};border-top:{_html.FAINT_LINE}">'
+        f'<div style="{text};border-top:{cards.FAINT_LINE}">'
         f"{html.escape(bar.label.partition('..')[0]) if shows_label else ''}</div></div>"
     )
 

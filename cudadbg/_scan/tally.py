@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy
 
-from .. import _render
 from .._catalog import hints
+from .._text import layout
 from .report import ScanReport
 from .targets import Failure, Target
 
@@ -167,7 +167,7 @@ class Tally:
         for row in bad_rows[: MOST_BAD_SAMPLES - len(self.problems)].tolist():
             marks = is_bad[row]
             index = tuple(map(int, numpy.unravel_index(marks.argmax(), marks.shape)))
-            value = _render.number(rows[row][index].item())
+            value = layout.number(rows[row][index].item())
             reason = f"target{list(index) if index else ''} = {value}"
             if marks.size > 1:
                 reason += f" ({marks.sum():,} of its {marks.size:,} values)"

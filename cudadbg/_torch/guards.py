@@ -3,8 +3,8 @@
 import sys
 import threading
 
-from .. import _render
 from .._process import after_import
+from .._text import layout
 
 
 class Switch:
@@ -35,7 +35,7 @@ def _install() -> None:
     if _installed.is_set() or torch.version.cuda is None:
         return
     if not hasattr(getattr(torch, "library", None), "get_kernel"):
-        _render.say_once(
+        layout.say_once(
             f"the guards need PyTorch 2.9 or later, and this is {torch.__version__}, so watch() "
             "will not stop a bad index or label. It still records launches, and check_targets "
             "and the other checks still work."
@@ -47,7 +47,7 @@ def _install() -> None:
 
         overrides.install()
     except (AttributeError, ImportError) as error:  # this may be the end of the user's import
-        _render.say_once(
+        layout.say_once(
             f"the guards do not work with PyTorch {torch.__version__} ({error}), so watch() only "
             "records launches."
         )
@@ -55,7 +55,7 @@ def _install() -> None:
 
 def _say_compiled(*_: object) -> None:
     if switch.on and _installed.is_set() and sys.modules["torch"].cuda.is_initialized():
-        _render.say_once(
+        layout.say_once(
             "kernels made by torch.compile bypass the guards. Put safe_targets or safe_indices "
             "in the compiled code, or run once with TORCHDYNAMO_DISABLE=1."
         )

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _render
 from .._catalog import error_codes
 from .._deferred import Problem
 from .._errors import CheckError, DeviceFault, GpuUnavailable
 from .._submit import is_own_failure, submit
+from .._text import layout
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .demands import TERMS, Demand, Demands
 from .guards import switch
@@ -149,13 +149,13 @@ class _Override:
                 # A lack of memory passes. With any other trouble, raising would stop every op.
                 if error.code == error_codes.OUT_OF_MEMORY:
                     raise error
-                _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
+                layout.say_once(f"a guard could not run, so its op went unchecked. {error}")
             elif isinstance(error, DeviceFault) and error.check is not None:
                 raise error  # or that deferred failure might never be seen
             elif isinstance(error, CheckError):
                 raise error
             elif type(error) is RuntimeError:  # a limit of ours, not an operand that has no values
-                _render.say_once(f"a guard could not run, so its op went unchecked. {error}")
+                layout.say_once(f"a guard could not run, so its op went unchecked. {error}")
         finally:
             del error  # or the traceback and this frame would keep each other alive
 
@@ -226,7 +226,7 @@ def install() -> None:
                 except (AttributeError, KeyError, RuntimeError):
                     missing.append(overload)
     if missing:
-        _render.say_once(
+        layout.say_once(
             f"these ops have changed in PyTorch {torch.__version__}, and go unguarded: "
             f"{', '.join(missing)}."
         )

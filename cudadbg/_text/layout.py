@@ -4,8 +4,8 @@ import math
 import os
 import sys
 
-from ._origin import Frame, Origin
-from ._process import cells
+from .._origin import Frame, Origin
+from .._process import cells
 
 _said: set[str] = set()
 

@@ -1,0 +1,1 @@
+"""Laying out messages as text and as HTML."""
