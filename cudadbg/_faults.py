@@ -7,9 +7,10 @@ import os
 import threading
 import time
 
-from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _reports, _xid
+from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _reports
 from ._catalog import error_codes
 from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
+from ._gpu import xid
 from ._native import core
 from ._process import identity, threads
 from ._text import layout
@@ -103,7 +104,7 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     refused = evidence.first_refused.origins() if evidence.first_refused else []
     noticed_at = _origin.of_exception(error) or next(iter(refused), None) or _origin.here()
     known = error_codes.sticky(code)
-    events = {gpu: event for gpu in (device, *dead) if (event := _xid.hardware_event(gpu))}
+    events = {gpu: event for gpu in (device, *dead) if (event := xid.hardware_event(gpu))}
     # Only a program asserts, whatever else has happened to the GPU.
     for gpu, fatal in events.items():
         if fatal.stops_the_gpu and code != error_codes.ASSERT:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from . import _xid
+from ._gpu import xid
 from ._native import core
 from ._process import after_import
 from ._process.patches import Patch
@@ -31,7 +31,7 @@ _FALLBACKS = {
 
 def _on_marking(way: int) -> None:
     """First called once the program has a context of its own."""
-    _xid.listen()
+    xid.listen()
     if way in _FALLBACKS:
         layout.say_once(_FALLBACKS[way])
 
@@ -90,4 +90,4 @@ def stop() -> None:
             _set_triton_hooks(False)
 
 
-os.register_at_fork(after_in_child=_xid.forget)
+os.register_at_fork(after_in_child=xid.forget)

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _faults, _nvml
+from . import _faults
 from ._catalog import error_codes
+from ._gpu import nvml
 from ._native import core
 from ._torch import state as torch_state
 
@@ -111,7 +112,7 @@ class Survey:
             self._probe(device)
         self.step = "NVIDIA's management library (NVML) did not answer"
         for device in self.devices:
-            for name, value in _nvml.read(device.bus_id).items():
+            for name, value in nvml.read(device.bus_id).items():
                 if name != "free_memory" or device.free_memory is None:
                     setattr(device, name, value)
 

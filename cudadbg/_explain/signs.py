@@ -4,8 +4,8 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import _xid
 from .._catalog import error_codes
+from .._gpu import xid as _xid
 from .search import SHORTEST_SIEVED, Phrase, phrase, squash
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any, NamedTuple
 
-from ._native import core
+from .._native import core
 
 # The rest, such as 13, 31 and 43, are what a program's own faults look like to the driver.
 HARDWARE_EVENTS = {

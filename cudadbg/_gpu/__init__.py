@@ -1,0 +1,1 @@
+"""Questions about the GPUs: their contexts, streams and hardware."""
