@@ -9,7 +9,7 @@ from ._checks import (
     safe_targets,
 )
 from ._deferred import ensure_healthy, flush
-from ._errors import CheckError, DeviceFault, Error
+from ._errors.types import CheckError, DeviceFault, Error
 from ._explain import Explanation, explain
 from ._faults import last_error
 from ._health import Health, health

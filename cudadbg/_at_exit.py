@@ -7,7 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _failures, _faults, _findings, _reports
+from . import _faults, _findings, _reports
+from ._errors import latest
 from ._native import core
 from ._process.patches import Patch
 
@@ -45,7 +46,7 @@ def _report(seconds: float) -> None:
     if not finished:
         _say("cudadbg: the GPU has not finished some deferred checks, so their result is unknown.")
     core.collect()
-    findings = _failures.take(lambda _: True)
+    findings = latest.take(lambda _: True)
     if not findings:
         return
     _failing_process = os.getpid()

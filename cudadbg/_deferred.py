@@ -5,8 +5,9 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _at_exit, _failures, _faults, _findings
-from ._errors import CheckError, DeviceFault, Error
+from . import _at_exit, _faults, _findings
+from ._errors import latest
+from ._errors.types import CheckError, DeviceFault, Error
 from ._native import core
 from ._process import after_import
 from ._torch import state as torch_state
@@ -76,7 +77,7 @@ def _this_thread() -> Owner:
 def _this_training_loop() -> Owner:
     """Also a thread that only prepares batches, if this is the only loop it can be feeding."""
     others, gate = _other_threads(), torch_state.gate_if_installed()
-    matters = any(finding.thread in others for finding in _failures.pending())
+    matters = any(finding.thread in others for finding in latest.pending())
     if matters and not (gate and gate.has_optimizers(2)):
         others &= gate.training_threads() if gate else set()
     return _all_but(others)
@@ -105,7 +106,7 @@ def _wait_for_verdicts() -> None:
 
 def _wait_for_harm(owner: Owner) -> None:
     """A kernel may be about to die of a bad value, and DeviceFault should then carry its check."""
-    unprotected = {f.device for f in _failures.pending() if owner(f) and not f.replaced}
+    unprotected = {f.device for f in latest.pending() if owner(f) and not f.replaced}
     for device in unprotected:
         for stream in torch_state.current_streams(device):
             core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
@@ -122,12 +123,12 @@ def _finish(error: CheckError, others: list[core.Finding], advice: str | None) -
         gate.abandon_step()
     if len(others) == 1 and _findings.is_echo(others[0], error):
         others = []
-    return _failures.note(_findings.extend(error, *_findings.also_failed(others), advice))
+    return latest.note(_findings.extend(error, *_findings.also_failed(others), advice))
 
 
 def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None:
     """Every wait comes before a failure is taken, so that Ctrl-C loses none."""
-    while first := next(filter(owner, _failures.pending()), None):
+    while first := next(filter(owner, latest.pending()), None):
         error = _findings.describe(first, late=True)
         whole_step = at_gate or _is_whole_step(error)
         try:
@@ -139,8 +140,8 @@ def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None
             return _faults.from_driver_error(call, code, device, noticer)
         if dead := _faults.find_dead():
             return _faults.build(*dead, noticer)
-        if _failures.take_one(first):  # or another thread was quicker
-            others = _failures.take(owner) if whole_step else []
+        if latest.take_one(first):  # or another thread was quicker
+            others = latest.take(owner) if whole_step else []
             return _finish(error, others, _STEP_STOPPED if at_gate else None)
     return None
 
@@ -154,7 +155,7 @@ def due(noticer: str) -> Problem | None:
     if not core.failed or torch_state.is_in_backward():
         return None
     owner = _this_thread()
-    if not any(map(owner, _failures.pending())) or _is_capturing():
+    if not any(map(owner, latest.pending())) or _is_capturing():
         return None
     return _as_problem(_claim(owner, noticer))
 
@@ -173,13 +174,13 @@ def own_error(finding: core.Finding) -> CheckError:
     # A host check is often caught on the spot, to skip one sample, and must not hide the others.
     on_gpu = finding.device != core.ON_HOST
     if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():
-        return _failures.note(error)
+        return latest.note(error)
     try:
         _wait_for_verdicts()
     except core.DriverError:
-        return _failures.note(error)  # the next call meets that, with the failures still queued
-    others = _failures.take(_this_thread())
-    return _finish(error, others, None) if others else _failures.note(error)
+        return latest.note(error)  # the next call meets that, with the failures still queued
+    others = latest.take(_this_thread())
+    return _finish(error, others, None) if others else latest.note(error)
 
 
 def wait_and_claim(noticer: str, *, at_gate: bool = False) -> Problem | None:

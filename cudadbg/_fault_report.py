@@ -2,7 +2,7 @@
 
 from . import _origin
 from ._catalog import error_codes
-from ._errors import CheckError
+from ._errors.types import CheckError
 from ._evidence import Evidence, Launch
 from ._native import core
 from ._origin import Origin

@@ -7,9 +7,10 @@ import os
 import threading
 import time
 
-from . import _failures, _fault_report, _findings, _guilty_gpu, _origin, _reports
+from . import _fault_report, _findings, _guilty_gpu, _origin, _reports
 from ._catalog import error_codes
-from ._errors import CheckError, DeviceFault, Error, GpuUnavailable
+from ._errors import latest
+from ._errors.types import CheckError, DeviceFault, Error, GpuUnavailable
 from ._gpu import xid
 from ._native import core
 from ._process import identity, threads
@@ -120,7 +121,7 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     lines_on_cause.insert(-1, doubt)
     if event:
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
-    failed = _failures.take(lambda finding: _guilty_gpu.is_cause(finding, device))
+    failed = latest.take(lambda finding: _guilty_gpu.is_cause(finding, device))
     check = _findings.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [
@@ -163,7 +164,7 @@ def build(
         check=copy.copy(account.check),
     )
     _reports.failed(fault)
-    return _failures.note(fault)
+    return latest.note(fault)
 
 
 def behind(error: BaseException | None, *, wait: bool = False) -> DeviceFault | None:
@@ -182,9 +183,9 @@ def behind(error: BaseException | None, *, wait: bool = False) -> DeviceFault | 
 
 def last_error() -> CheckError | DeviceFault | None:
     """The first fault that killed a context, or else the latest failed check. It never waits."""
-    if not isinstance(_failures.last(), DeviceFault) and (dead := find_dead()):
+    if not isinstance(latest.last(), DeviceFault) and (dead := find_dead()):
         build(*dead, None)
-    return _failures.last()
+    return latest.last()
 
 
 def from_driver_error(call: str, code: int, device: int, noticer: str) -> Error:

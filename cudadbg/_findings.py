@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _failures, _origin
+from . import _origin
 from ._catalog import hints
-from ._errors import CheckError
+from ._errors import latest
+from ._errors.types import CheckError
 from ._native import core
 from ._text import layout
 
@@ -119,7 +120,7 @@ def _closing(finding: core.Finding, origin: _origin.Origin | None, late: bool) -
 
 
 def to_error(finding: core.Finding, *, late: bool) -> CheckError:
-    return _failures.note(describe(finding, late=late))
+    return latest.note(describe(finding, late=late))
 
 
 def describe(finding: core.Finding, *, late: bool) -> CheckError:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _evidence, _failures
+from . import _evidence
+from ._errors import latest
 from ._native import core
 
 
@@ -25,7 +26,7 @@ def choose(dead: Sequence[int]) -> Choice:
     likeliest = core.likeliest_device(sum(1 << device for device in found))
 
     def signs(device: int) -> tuple[bool, bool, bool]:
-        has_check = any(is_cause(finding, device) for finding in _failures.pending())
+        has_check = any(is_cause(finding, device) for finding in latest.pending())
         is_unfinished = bool(found[device].suspects) or found[device].overwritten
         return found[device].certainty == "exact", is_unfinished, has_check
 

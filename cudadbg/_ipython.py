@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _deferred, _faults, _isolate
-from ._errors import CheckError, DeviceFault, Error
+from ._errors.types import CheckError, DeviceFault, Error
 from ._process import cells
 from ._process.patches import Patch
 from ._text import layout
@@ -66,9 +66,9 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
 def _show_deferred_failure() -> None:
     """Or the cell would seem to have worked, and the corrected one would get the error."""
     if isinstance(failure := _deferred.settle("cell"), CheckError):
-        from . import _error_view
+        from ._text import error_card
 
-        _show(_error_view.text(failure), _error_view.card(failure))
+        _show(error_card.text(failure), error_card.card(failure))
 
 
 def _after_cell(result: Any) -> None:
@@ -82,12 +82,12 @@ def _after_cell(result: Any) -> None:
     if fault is None and not isinstance(error, Error):
         _reminder, _was_shown_with_an_error = None, False
         return
-    from . import _error_view
+    from ._text import error_card
 
     is_own = _is_own(error, fault)
     if isinstance(error, Error) and _shows_html():
         advice = [_RECOVERY] if is_own else []
-        _show(_error_view.text(error, *advice), _error_view.card(error, *advice))
+        _show(error_card.text(error, *advice), error_card.card(error, *advice))
     if fault is None:
         return
     # The first misleading traceback gets the whole report, even if a quiet cell has had it.
@@ -95,9 +95,9 @@ def _after_cell(result: Any) -> None:
     if _reminder is None or (is_echo and not _was_shown_with_an_error):
         _reminder, _was_shown_with_an_error = _word_reminder(fault), is_echo
         if not is_own:
-            _show(_error_view.text(fault, _RECOVERY), _error_view.card(fault, _RECOVERY))
+            _show(error_card.text(fault, _RECOVERY), error_card.card(fault, _RECOVERY))
     elif not (is_own or used_isolated):
-        _show(_reminder, _error_view.reminder(_reminder))
+        _show(_reminder, error_card.reminder(_reminder))
 
 
 def _show_traceback(

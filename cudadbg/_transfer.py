@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _batches, _deferred, _faults, _health, _origin
 from ._catalog import error_codes
-from ._errors import GpuUnavailable
+from ._errors.types import GpuUnavailable
 from ._native import core
 from ._process import identity
 from ._text import layout

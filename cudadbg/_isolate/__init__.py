@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from .. import _failures
-from .._errors import CheckError
+from .._errors import latest
+from .._errors.types import CheckError
 from .._process import cells
 
 if TYPE_CHECKING:
@@ -92,4 +92,4 @@ def _receive_outcome(wire: "Wire", sent: list[Any], name: str) -> tuple[Any, Bas
         raised = stand_in
     vars(raised)[_MARK] = True
     # Not a DeviceFault: last_error() would take it for the end of this process's own context.
-    return None, _failures.note(raised) if isinstance(raised, CheckError) else raised
+    return None, latest.note(raised) if isinstance(raised, CheckError) else raised

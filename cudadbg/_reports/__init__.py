@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from .._errors import Error
+from .._errors.types import Error
 
 _hooks: Any = None
 _default_folder: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _origin
-from .._errors import CheckError, DeviceFault, Error
+from .._errors.types import CheckError, DeviceFault, Error
 
 _LONGEST_MESSAGE = 20_000
 _MOST_FRAMES = 256

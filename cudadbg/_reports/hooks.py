@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _faults, _reports
-from .._errors import DeviceFault
+from .._errors.types import DeviceFault
 from .._native import core
 from .._process import after_import
 from .._process.patches import Patch

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._catalog import error_codes
 from .._deferred import Problem
-from .._errors import CheckError, DeviceFault, GpuUnavailable
+from .._errors.types import CheckError, DeviceFault, GpuUnavailable
 from .._submit import is_own_failure, submit
 from .._text import layout
 from . import tensors  # noqa: F401  # lets the core read tensors without a detour through Python

@@ -84,8 +84,9 @@ def revive():
     """Simulator only: undoes a fault, and makes cudadbg forget it, as a new process would."""
     import cudasim
 
-    from cudadbg import _failures, _faults
+    from cudadbg import _faults
+    from cudadbg._errors import latest
 
     cudasim.revive()
     _faults.forget()
-    _failures.forget()
+    latest.forget()

@@ -3,8 +3,8 @@
 import math
 from typing import Any, ClassVar
 
-from ._origin import Origin
-from ._process import identity
+from .._origin import Origin
+from .._process import identity
 
 
 class Error(Exception):
@@ -29,9 +29,9 @@ class Error(Exception):
         return {"type": type(self).__name__, "message": str(self), **facts}
 
     def _repr_html_(self) -> str:
-        from . import _error_view
+        from .._text import error_card
 
-        return _error_view.card(self)
+        return error_card.card(self)
 
 
 class CheckError(Error, ValueError):

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from ._errors import CheckError, DeviceFault
-from ._native import core
+from .._native import core
+from .types import CheckError, DeviceFault
 
 Failure = TypeVar("Failure", CheckError, DeviceFault)
 

@@ -4,9 +4,9 @@ import html
 import itertools
 import textwrap
 
-from ._errors import DeviceFault, Error
-from ._text import html as cards
-from ._text import layout
+from .._errors.types import DeviceFault, Error
+from . import html as cards
+from . import layout
 
 _CODE_STYLE = (
     "margin:6px 0 0;padding:6px 10px;border-radius:4px;background:rgba(128,128,128,.12);"
