@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import Any
 
-from . import _arrays
+from ._arrays import adapt
 from ._torch import state as torch_state
 
 MAX_DEPTH = 100
@@ -28,9 +28,9 @@ Path = list[tuple[str, object]]
 
 
 def is_array(x: object) -> bool:
-    if _arrays.is_ndarray(x):
+    if adapt.is_ndarray(x):
         return not x.dtype.hasobject  # type: ignore[attr-defined]
-    return torch_state.is_tensor(x) or _arrays.is_foreign(x)
+    return torch_state.is_tensor(x) or adapt.is_foreign(x)
 
 
 def arrays_within(root: object) -> Iterator[Any]:
@@ -41,7 +41,7 @@ def arrays_within(root: object) -> Iterator[Any]:
         if is_array(item):
             yield item
             continue
-        parts = item.ravel().tolist() if _arrays.is_ndarray(item) else gc.get_referents(item)
+        parts = item.ravel().tolist() if adapt.is_ndarray(item) else gc.get_referents(item)
         for part in parts:
             if id(part) not in seen and not isinstance(part, _LEAVES + _PROGRAM_PARTS):
                 seen.add(id(part))
@@ -83,10 +83,10 @@ class Walk:
         if id(item) in self._done:
             return self._done[id(item)][1]
         if id(item) in self._open:
-            raise _arrays.Unreadable(ValueError, "It contains itself, so it has no end.")
+            raise adapt.Unreadable(ValueError, "It contains itself, so it has no end.")
         if len(self._path) > MAX_DEPTH:
             del self._path[3:]
-            raise _arrays.Unreadable(ValueError, f"It is nested more than {MAX_DEPTH} deep.")
+            raise adapt.Unreadable(ValueError, f"It is nested more than {MAX_DEPTH} deep.")
         self._open.add(id(item))
         self.item = item
         moved = self._convert(item)
@@ -113,16 +113,14 @@ class Walk:
         if isinstance(item, Sequence | Set):
             return self._attributes(item, self._sequence(item))
         if isinstance(item, Iterator):
-            raise _arrays.Unreadable(
-                TypeError, "It is an iterator. Move each batch that it yields."
-            )
+            raise adapt.Unreadable(TypeError, "It is an iterator. Move each batch that it yields.")
         self._refuse_left_behind(arrays_within(item), item)
         return item
 
     def _refuse_left_behind(self, arrays: Iterator[Any], holder: object, where: str = "") -> None:
         if any(map(self._is_misplaced, arrays)):
             self.item = holder
-            raise _arrays.Unreadable(
+            raise adapt.Unreadable(
                 TypeError,
                 f"Its type, {type(holder).__name__}, holds tensors{where} that would be left "
                 "behind. Give it a .to(device) method, or make them the values of a dict, list, "

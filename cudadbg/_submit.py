@@ -3,7 +3,8 @@
 import functools
 from typing import Any
 
-from . import _arrays, _copies, _deferred, _faults, _findings
+from . import _deferred, _faults, _findings
+from ._arrays import adapt, copies
 from ._deferred import Problem
 from ._findings import Note
 from ._native import core
@@ -23,12 +24,12 @@ def submit(
     try:
         finding = core.check(x, note, defer, copy, substitute)
         if finding is NotImplemented:
-            target = None if copy is None else _arrays.adapt(copy)
-            finding = core.check(_arrays.adapt(x), note, defer, target, substitute)
+            target = None if copy is None else adapt.adapt(copy)
+            finding = core.check(adapt.adapt(x), note, defer, target, substitute)
     except core.DriverError as error:
         call, code, device = error.args
         return functools.partial(_faults.from_driver_error, call, code, device, "check")
-    except (core.Refusal, _arrays.Unreadable) as refusal:
+    except (core.Refusal, adapt.Unreadable) as refusal:
         worded = [word_refusal(refusal, note)]
         return worded.pop
     if finding is None:
@@ -51,8 +52,8 @@ def is_own_failure(problem: Problem) -> bool:
 def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
     """A deferred check, and a safe copy of x. With no `substitute` to make it safe, it waits."""
     try:
-        copy, is_blank = _copies.make(x)
-    except (core.Refusal, _arrays.Unreadable) as refusal:
+        copy, is_blank = copies.make(x)
+    except (core.Refusal, adapt.Unreadable) as refusal:
         return None, [word_refusal(refusal, note)].pop
     return copy, submit(x, note, substitute is not None, copy if is_blank else None, substitute)
 
@@ -74,10 +75,10 @@ vars(submit)["_torchdynamo_inline"] = _submit_traced
 vars(submit_and_copy)["_torchdynamo_inline"] = _copy_traced
 
 
-def word_refusal(refusal: core.Refusal | _arrays.Unreadable, note: Note) -> Exception:
+def word_refusal(refusal: core.Refusal | adapt.Unreadable, note: Note) -> Exception:
     action = f"check {_findings.name_of(note, core.current_stack(), 'this input')}"
     if refusal.args[0] != "kind":
-        return _arrays.word_refusal(refusal, action)
+        return adapt.word_refusal(refusal, action)
     dtype = refusal.args[1]
     if dtype.startswith("complex"):
         cause = "complex numbers have no order. Check its real and imaginary parts."

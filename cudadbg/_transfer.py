@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _batches, _deferred, _faults, _health, _origin
+from . import _batches, _deferred, _faults, _health, _origin
+from ._arrays import adapt
 from ._catalog import error_codes
 from ._errors.types import GpuUnavailable
 from ._native import core
@@ -113,7 +114,7 @@ class _Transfer:
             from ._torch import moves
 
             return not moves.is_on(x, self.target or moves.HOST)
-        return _arrays.is_foreign(x) and _arrays.export(x).describe()[-1] != self.ordinal()
+        return adapt.is_foreign(x) and adapt.export(x).describe()[-1] != self.ordinal()
 
     def ordinal(self) -> int | None:
         if self.target is None or self.target.type == "cpu":
@@ -125,33 +126,34 @@ class _Transfer:
     def move_array(self, x: Any) -> Any:
         if torch_state.is_tensor(x):
             return self.move_tensor(x)
-        if _arrays.is_ndarray(x):
+        if adapt.is_ndarray(x):
             is_numeric = x.dtype.kind in _NUMERIC_KINDS or x.dtype.name == "bfloat16"
             if self.target is None or not is_numeric:
                 return x
             if hasattr(x, "mask"):
-                raise _arrays.Unreadable(TypeError, "It has a mask. Pass x.filled(value).")
+                raise adapt.Unreadable(TypeError, "It has a mask. Pass x.filled(value).")
         elif not self.is_misplaced(x):
             return x
         elif self.target is None:
             return self.as_numpy(x)
         from ._torch import moves
 
-        array, dtype = (x, x.dtype.name) if _arrays.is_ndarray(x) else _arrays.download(x)
+        array, dtype = (x, x.dtype.name) if adapt.is_ndarray(x) else adapt.download(x)
         return self.move_tensor(moves.from_numpy(array, dtype))
 
     def move_tensor(self, x: "torch.Tensor") -> "torch.Tensor":
-        from ._torch import moves, tensors
+        from ._arrays import torch_tensors
+        from ._torch import moves
 
         target = self.target or moves.HOST
         if moves.is_on(x, target):
             return x
         if x.is_meta:
-            raise _arrays.Unreadable(TypeError, tensors.why_valueless(x))
+            raise adapt.Unreadable(TypeError, torch_tensors.why_valueless(x))
         # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
         waits = not self.non_blocking and {x.device.type, target.type} == {"cpu", "cuda"}
         if waits and moves.is_capturing():
-            raise _arrays.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
+            raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
         if waits and x.numel():
             self.wait_for_earlier_work(x)
         return x.to(target, non_blocking=self.non_blocking)
@@ -178,7 +180,7 @@ class _Transfer:
         if self.non_blocking and _takes_non_blocking(type(item).to):
             moved = item.to(target, non_blocking=True)
         elif moves.is_capturing() and any(map(self.is_misplaced, _batches.arrays_within(item))):
-            raise _arrays.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
+            raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
         else:
             moved = item.to(target)
         self.left_behind += moves.left_in_module(moved, target)
@@ -186,16 +188,16 @@ class _Transfer:
 
     def as_numpy(self, x: Any) -> "NDArray[Any]":
         if torch_state.is_tensor(x):
-            from ._torch import tensors
+            from ._arrays import torch_tensors
 
-            if cause := tensors.why_valueless(x):
-                raise _arrays.Unreadable(TypeError, cause)
-            return tensors.to_numpy(self.move_tensor(x.detach()))
-        if _arrays.is_foreign(x):
-            array, dtype = _arrays.download(x)
+            if cause := torch_tensors.why_valueless(x):
+                raise adapt.Unreadable(TypeError, cause)
+            return torch_tensors.to_numpy(self.move_tensor(x.detach()))
+        if adapt.is_foreign(x):
+            array, dtype = adapt.download(x)
             return _widen_bfloat16(array) if dtype == "bfloat16" else array
-        if not _arrays.is_ndarray(x):
-            x = _arrays.from_values(x)
+        if not adapt.is_ndarray(x):
+            x = adapt.from_values(x)
         result: NDArray[Any] = x.astype("float32") if x.dtype.name == "bfloat16" else x
         return result
 
@@ -203,13 +205,13 @@ class _Transfer:
         name = _origin.argument_source(core.current_stack(), self.function)
         item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
         action = f"move {item} to {self.target or 'the host'}"
-        if isinstance(error, core.Refusal | _arrays.Unreadable):
+        if isinstance(error, core.Refusal | adapt.Unreadable):
             # A library may fail to export an array only because the context is dead.
             if error.__cause__ and (dead := _faults.find_dead()):
                 fault = _faults.build(*dead, "transfer")
                 fault.__cause__ = error.__cause__
                 return fault
-            return _arrays.word_refusal(error, action)
+            return adapt.word_refusal(error, action)
         if isinstance(error, core.DriverError):
             call, code, device = error.args
             return _faults.from_driver_error(call, code, device, "transfer")

@@ -56,7 +56,7 @@ def test_a_million_calls_into_the_core(device):
     cudadbg.check_targets(good, 5)
     note = _checks._targets_note("check_targets", 500, -100, None)
     if _core.check(good, note) is NotImplemented:
-        good, bad, wrong = map(cudadbg._arrays.adapt, (good, bad, wrong))
+        good, bad, wrong = map(cudadbg._arrays.adapt.adapt, (good, bad, wrong))
 
     def four_calls():
         assert _core.check(good, note) is _core.check(good, note) is None

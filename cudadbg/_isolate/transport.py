@@ -19,7 +19,8 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from .. import _arrays, _transfer
+from .. import _transfer
+from .._arrays import adapt
 from .._torch import state as torch_state
 from . import tracebacks
 
@@ -131,7 +132,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.TracebackType:
             return tracebacks.reduce(item)
         numpy: Any = sys.modules.get("numpy")
-        if _arrays.is_ndarray(item) and kind in (numpy.ndarray, numpy.memmap):
+        if adapt.is_ndarray(item) and kind in (numpy.ndarray, numpy.memmap):
             return self._reduce_array(item)
         if torch_state.is_storage(item):
             return self._reduce_storage(item)

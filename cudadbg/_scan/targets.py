@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from .. import _arrays
+from .._arrays import adapt
 from .._torch import state as torch_state
 from .._transfer import to_numpy
 
@@ -55,7 +55,7 @@ def failure(doing: str, error: Exception, *, loaded: bool = False) -> Failure:
 
 
 def is_array(x: object) -> bool:
-    return hasattr(type(x), "__array__") or _arrays.is_foreign(x)
+    return hasattr(type(x), "__array__") or adapt.is_foreign(x)
 
 
 def on_host(x: Any) -> "numpy.typing.NDArray[Any]":

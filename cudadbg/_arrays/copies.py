@@ -4,8 +4,8 @@ import copy
 import sys
 from typing import Any
 
-from . import _arrays
-from ._torch import state as torch_state
+from .._torch import state as torch_state
+from . import adapt
 
 _NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer=True on a check."
 
@@ -19,21 +19,21 @@ def make(x: Any) -> tuple[Any, bool]:
                 return x.clone(), False
             # A tracer cannot see our kernel, and would record a result that nothing ever writes.
             if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
-                _arrays.adapt(x)  # or the first trace would differ from the one that verifies it
+                adapt.adapt(x)  # or the first trace would differ from the one that verifies it
                 return x.clone(memory_format=torch.contiguous_format), True
             return torch.empty_like(x, memory_format=torch.contiguous_format), True
         except (RuntimeError, ValueError):
-            _arrays.adapt(x)  # says why, if it is the kind of tensor that is at fault
+            adapt.adapt(x)  # says why, if it is the kind of tensor that is at fault
             raise
-    if not _arrays.is_foreign(x):
-        _arrays.adapt(x)  # refuses what is no array, which may not be copyable either
+    if not adapt.is_foreign(x):
+        adapt.adapt(x)  # refuses what is no array, which may not be copyable either
         return copy.deepcopy(x), False
     if not callable(getattr(x, "copy", None)):
         reason = "has no copy() method to make the safe copy with"
-        raise _arrays.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+        raise adapt.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
     result = x.copy()
     interface = getattr(result, "__cuda_array_interface__", None)
     if result is x or (interface and interface["data"][1]):
         reason = "is read-only, so the safe values cannot be written to a copy"
-        raise _arrays.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+        raise adapt.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
     return result, True

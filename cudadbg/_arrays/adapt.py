@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._faults import LEGACY_STREAM
-from ._native import core
-from ._torch import state as torch_state
+from .._faults import LEGACY_STREAM
+from .._native import core
+from .._torch import state as torch_state
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -79,11 +79,11 @@ def is_foreign(x: object) -> bool:
 def adapt(x: object) -> object:
     """Raises Unreadable, core.Refusal or core.DriverError."""
     if torch_state.is_tensor(x):
-        from ._torch import tensors
+        from . import torch_tensors
 
-        if cause := tensors.why_unreadable(x):
+        if cause := torch_tensors.why_unreadable(x):
             raise Unreadable(TypeError, cause)
-        return _guarded(tensors.export, x)
+        return _guarded(torch_tensors.export, x)
     if is_foreign(x):
         return export(x)
     import numpy  # first: the C API imports a submodule, which can deadlock with another thread

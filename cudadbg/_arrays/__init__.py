@@ -1,0 +1,1 @@
+"""Reading and copying the arrays of any library."""
