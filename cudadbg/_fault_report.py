@@ -3,9 +3,9 @@
 from . import _origin
 from ._catalog import error_codes
 from ._errors.types import CheckError
-from ._evidence import Evidence, Launch
 from ._native import core
 from ._origin import Origin
+from ._recorder.suspects import Evidence, Launch
 from ._text import kernel_names, layout
 
 _MOST_SUSPECTS_SHOWN = 6

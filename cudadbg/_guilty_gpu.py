@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _evidence
 from ._errors import latest
 from ._native import core
+from ._recorder import suspects
 
 
 class Choice(NamedTuple):
     device: int
-    evidence: _evidence.Evidence
+    evidence: suspects.Evidence
     rivals: tuple[int, ...]  # other GPUs that it may have come from
 
 
@@ -22,7 +22,7 @@ def is_cause(finding: core.Finding, device: int) -> bool:
 def choose(dead: Sequence[int]) -> Choice:
     """Picks by a proven launch, then unfinished launches, then a failed check. It never waits."""
     core.collect()
-    found = {device: _evidence.gather(device) for device in dead}
+    found = {device: suspects.gather(device) for device in dead}
     likeliest = core.likeliest_device(sum(1 << device for device in found))
 
     def signs(device: int) -> tuple[bool, bool, bool]:

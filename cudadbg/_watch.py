@@ -7,7 +7,8 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _deferred, _recorder, _reports, _uncaught
+from . import _deferred, _reports, _uncaught
+from ._recorder import switch as recorder
 from ._torch import guards
 
 
@@ -84,9 +85,9 @@ _lock = threading.RLock()
 def _apply() -> None:
     settings = _layers[-1]._settings if _layers else None
     if settings and (settings.record or settings.sync):
-        _recorder.start(sync=settings.sync)
+        recorder.start(sync=settings.sync)
     else:
-        _recorder.stop()
+        recorder.stop()
     if settings and settings.checks:
         guards.start(defer=settings.defer)
     else:

@@ -7,11 +7,11 @@ import os
 import sys
 from typing import Any
 
-from ._gpu import xid
-from ._native import core
-from ._process import after_import
-from ._process.patches import Patch
-from ._text import layout
+from .._gpu import xid
+from .._native import core
+from .._process import after_import
+from .._process.patches import Patch
+from .._text import layout
 
 _after_extension_load = Patch("create_dynamic", core.call_and_rescan)
 _after_ctypes_load = Patch("_dlopen", core.call_and_rescan)

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from . import _origin
-from ._native import core
-from ._origin import Origin
+from .. import _origin
+from .._native import core
+from .._origin import Origin
 
 # Whether markers can land after the launch before them has faulted is not known, so this many
 # earlier launches stay under suspicion.
