@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import _run
-from ._explain import explain
+from ._explain.api import explain
 from ._health import health
 from ._reports import view
 

@@ -14,7 +14,7 @@ import pytest
 import cudadbg
 from cudadbg import _cli, explain
 from cudadbg._catalog import error_codes
-from cudadbg._explain import logs as decoding
+from cudadbg._explain import decode as decoding
 from support import children
 from support import sample_logs as logs
 from support.sample_logs import ASSERTED, BAD_LABEL, ILLEGAL, assert_line, traceback

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from .._catalog import error_codes
 from .._text import kernel_names
-from . import Explanation, logs, search
-from .search import Hit
-from .signs import (
+from . import decode, search
+from .api import Explanation
+from .known_messages import (
     ASSERT,
     ASSERT_LINE,
     ILLEGAL_ACCESS,
@@ -20,6 +20,7 @@ from .signs import (
     Sign,
     Weight,
 )
+from .search import Hit
 
 _MOST_OTHERS = 5
 _FAULT_KINDS = (ASSERT.kind, ILLEGAL_ACCESS.kind)
@@ -64,7 +65,7 @@ def diagnose(log: object) -> Explanation:
 
     def pieces() -> Iterator[bytes]:
         nonlocal is_blank
-        for piece in logs.pieces(log):
+        for piece in decode.pieces(log):
             is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff")
             yield piece
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy
 
-from . import logs
+from . import decode
 
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _NOT_COMPARED = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
@@ -89,7 +89,7 @@ class _Window:
 
     def __init__(self, text: bytes) -> None:
         self.lines = text.split(b"\n")
-        self.bare = logs.without_prefixes(text).split(b"\n")
+        self.bare = decode.without_prefixes(text).split(b"\n")
         self.behind = list(itertools.accumulate(len(squash(line)) for line in self.bare[::-1]))
 
     def describe(self, from_end: int) -> tuple[int | None, str]:
@@ -111,7 +111,7 @@ def first_hits(pieces: Iterable[bytes], phrases: tuple[Phrase, ...]) -> Iterator
     text, squashed, offset = b"", b"", 0
     for piece in itertools.chain([b"\n"], pieces, [None]):
         text = text[-_CONTEXT:] + (piece or b"")
-        squashed += squash(logs.without_prefixes(piece or b""))
+        squashed += squash(decode.without_prefixes(piece or b""))
         # A phrase that starts near the end may be incomplete, so it waits for the next piece.
         settled = len(squashed) if piece is None else len(squashed) - _REACH
         if settled <= 0:
