@@ -7,7 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _faults, _findings, _reports
+from . import _faults, _reports
+from ._bad_values import message as bad_value_message
 from ._errors import latest
 from ._native import core
 from ._process.patches import Patch
@@ -53,10 +54,12 @@ def _report(seconds: float) -> None:
     core.fail_at_exit()
     checks = "a deferred check" if len(findings) == 1 else f"{len(findings):,} deferred checks"
     _say(f"cudadbg: {checks} failed, and the program ended before the error could be raised.")
-    errors = [_findings.to_error(each, late=True) for each in findings[:_MOST_SHOWN_IN_FULL]]
+    errors = [
+        bad_value_message.to_error(each, late=True) for each in findings[:_MOST_SHOWN_IN_FULL]
+    ]
     for error in errors:
         _say(f"cudadbg.CheckError: {error}")
-    for line in _findings.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
+    for line in bad_value_message.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
         _say(line)
     _say("Call cudadbg.flush() to get such an error as an exception.")
     _reports.failed(errors[0])

@@ -10,9 +10,9 @@ import operator
 import sys
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from . import _findings
+from ._bad_values import message as bad_value_message
+from ._bad_values.message import Note, Wording, name_of
 from ._catalog import hints
-from ._findings import Note, Wording, name_of
 from ._native import core
 from ._submit import submit, submit_and_copy
 
@@ -180,14 +180,14 @@ def _word_targets(finding: core.Finding) -> Wording:
     requirement = f"targets must be in 0..{last}"
     if ignore_index is not None:
         requirement += f" or equal ignore_index={ignore_index}"
-    hint = hints.for_targets(_findings.values_of(finding), last + 1, ignore_index)
+    hint = hints.for_targets(bad_value_message.values_of(finding), last + 1, ignore_index)
     return Wording(name_of(finding.note, finding.stack, "targets"), requirement, hint, 0, last)
 
 
 def _word_indices(finding: core.Finding) -> Wording:
     _, low, last, *_ = finding.note
     requirement = f"indices must be in {low}..{last}" if last >= 0 else "the size is 0"
-    hint = hints.for_indices(_findings.values_of(finding), last + 1)
+    hint = hints.for_indices(bad_value_message.values_of(finding), last + 1)
     return Wording(name_of(finding.note, finding.stack, "indices"), requirement, hint, low, last)
 
 
@@ -197,13 +197,13 @@ def _word_range(finding: core.Finding) -> Wording:
         requirement = "not be NaN" if high is None else f"be at most {high}"
     else:
         requirement = f"be at least {low}" if high is None else f"be between {low} and {high}"
-    hint = hints.for_range(_findings.values_of(finding), low, high)
+    hint = hints.for_range(bad_value_message.values_of(finding), low, high)
     name = name_of(finding.note, finding.stack, "x")
     return Wording(name, f"values must {requirement}", hint, low, high)
 
 
 def _word_finite(finding: core.Finding) -> Wording:
-    hint = hints.for_range(_findings.values_of(finding), None, None)
+    hint = hints.for_range(bad_value_message.values_of(finding), None, None)
     name = name_of(finding.note, finding.stack, "x")
     return Wording(name, "values must be finite", hint, None, None, "not finite")
 

@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _at_exit, _faults, _findings
+from . import _at_exit, _faults
+from ._bad_values import message as bad_value_message
 from ._errors import latest
 from ._errors.types import CheckError, DeviceFault, Error
 from ._native import core
@@ -121,15 +122,17 @@ def _is_whole_step(error: CheckError) -> bool:
 def _finish(error: CheckError, others: list[core.Finding], advice: str | None) -> CheckError:
     if gate := torch_state.gate_if_installed():
         gate.abandon_step()
-    if len(others) == 1 and _findings.is_echo(others[0], error):
+    if len(others) == 1 and bad_value_message.is_echo(others[0], error):
         others = []
-    return latest.note(_findings.extend(error, *_findings.also_failed(others), advice))
+    return latest.note(
+        bad_value_message.extend(error, *bad_value_message.also_failed(others), advice)
+    )
 
 
 def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None:
     """Every wait comes before a failure is taken, so that Ctrl-C loses none."""
     while first := next(filter(owner, latest.pending()), None):
-        error = _findings.describe(first, late=True)
+        error = bad_value_message.describe(first, late=True)
         whole_step = at_gate or _is_whole_step(error)
         try:
             if whole_step:
@@ -170,7 +173,7 @@ def poll(noticer: str) -> Problem | None:
 
 def own_error(finding: core.Finding) -> CheckError:
     """For a check that waited. It is raised on its own line, whatever failed before it."""
-    error = _findings.describe(finding, late=False)
+    error = bad_value_message.describe(finding, late=False)
     # A host check is often caught on the spot, to skip one sample, and must not hide the others.
     on_gpu = finding.device != core.ON_HOST
     if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():

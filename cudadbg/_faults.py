@@ -7,7 +7,8 @@ import os
 import threading
 import time
 
-from . import _fault_report, _findings, _guilty_gpu, _origin, _reports
+from . import _fault_report, _guilty_gpu, _origin, _reports
+from ._bad_values import message as bad_value_message
 from ._catalog import error_codes
 from ._errors import latest
 from ._errors.types import CheckError, DeviceFault, Error, GpuUnavailable
@@ -122,11 +123,11 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     if event:
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
     failed = latest.take(lambda finding: _guilty_gpu.is_cause(finding, device))
-    check = _findings.describe(failed[0], late=True) if failed else None
+    check = bad_value_message.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [
             *_fault_report.failed_check(check),
-            *_findings.also_failed(failed[1:]),
+            *bad_value_message.also_failed(failed[1:]),
         ]
     candidates = evidence.candidates()
     return _Account(

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
-from . import _deferred, _faults, _findings
+from . import _deferred, _faults
 from ._arrays import adapt, copies
+from ._bad_values import message as bad_value_message
+from ._bad_values.message import Note
 from ._deferred import Problem
-from ._findings import Note
 from ._native import core
 
 _failed = core.failed
@@ -76,7 +77,7 @@ vars(submit_and_copy)["_torchdynamo_inline"] = _copy_traced
 
 
 def word_refusal(refusal: core.Refusal | adapt.Unreadable, note: Note) -> Exception:
-    action = f"check {_findings.name_of(note, core.current_stack(), 'this input')}"
+    action = f"check {bad_value_message.name_of(note, core.current_stack(), 'this input')}"
     if refusal.args[0] != "kind":
         return adapt.word_refusal(refusal, action)
     dtype = refusal.args[1]
@@ -84,7 +85,7 @@ def word_refusal(refusal: core.Refusal | adapt.Unreadable, note: Note) -> Except
         cause = "complex numbers have no order. Check its real and imaginary parts."
     elif dtype == "bool":
         cause = "a bool array is a mask, not a list of indices."
-    elif str(note[_findings.FUNCTION]).endswith("_targets"):
+    elif str(note[bad_value_message.FUNCTION]).endswith("_targets"):
         cause = (
             "class targets must be integers. Convert whole numbers with .long(); check "
             "probabilities with check_range(x, 0, 1)."

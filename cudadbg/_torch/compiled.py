@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch._higher_order_ops import effects
 
-from .. import _checks, _findings, _origin, _submit
+from .. import _checks, _origin, _submit
+from .._bad_values import message as bad_value_message
+from .._bad_values.message import Note
 from .._deferred import Problem
-from .._findings import Note
 
 _RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
 _library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
@@ -27,7 +28,7 @@ def _frames(site: str) -> tuple[tuple[Any, ...], ...]:
 
 def _note(function: str, low: Any, high: Any, exempt: Any, name: str | None, site: str) -> Note:
     kinds, word = _checks.FUNCTIONS[function]
-    return (kinds, low, high, exempt, word, function, name, _findings.Traced(_frames(site)))
+    return (kinds, low, high, exempt, word, function, name, bad_value_message.Traced(_frames(site)))
 
 
 def _check(x: torch.Tensor, *arguments: Any) -> None:

@@ -2,8 +2,8 @@
 
 import math
 
-from .. import _findings
-from .._findings import Wording
+from .._bad_values import message as bad_value_message
+from .._bad_values.message import Wording
 from .._native import core
 from . import modules
 from .reasons import Case, Reason
@@ -32,12 +32,18 @@ def _as_called(op: str, finding: core.Finding) -> str:
 
 def word(finding: core.Finding) -> Wording:
     """After the fields of every note come a Demand's terms, and whether the check waited."""
-    terms, waited, *rest = finding.note[_findings.NAME + 1 :]
+    terms, waited, *rest = finding.note[bad_value_message.NAME + 1 :]
     argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
-    op = composite or finding.note[_findings.FUNCTION]
+    op = composite or finding.note[bad_value_message.FUNCTION]
     module, tensor = modules.running(owner) if waited else modules.search(owner, finding.stack)
     case = Case(
-        finding, _findings.values_of(finding), low, high, exempt, _shown(module), _shown(tensor)
+        finding,
+        bad_value_message.values_of(finding),
+        low,
+        high,
+        exempt,
+        _shown(module),
+        _shown(tensor),
     )
     reason: Reason = explain(case, *facts)
     name = (reason.name or _name(argument)) + reason.derived
@@ -45,9 +51,9 @@ def word(finding: core.Finding) -> Wording:
     # The check may have read an expanded operand without its repeats.
     shape = tuple(rest[0]) if rest else finding.shape
     repeats = math.prod(shape) // math.prod(finding.shape)
-    index = _findings.unravel(finding.position, finding.shape)
+    index = bad_value_message.unravel(finding.position, finding.shape)
     if passed is not None:
-        index, shape = _findings.unravel(_ravel(index, shape), passed), tuple(passed)
+        index, shape = bad_value_message.unravel(_ravel(index, shape), passed), tuple(passed)
 
     low, high = reason.bounds or (low, high)
     place = f", in {case.module}," if module and not tensor else ""
@@ -60,7 +66,7 @@ def word(finding: core.Finding) -> Wording:
         op=op,
         module=module,
         rule=f"{_as_called(op, finding)}{place} needs {name} to be {reason.allowed}.",
-        passed=_findings.Passed(index, shape, repeats),
+        passed=bad_value_message.Passed(index, shape, repeats),
         has_extremes=reason.has_extremes,
     )
 

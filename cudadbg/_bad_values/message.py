@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _origin
-from ._catalog import hints
-from ._errors import latest
-from ._errors.types import CheckError
-from ._native import core
-from ._text import layout
+from .. import _origin
+from .._catalog import hints
+from .._errors import latest
+from .._errors.types import CheckError
+from .._native import core
+from .._text import layout
 
 
 class Passed(NamedTuple):

@@ -1,0 +1,1 @@
+"""Failed checks: those that are pending, and their messages."""
