@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _faults, _reports
+from . import _reports
 from ._bad_values import message as bad_value_message
 from ._errors import latest
+from ._faults import investigate
 from ._native import core
 from ._process.patches import Patch
 
@@ -28,7 +29,7 @@ def _wait(seconds: float) -> bool:
         if not core.wait_for_checks(seconds):
             return False
         for device in core.devices_with_graphs():
-            _faults.wait_for_device(device, seconds)
+            investigate.wait_for_device(device, seconds)
     return True
 
 

@@ -5,10 +5,11 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _at_exit, _faults
+from . import _at_exit
 from ._bad_values import message as bad_value_message
 from ._errors import latest
 from ._errors.types import CheckError, DeviceFault, Error
+from ._faults import investigate
 from ._native import core
 from ._process import after_import
 from ._torch import state as torch_state
@@ -89,7 +90,7 @@ def _is_capturing() -> bool:
     try:
         return any(
             core.is_capturing(device, stream)
-            for device in _faults.devices_in_use()
+            for device in investigate.devices_in_use()
             for stream in torch_state.current_streams(device)
         )
     except core.DriverError:
@@ -140,9 +141,9 @@ def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None
             _wait_for_harm(owner)
         except core.DriverError as failure:
             call, code, device = failure.args
-            return _faults.from_driver_error(call, code, device, noticer)
-        if dead := _faults.find_dead():
-            return _faults.build(*dead, noticer)
+            return investigate.from_driver_error(call, code, device, noticer)
+        if dead := investigate.find_dead():
+            return investigate.build(*dead, noticer)
         if latest.take_one(first):  # or another thread was quicker
             others = latest.take(owner) if whole_step else []
             return _finish(error, others, _STEP_STOPPED if at_gate else None)
@@ -197,7 +198,7 @@ def wait_and_claim(noticer: str, *, at_gate: bool = False) -> Problem | None:
         if not core.failed:
             return None
         return _as_problem(_claim(_this_training_loop(), noticer, at_gate=at_gate))
-    return _as_problem(_faults.from_driver_error(call, code, device, noticer))
+    return _as_problem(investigate.from_driver_error(call, code, device, noticer))
 
 
 def _at_the_gate() -> None:
@@ -206,7 +207,7 @@ def _at_the_gate() -> None:
 
 
 def leave_block() -> None:
-    _faults.wait_for_all("with block")
+    investigate.wait_for_all("with block")
     if _has_deferred and (problem := wait_and_claim("with block")):
         raise problem()
 
@@ -223,7 +224,7 @@ def behind(error: BaseException) -> Error | None:
     """What an exception leaving a block may be only the effect of, such as a substituted value."""
     if isinstance(error, DeviceFault) or not isinstance(error, Exception):
         return None
-    if fault := _faults.behind(error, wait=True):
+    if fault := investigate.behind(error, wait=True):
         return fault
     if isinstance(error, CheckError) or not (problem := poll("with block")):
         return None
@@ -237,7 +238,7 @@ def ensure_healthy() -> None:
 
     It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
     """
-    _faults.wait_for_all("health check")
+    investigate.wait_for_all("health check")
     if problem := poll("health check"):
         raise problem()
 
@@ -252,14 +253,14 @@ def flush() -> None:
     try:
         _wait_for_verdicts()
         for device in core.devices_with_graphs():
-            _faults.wait_for_device(device)  # a replay may be on any stream
+            investigate.wait_for_device(device)  # a replay may be on any stream
         core.collect()
     except core.DriverError as error:
         call, code, device = error.args
     else:
-        if dead := _faults.find_dead():
-            raise _faults.build(*dead, "flush")
+        if dead := investigate.find_dead():
+            raise investigate.build(*dead, "flush")
         if problem := _as_problem(_claim(_anyone, "flush")):
             raise problem()
         return
-    raise _faults.from_driver_error(call, code, device, "flush")
+    raise investigate.from_driver_error(call, code, device, "flush")

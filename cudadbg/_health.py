@@ -7,8 +7,9 @@ import os
 import time
 from typing import Any
 
-from . import _faults, _guilty_gpu, _health_view, _launch_blocking
+from . import _health_view, _launch_blocking
 from ._catalog import error_codes
+from ._faults import guilty_gpu, investigate
 from ._native import core
 from ._process import identity, threads
 from ._survey import DeviceHealth, Survey
@@ -121,8 +122,8 @@ def _hardware_advice(devices: list[DeviceHealth]) -> str | None:
 
 def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[str, str]:
     """`codes` has the sticky error of each dead GPU."""
-    first, *rivals = _faults.possibly_guilty(list(codes))
-    code, doubt = codes[first], _guilty_gpu.doubt(rivals)
+    first, *rivals = investigate.possibly_guilty(list(codes))
+    code, doubt = codes[first], guilty_gpu.doubt(rivals)
     known = error_codes.sticky(code)
     # No bad memory explains an assert, or a program's fault on another GPU.
     suspects = [d for d in devices if known.hardware or d.index in (first, *rivals)]

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _deferred, _faults, _isolate
+from . import _deferred, _isolate
 from ._errors.types import CheckError, DeviceFault, Error
+from ._faults import investigate
 from ._process import cells
 from ._process.patches import Patch
 from ._text import layout
@@ -58,8 +59,8 @@ def _is_own(error: BaseException | None, fault: DeviceFault | None) -> bool:
 
 def _own_fault(error: BaseException | None) -> DeviceFault | None:
     if isinstance(error, RuntimeError) and not _isolate.came_from_child(error):
-        _faults.behind(error)  # so that its line counts as where the fault was noticed
-    last = _faults.last_error()
+        investigate.behind(error)  # so that its line counts as where the fault was noticed
+    last = investigate.last_error()
     return last if isinstance(last, DeviceFault) else None
 
 

@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
-from . import _deferred, _faults
+from . import _deferred
 from ._arrays import adapt, copies
 from ._bad_values import message as bad_value_message
 from ._bad_values.message import Note
 from ._deferred import Problem
+from ._faults import investigate
 from ._native import core
 
 _failed = core.failed
@@ -29,7 +30,7 @@ def submit(
             finding = core.check(adapt.adapt(x), note, defer, target, substitute)
     except core.DriverError as error:
         call, code, device = error.args
-        return functools.partial(_faults.from_driver_error, call, code, device, "check")
+        return functools.partial(investigate.from_driver_error, call, code, device, "check")
     except (core.Refusal, adapt.Unreadable) as refusal:
         worded = [word_refusal(refusal, note)]
         return worded.pop

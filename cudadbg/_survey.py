@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _faults
 from ._catalog import error_codes
+from ._faults import investigate
 from ._gpu import nvml
 from ._native import core
 from ._torch import state as torch_state
@@ -199,11 +199,11 @@ class Survey:
         index = device.index
         self.step = f"cuda:{index} did not finish its queued work"
         try:
-            if _faults.is_capturing(index, capturable):
+            if investigate.is_capturing(index, capturable):
                 device.context = "capturing"
                 return
             device.context = "unresponsive"
-            for stream in (_faults.LEGACY_STREAM, *filter(None, current)):
+            for stream in (investigate.LEGACY_STREAM, *filter(None, current)):
                 if not core.wait_stream(index, stream, self._time_left()):
                     raise TimeoutError
             self._measure_launch_blocking(index)
@@ -215,7 +215,7 @@ class Survey:
                     self._probe_again(other)
 
     def _probe_again(self, device: DeviceHealth) -> None:
-        if code := _faults.sticky_code(device.index):
+        if code := investigate.sticky_code(device.index):
             device.context, device.error_code = "dead", code
 
     def _measure_launch_blocking(self, index: int) -> None:
@@ -223,7 +223,7 @@ class Survey:
             trials = (core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
             self.launch_blocking = not any(trials)
         except core.DriverError as error:
-            if error.args[1] in error_codes.STICKY or _faults.sticky_code(index):
+            if error.args[1] in error_codes.STICKY or investigate.sticky_code(index):
                 raise
             # The program's own kernels may still run, as when only the PTX compiler is off.
             self.launch_error = error.args[1]
@@ -232,7 +232,7 @@ class Survey:
     def _note_death(device: DeviceHealth, error: core.DriverError) -> None:
         code = error.args[1]
         device.error_code = (
-            code if code in error_codes.STICKY else _faults.sticky_code(device.index)
+            code if code in error_codes.STICKY else investigate.sticky_code(device.index)
         )
         if device.error_code is None:
             device.context = "alive"

@@ -10,10 +10,11 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _batches, _deferred, _faults, _health, _origin
+from . import _batches, _deferred, _health, _origin
 from ._arrays import adapt
 from ._catalog import error_codes
 from ._errors.types import GpuUnavailable
+from ._faults import investigate
 from ._native import core
 from ._process import identity
 from ._text import layout
@@ -165,7 +166,7 @@ class _Transfer:
             return
         self.waited_for.add(device)
         with contextlib.suppress(core.DriverError):  # the copy will meet it too
-            if device in _faults.devices_in_use():
+            if device in investigate.devices_in_use():
                 for stream in torch_state.current_streams(device):
                     if not core.is_capturing(device, stream):
                         core.wait_stream(device, stream, math.inf)
@@ -207,14 +208,14 @@ class _Transfer:
         action = f"move {item} to {self.target or 'the host'}"
         if isinstance(error, core.Refusal | adapt.Unreadable):
             # A library may fail to export an array only because the context is dead.
-            if error.__cause__ and (dead := _faults.find_dead()):
-                fault = _faults.build(*dead, "transfer")
+            if error.__cause__ and (dead := investigate.find_dead()):
+                fault = investigate.build(*dead, "transfer")
                 fault.__cause__ = error.__cause__
                 return fault
             return adapt.word_refusal(error, action)
         if isinstance(error, core.DriverError):
             call, code, device = error.args
-            return _faults.from_driver_error(call, code, device, "transfer")
+            return investigate.from_driver_error(call, code, device, "transfer")
         problem = self.explain_framework_error(error, action, walk.item)
         if problem is None:
             error.add_note(f"cudadbg was trying to {action}.")
@@ -225,8 +226,8 @@ class _Transfer:
     def explain_framework_error(
         self, error: Exception, action: str, item: object
     ) -> Exception | None:
-        if dead := _faults.find_dead():
-            return _faults.build(*dead, "transfer")
+        if dead := investigate.find_dead():
+            return investigate.build(*dead, "transfer")
         # PyTorch's CPU build answers with an AssertionError.
         if not isinstance(error, RuntimeError | AssertionError) or not torch_state.is_loaded():
             return None

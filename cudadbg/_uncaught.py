@@ -6,14 +6,15 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from . import _faults, _ipython, _reports
+from . import _ipython, _reports
+from ._faults import investigate
 from ._process.patches import Patch
 
 _showing = False
 
 
 def _show(error: BaseException | None) -> None:
-    if _showing and (fault := _faults.behind(error)) and sys.stderr is not None:
+    if _showing and (fault := investigate.behind(error)) and sys.stderr is not None:
         print(f"\ncudadbg.DeviceFault: {fault}", file=sys.stderr, flush=True)
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._faults import LEGACY_STREAM
+from .._faults.investigate import LEGACY_STREAM
 from .._native import core
 from .._torch import state as torch_state
 

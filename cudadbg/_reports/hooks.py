@@ -12,8 +12,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .. import _faults, _reports
+from .. import _reports
 from .._errors.types import DeviceFault
+from .._faults import investigate
 from .._native import core
 from .._process import after_import
 from .._process.patches import Patch
@@ -91,8 +92,8 @@ def leaving_block(error: BaseException) -> None:
 def _look_for_fault(error: BaseException | None = None) -> None:
     """Building the fault is what reports it."""
     with contextlib.suppress(Exception):
-        if _written != "fault" and (dead := _faults.find_dead()):
-            _faults.build(*dead, None, error)
+        if _written != "fault" and (dead := investigate.find_dead()):
+            investigate.build(*dead, None, error)
 
 
 def _arm() -> None:

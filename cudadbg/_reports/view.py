@@ -9,8 +9,9 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-from .. import _guilty_gpu, _origin
+from .. import _origin
 from .._catalog import error_codes
+from .._faults import guilty_gpu
 from .._text import kernel_names, layout
 from . import grouping as runs
 from . import reader
@@ -132,7 +133,7 @@ def _details(report: Report) -> list[str]:
         name = _UNPRINTABLE.sub("?", launch.name[:1024])
         lines.append(f"  {place} ({kernel_names.shorten(name) if name else 'name not known'})")
     meaning = error_codes.sticky(report.code or 0).meaning
-    doubt = _guilty_gpu.doubt(report.other_devices)
+    doubt = guilty_gpu.doubt(report.other_devices)
     return [layout.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import _faults
+from .._faults import investigate
 from .._isolate.transport import Unsendable
 from . import moves
 
@@ -28,7 +28,7 @@ def reduce_typed(storage: Any) -> tuple[Any, ...]:
 def require_readable(device: torch.device) -> None:
     if device.type != "cuda":
         return
-    if _faults.sticky_code(device.index):
+    if investigate.sticky_code(device.index):
         raise Unsendable(
             f"It is on {device}, and its values were lost when a CUDA error ended this "
             "process's use of the GPU. Make it again inside the function, from host data or a "

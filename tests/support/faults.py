@@ -84,9 +84,9 @@ def revive():
     """Simulator only: undoes a fault, and makes cudadbg forget it, as a new process would."""
     import cudasim
 
-    from cudadbg import _faults
     from cudadbg._errors import latest
+    from cudadbg._faults import investigate
 
     cudasim.revive()
-    _faults.forget()
+    investigate.forget()
     latest.forget()

@@ -7,16 +7,17 @@ import os
 import threading
 import time
 
-from . import _fault_report, _guilty_gpu, _origin, _reports
-from ._bad_values import message as bad_value_message
-from ._catalog import error_codes
-from ._errors import latest
-from ._errors.types import CheckError, DeviceFault, Error, GpuUnavailable
-from ._gpu import xid
-from ._native import core
-from ._process import identity, threads
-from ._text import layout
-from ._torch import state as torch_state
+from .. import _origin, _reports
+from .._bad_values import message as bad_value_message
+from .._catalog import error_codes
+from .._errors import latest
+from .._errors.types import CheckError, DeviceFault, Error, GpuUnavailable
+from .._gpu import xid
+from .._native import core
+from .._process import identity, threads
+from .._text import layout
+from .._torch import state as torch_state
+from . import guilty_gpu, message
 
 LEGACY_STREAM = 1
 
@@ -94,13 +95,13 @@ def possibly_guilty(dead: list[int]) -> list[int]:
     """The GPUs, of those that are dead, that the fault may have come from. The likeliest leads."""
     if _first and _first.device in dead:
         return [_first.device, *(device for device in _first.rivals if device in dead)]
-    choice = _guilty_gpu.choose(dead)
+    choice = guilty_gpu.choose(dead)
     return [choice.device, *choice.rivals]
 
 
 def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Account:
     dead = {noticed_on: code, **_other_deaths(noticed_on)}
-    device, evidence, rivals = _guilty_gpu.choose(list(dead))
+    device, evidence, rivals = guilty_gpu.choose(list(dead))
     code = dead[device]
     alive_at = _origin.from_stack(core.last_seen_alive(device))
     refused = evidence.first_refused.origins() if evidence.first_refused else []
@@ -112,21 +113,21 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
         if fatal.stops_the_gpu and code != error_codes.ASSERT:
             lines: list[str | None] = [fatal.text, error_codes.HARDWARE_ADVICE]
             return _Account(gpu, dead[gpu], "unknown", None, (), noticed_at, lines)
-    event, doubt = events.get(device), _guilty_gpu.doubt(rivals)
+    event, doubt = events.get(device), guilty_gpu.doubt(rivals)
     if known.hardware:
         lines = [event.text if event else known.meaning, doubt, error_codes.HARDWARE_ADVICE]
         return _Account(device, code, "unknown", None, (), noticed_at, lines, rivals=rivals)
     certainty = "window" if evidence.certainty == "unknown" and alive_at else evidence.certainty
     origin = next(iter(evidence.culprit.origins()), None) if evidence.culprit else None
-    lines_on_cause = _fault_report.cause(code, evidence, alive_at)
+    lines_on_cause = message.cause(code, evidence, alive_at)
     lines_on_cause.insert(-1, doubt)
     if event:
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
-    failed = latest.take(lambda finding: _guilty_gpu.is_cause(finding, device))
+    failed = latest.take(lambda finding: guilty_gpu.is_cause(finding, device))
     check = bad_value_message.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [
-            *_fault_report.failed_check(check),
+            *message.failed_check(check),
             *bad_value_message.also_failed(failed[1:]),
         ]
     candidates = evidence.candidates()
@@ -150,7 +151,7 @@ def build(
     text = layout.message(
         f"{title} on cuda:{account.device} (CUDA error {account.code})",
         *blame,
-        *_fault_report.noticing(account.noticed_at, account.origin, noticer),
+        *message.noticing(account.noticed_at, account.origin, noticer),
         meaning,
         *identity.after_a_fault(),
     )

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ._errors import latest
-from ._native import core
-from ._recorder import suspects
+from .._errors import latest
+from .._native import core
+from .._recorder import suspects
 
 
 class Choice(NamedTuple):

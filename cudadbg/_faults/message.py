@@ -1,12 +1,12 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
-from . import _origin
-from ._catalog import error_codes
-from ._errors.types import CheckError
-from ._native import core
-from ._origin import Origin
-from ._recorder.suspects import Evidence, Launch
-from ._text import kernel_names, layout
+from .. import _origin
+from .._catalog import error_codes
+from .._errors.types import CheckError
+from .._native import core
+from .._origin import Origin
+from .._recorder.suspects import Evidence, Launch
+from .._text import kernel_names, layout
 
 _MOST_SUSPECTS_SHOWN = 6
 _OR_UNSEEN = (

@@ -1,0 +1,1 @@
+"""Turning a dead context into a DeviceFault."""
