@@ -12,7 +12,7 @@ from ._deferred import ensure_healthy, flush
 from ._errors.types import CheckError, DeviceFault, Error
 from ._explain.api import Explanation, explain
 from ._faults.investigate import last_error
-from ._health import Health, health
+from ._health.api import Health, health
 from ._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
 from ._isolate import isolated
 from ._scan import scan_targets

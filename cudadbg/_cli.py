@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import _run
 from ._explain.api import explain
-from ._health import health
+from ._health.api import health
 from ._reports import view
 
 

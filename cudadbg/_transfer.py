@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _batches, _deferred, _health, _origin
+from . import _batches, _deferred, _origin
 from ._arrays import adapt
 from ._catalog import error_codes
 from ._errors.types import GpuUnavailable
 from ._faults import investigate
+from ._health import api as health_api
 from ._native import core
 from ._process import identity
 from ._text import layout
@@ -248,7 +249,7 @@ class _Transfer:
             return GpuUnavailable(f"Cannot {action}: no such GPU. There {there}.")
         if moves.can_use_a_gpu():
             return None
-        advice = _health.health(timeout=_SECONDS_TO_DIAGNOSE).advice
+        advice = health_api.health(timeout=_SECONDS_TO_DIAGNOSE).advice
         return GpuUnavailable(layout.message(f"Cannot {action}: no GPU can be used.", advice))
 
 

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from cudadbg import DeviceFault, Health, ensure_healthy, health
-from cudadbg._torch import build
+from cudadbg._health import torch_build
 from support import SIMULATED, children, faults, next_line
 
 if SIMULATED:
@@ -308,7 +308,11 @@ def test_the_command_prints_text(tmp_path):
 @gpu
 @child
 def test_the_build_is_read_as_pytorch_tells_it():
-    assert build.installed() == (torch.__version__, torch.version.cuda, torch.cuda.get_arch_list())
+    assert torch_build.installed() == (
+        torch.__version__,
+        torch.version.cuda,
+        torch.cuda.get_arch_list(),
+    )
 
 
 @pytest.mark.parametrize("timeout", [0, -1, float("nan"), "2", None, True])
@@ -346,8 +350,8 @@ def test_pytorch_has_no_code_for_the_gpu():
     ],
 )
 def test_which_code_runs_on_which_gpu(architecture, capability, runs):
-    pytorch = build.Build("2.9.0", "12.8", [architecture])
-    assert (build.mismatch(pytorch, "GPU", capability, 12040) is None) == runs
+    pytorch = torch_build.Build("2.9.0", "12.8", [architecture])
+    assert (torch_build.mismatch(pytorch, "GPU", capability, 12040) is None) == runs
 
 
 @gpu

@@ -7,14 +7,14 @@ import os
 import time
 from typing import Any
 
-from . import _health_view, _launch_blocking
-from ._catalog import error_codes
-from ._faults import guilty_gpu, investigate
-from ._native import core
-from ._process import identity, threads
-from ._survey import DeviceHealth, Survey
-from ._torch import build
-from ._torch import state as torch_state
+from .._catalog import error_codes
+from .._faults import guilty_gpu, investigate
+from .._native import core
+from .._process import identity, threads
+from .._torch import state as torch_state
+from . import launch_blocking as _launch_blocking
+from . import result, torch_build
+from .probe import DeviceHealth, Survey
 
 # The share of the timeout that the survey may use. The rest is for it to report back.
 _SURVEY_SHARE = 0.9
@@ -49,10 +49,10 @@ class Health:
         return {**vars(self), "ok": self.ok, "devices": devices}
 
     def __repr__(self) -> str:
-        return _health_view.text(self)
+        return result.text(self)
 
     def _repr_html_(self) -> str:
-        return _health_view.html(self)
+        return result.html(self)
 
 
 _FORKED = Health("forked", advice=error_codes.FORK_ADVICE)
@@ -75,8 +75,10 @@ def health(*, timeout: float = 2.0) -> Health:
     survey = _survey_by(started + seconds * _SURVEY_SHARE, give_up)
     if survey.forked:
         return _FORKED
-    builds: list[build.Build | None] = []
-    threads.run_until(give_up, lambda: builds.append(build.installed()))  # the disk may be slow
+    builds: list[torch_build.Build | None] = []
+    threads.run_until(
+        give_up, lambda: builds.append(torch_build.installed())
+    )  # the disk may be slow
     status, advice = _judge(survey, timeout)
     others = _other_advice(survey, status, builds[0] if builds else None)
     variable = os.environ.get(_launch_blocking.NAME)
@@ -185,12 +187,14 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
     return "healthy" if in_use else "unused", None
 
 
-def _other_advice(survey: Survey, status: str, pytorch: build.Build | None) -> list[str | None]:
-    notes = [build.lacks_cuda(pytorch)] if pytorch else []
+def _other_advice(
+    survey: Survey, status: str, pytorch: torch_build.Build | None
+) -> list[str | None]:
+    notes = [torch_build.lacks_cuda(pytorch)] if pytorch else []
     for device in survey.devices:
         if pytorch:
             capability = device.compute_capability
-            notes.append(build.mismatch(pytorch, device.name, capability, survey.driver_cuda))
+            notes.append(torch_build.mismatch(pytorch, device.name, capability, survey.driver_cuda))
         if status == "poisoned" and (trouble := _hardware_trouble(device)):
             notes.append(f"Apart from that, cuda:{device.index} {trouble}.")
         if device.remap_pending:

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from . import _launch_blocking
-from ._survey import DeviceHealth
-from ._text import html as cards
-from ._text import layout
+from .._text import html as cards
+from .._text import layout
+from . import launch_blocking
+from .probe import DeviceHealth
 
 if TYPE_CHECKING:
-    from ._health import Health
+    from .api import Health
 
 _HEADLINES = {
     "healthy": "The GPU works.",
@@ -43,8 +43,8 @@ def _cells(device: DeviceHealth) -> list[str]:
 
 def _footnote(health: "Health") -> str | None:
     """Where the GPU cannot be used anyway, launch blocking is beside the point."""
-    state = _launch_blocking.describe(health.launch_blocking, health.launch_blocking_variable)
-    return f"{_launch_blocking.NAME}: {state}." if health.ok else None
+    state = launch_blocking.describe(health.launch_blocking, health.launch_blocking_variable)
+    return f"{launch_blocking.NAME}: {state}." if health.ok else None
 
 
 def text(health: "Health") -> str:

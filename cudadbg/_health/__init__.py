@@ -1,0 +1,1 @@
+"""health(): whether the GPU can be used."""
