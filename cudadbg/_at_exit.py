@@ -7,12 +7,12 @@ import sys
 import threading
 from collections.abc import Callable
 
-from . import _reports
 from ._bad_values import message as bad_value_message
 from ._errors import latest
 from ._faults import investigate
 from ._native import core
 from ._process.patches import Patch
+from ._reports import switch as reports
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
 _SECONDS_TO_WAIT = 60.0
@@ -63,7 +63,7 @@ def _report(seconds: float) -> None:
     for line in bad_value_message.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
         _say(line)
     _say("Call cudadbg.flush() to get such an error as an exception.")
-    _reports.failed(errors[0])
+    reports.failed(errors[0])
 
 
 def _at_normal_exit() -> None:

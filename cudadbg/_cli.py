@@ -10,7 +10,7 @@ from pathlib import Path
 from . import _run
 from ._explain.api import explain
 from ._health.api import health
-from ._reports import view
+from ._reports import summary
 
 
 def _seconds(text: str) -> float:
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("report", help="say which rank of a job failed first, and where")
     command.add_argument("folder", metavar="DIR", help="the folder of reports, or one report")
     command.add_argument("--all", action="store_true", help="show earlier runs too")
-    command.set_defaults(run=lambda given: view.show(given.folder, every_run=given.all))
+    command.set_defaults(run=lambda given: summary.show(given.folder, every_run=given.all))
 
     command = commands.add_parser("explain", help="say what a log's CUDA error means")
     command.add_argument("--json", action="store_true", help="print the explanation as JSON")

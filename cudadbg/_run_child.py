@@ -3,7 +3,8 @@
 import json
 import os
 
-from . import _reports, _watch
+from . import _watch
+from ._reports import switch as reports
 
 SETTINGS = "CUDADBG_RUN"
 
@@ -11,5 +12,5 @@ SETTINGS = "CUDADBG_RUN"
 def watch_as_told() -> None:
     if SETTINGS in os.environ:
         settings = json.loads(os.environ[SETTINGS])
-        _reports.set_default_folder(settings.pop("report_dir", None))
+        reports.set_default_folder(settings.pop("report_dir", None))
         _watch.watch(**settings)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from . import _ipython, _reports
+from . import _ipython
 from ._faults import investigate
 from ._process.patches import Patch
+from ._reports import switch as reports
 
 _showing = False
 
@@ -25,13 +26,13 @@ def _in_main_thread(
     traceback: TracebackType | None,
 ) -> None:
     # First, since the other ranks are already failing and this one is about to be terminated.
-    _reports.uncaught(error, in_main_thread=True)
+    reports.uncaught(error, in_main_thread=True)
     original(kind, error, traceback)
     _show(error)
 
 
 def _in_other_thread(original: Callable[..., object], details: Any) -> None:
-    _reports.uncaught(details.exc_value, in_main_thread=False)
+    reports.uncaught(details.exc_value, in_main_thread=False)
     original(details)
     _show(details.exc_value)
 

@@ -7,8 +7,9 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _deferred, _reports, _uncaught
+from . import _deferred, _uncaught
 from ._recorder import switch as recorder
+from ._reports import switch as reports
 from ._torch import guards
 
 
@@ -59,7 +60,7 @@ class Watch:
                 finally:
                     del cause  # or the traceback and this frame would keep each other alive
         finally:
-            _reports.leaving_block(sys.exception())
+            reports.leaving_block(sys.exception())
             self._leave()
 
     def _leave(self) -> None:
@@ -93,7 +94,7 @@ def _apply() -> None:
     else:
         guards.stop()
     (_uncaught.start if settings else _uncaught.stop)()
-    _reports.send_to(settings.report_dir if settings else None)
+    reports.send_to(settings.report_dir if settings else None)
 
 
 def _push(settings: Settings | None) -> Watch:
@@ -124,7 +125,7 @@ def watch(
     sync: wait after each launch, which is slow and makes that line certain.
     report_dir: where this process leaves a report if it fails, for `cudadbg report`.
     """
-    settings = Settings(checks, defer, record, sync, _reports.choose_folder(report_dir))
+    settings = Settings(checks, defer, record, sync, reports.choose_folder(report_dir))
     for name, value in vars(settings).items():
         if name != "report_dir" and not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r:.60}.")

@@ -9,7 +9,8 @@ import shutil
 import pytest
 
 from cudadbg import _cli
-from cudadbg._reports import grouping, reader, view
+from cudadbg._reports import reader, runs
+from cudadbg._reports import summary as view
 from support import ROOT
 
 # Written by the first release, on the simulator. Every later one must open them: never edit them.
@@ -73,7 +74,7 @@ ORDER = ["check", "error", "crash", "peer", "terminated"]
 @pytest.mark.parametrize(("better", "worse"), list(itertools.pairwise(ORDER)))
 def test_evidence_counts_before_time(better, worse):
     records = [record(0, worse, 1), record(1, better, 9)]
-    [run] = grouping.split(reader.parse(json.dumps(r).encode()) for r in records)
+    [run] = runs.split(reader.parse(json.dumps(r).encode()) for r in records)
     assert [each.rank for each in run] == [1, 0]
 
 
@@ -223,6 +224,6 @@ def test_fuzz_a_file_is_either_refused_or_summarised():
         except reader.Unreadable:
             refused += 1
             continue
-        for run in grouping.split([spoilt, *chance.sample(sound, chance.randrange(3))]):
+        for run in runs.split([spoilt, *chance.sample(sound, chance.randrange(3))]):
             assert view.summary(run)
     assert 300 < refused < 2700

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 
-from .. import _origin, _reports
+from .. import _origin
 from .._bad_values import message as bad_value_message
 from .._catalog import error_codes
 from .._errors import latest
@@ -15,6 +15,7 @@ from .._errors.types import CheckError, DeviceFault, Error, GpuUnavailable
 from .._gpu import xid
 from .._native import core
 from .._process import identity, threads
+from .._reports import switch as reports
 from .._text import layout
 from .._torch import state as torch_state
 from . import guilty_gpu, message
@@ -165,7 +166,7 @@ def build(
         noticed_at=account.noticed_at,
         check=copy.copy(account.check),
     )
-    _reports.failed(fault)
+    reports.failed(fault)
     return latest.note(fault)
 
 

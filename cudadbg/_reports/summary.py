@@ -13,8 +13,7 @@ from .. import _origin
 from .._catalog import error_codes
 from .._faults import guilty_gpu
 from .._text import kernel_names, layout
-from . import grouping as runs
-from . import reader
+from . import reader, runs
 from .reader import Place, Report
 
 _MOST_GROUPS = 12

@@ -12,13 +12,13 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .. import _reports
 from .._errors.types import DeviceFault
 from .._faults import investigate
 from .._native import core
 from .._process import after_import
 from .._process.patches import Patch
-from . import exceptions, membership, writer
+from . import classify, membership, writer
+from . import switch as reports
 
 _BY_SIGNAL = "-signal"
 _C10D = "torch.distributed.distributed_c10d"
@@ -50,7 +50,7 @@ def _write(error: BaseException, folder: str) -> None:
     noticed = time.time()
     try:
         process = membership.describe()
-        facts = exceptions.describe(error)
+        facts = classify.describe(error)
         if facts is None or not _is_worth_writing(facts["kind"], process):
             return
         report = {**writer.opening(process), "time": noticed, **facts}
@@ -72,7 +72,7 @@ def _mark(error: BaseException) -> object:
 
 def failed(error: BaseException | None) -> None:
     folder = _folder
-    if _escaped and _escaped[0] in map(_mark, exceptions.chain(error)):
+    if _escaped and _escaped[0] in map(_mark, classify.chain(error)):
         folder = _escaped[1]
     if error is None or folder is None:
         return
@@ -126,7 +126,8 @@ def _withdraw_if_all_ended_well(folder: str) -> None:
     path = writer.path_for(folder, membership.describe(), _BY_SIGNAL)
     if not os.path.exists(path):
         return
-    from . import grouping, reader
+    from . import reader
+    from . import runs as grouping
 
     with contextlib.suppress(OSError, reader.Unreadable):
         own = reader.read(path)
@@ -139,7 +140,7 @@ def _withdraw_if_all_ended_well(folder: str) -> None:
 
 
 def _at_exit() -> None:
-    _reports.uncaught(_error_that_ended_the_program(), in_main_thread=True)
+    reports.uncaught(_error_that_ended_the_program(), in_main_thread=True)
     if _folder is not None:
         _look_for_fault()
         _withdraw_if_all_ended_well(_folder)
