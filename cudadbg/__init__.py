@@ -1,6 +1,6 @@
 """Prevent and explain CUDA device-side asserts and illegal memory accesses."""
 
-from ._checks import (
+from ._checks.api import (
     check_finite,
     check_indices,
     check_range,
@@ -8,7 +8,7 @@ from ._checks import (
     safe_indices,
     safe_targets,
 )
-from ._deferred import ensure_healthy, flush
+from ._checks.deferred import ensure_healthy, flush
 from ._errors.types import CheckError, DeviceFault, Error
 from ._explain.api import Explanation, explain
 from ._faults.investigate import last_error

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _deferred, _isolate
+from . import _isolate
+from ._checks import deferred
 from ._errors.types import CheckError, DeviceFault, Error
 from ._faults import investigate
 from ._process import cells
@@ -66,7 +67,7 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
 
 def _show_deferred_failure() -> None:
     """Or the cell would seem to have worked, and the corrected one would get the error."""
-    if isinstance(failure := _deferred.settle("cell"), CheckError):
+    if isinstance(failure := deferred.settle("cell"), CheckError):
         from ._text import error_card
 
         _show(error_card.text(failure), error_card.card(failure))

@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _batches, _deferred, _origin
+from . import _batches, _origin
 from ._arrays import adapt
 from ._catalog import error_codes
+from ._checks import deferred
 from ._errors.types import GpuUnavailable
 from ._faults import investigate
 from ._health import api as health_api
@@ -106,7 +107,7 @@ class _Transfer:
                 "Make each a buffer, with self.register_buffer(name, tensor).",
                 stacklevel=3,
             )
-        if earlier := _deferred.poll("transfer"):
+        if earlier := deferred.poll("transfer"):
             self.result = None
         return earlier
 

@@ -7,7 +7,8 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _deferred, _uncaught
+from . import _uncaught
+from ._checks import deferred
 from ._recorder import switch as recorder
 from ._reports import switch as reports
 from ._torch import guards
@@ -53,8 +54,8 @@ class Watch:
     ) -> None:
         try:
             if error is None:
-                _deferred.leave_block()
-            elif cause := _deferred.behind(error):
+                deferred.leave_block()
+            elif cause := deferred.behind(error):
                 try:
                     raise cause from error
                 finally:

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import cudadbg
-from cudadbg import _checks, _core
+from cudadbg import _core
+from cudadbg._checks import api
 from support import producers, resident_bytes
 
 pytestmark = pytest.mark.child
@@ -54,7 +55,7 @@ def test_a_million_calls_into_the_core(device):
     """Half fail, half of those with a refusal. Wording a failure is Python, and is tested below."""
     good, bad, wrong = (array(values, device) for values in ([1, 2], [1, 900], [0.5]))
     cudadbg.check_targets(good, 5)
-    note = _checks._targets_note("check_targets", 500, -100, None)
+    note = api._targets_note("check_targets", 500, -100, None)
     if _core.check(good, note) is NotImplemented:
         good, bad, wrong = map(cudadbg._arrays.adapt.adapt, (good, bad, wrong))
 

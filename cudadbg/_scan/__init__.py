@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, SupportsIndex
 
-from .._checks import whole_number
+from .._checks.api import whole_number
 from .report import ScanReport
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from .._arrays import torch_tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .._catalog import error_codes
-from .._deferred import Problem
+from .._checks.deferred import Problem
+from .._checks.run import is_own_failure, submit
 from .._errors.types import CheckError, DeviceFault, GpuUnavailable
-from .._submit import is_own_failure, submit
 from .._text import layout
 from .demands import TERMS, Demand, Demands
 from .guards import switch

@@ -36,7 +36,7 @@ def is_in_backward() -> bool:
 
 
 def gate_if_installed() -> Any:
-    gate = _module("cudadbg._torch.gate")
+    gate = _module("cudadbg._checks.torch_optimizer")
     return gate if hasattr(gate, "has_optimizers") else None
 
 

@@ -10,11 +10,11 @@ import operator
 import sys
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from ._bad_values import message as bad_value_message
-from ._bad_values.message import Note, Wording, name_of
-from ._catalog import hints
-from ._native import core
-from ._submit import submit, submit_and_copy
+from .._bad_values import message as bad_value_message
+from .._bad_values.message import Note, Wording, name_of
+from .._catalog import hints
+from .._native import core
+from .run import submit, submit_and_copy
 
 T = TypeVar("T")
 

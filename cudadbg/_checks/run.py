@@ -3,13 +3,13 @@
 import functools
 from typing import Any
 
-from . import _deferred
-from ._arrays import adapt, copies
-from ._bad_values import message as bad_value_message
-from ._bad_values.message import Note
-from ._deferred import Problem
-from ._faults import investigate
-from ._native import core
+from .._arrays import adapt, copies
+from .._bad_values import message as bad_value_message
+from .._bad_values.message import Note
+from .._faults import investigate
+from .._native import core
+from . import deferred
+from .deferred import Problem
 
 _failed = core.failed
 
@@ -35,20 +35,20 @@ def submit(
         worded = [word_refusal(refusal, note)]
         return worded.pop
     if finding is None:
-        return _deferred.due("check") if _failed else None
+        return deferred.due("check") if _failed else None
     if type(finding) is core.Finding:
-        return functools.partial(_deferred.own_error, finding)
-    is_armed = _deferred.armed or _deferred.arm()
+        return functools.partial(deferred.own_error, finding)
+    is_armed = deferred.armed or deferred.arm()
     if finding == core.CAPTURED:
         return None
     if not is_armed:
-        return _deferred.wait_and_claim("check")
-    return _deferred.due("check") if _failed else None
+        return deferred.wait_and_claim("check")
+    return deferred.due("check") if _failed else None
 
 
 def is_own_failure(problem: Problem) -> bool:
     """Whether the check that was just made has failed, rather than an earlier one or the driver."""
-    return isinstance(problem, functools.partial) and problem.func is _deferred.own_error
+    return isinstance(problem, functools.partial) and problem.func is deferred.own_error
 
 
 def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
@@ -61,15 +61,15 @@ def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Pr
 
 
 def _submit_traced(x: object, note: Note, defer: bool = False) -> Problem | None:
-    from ._torch import compiled
+    from . import torch_ops
 
-    return compiled.submit(x, note, defer)
+    return torch_ops.submit(x, note, defer)
 
 
 def _copy_traced(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
-    from ._torch import compiled
+    from . import torch_ops
 
-    return compiled.submit_and_copy(x, note, substitute)
+    return torch_ops.submit_and_copy(x, note, substitute)
 
 
 # torch.compile traces these instead. Asking "is this being compiled?" would slow every check.

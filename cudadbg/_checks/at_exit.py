@@ -7,12 +7,12 @@ import sys
 import threading
 from collections.abc import Callable
 
-from ._bad_values import message as bad_value_message
-from ._errors import latest
-from ._faults import investigate
-from ._native import core
-from ._process.patches import Patch
-from ._reports import switch as reports
+from .._bad_values import message as bad_value_message
+from .._errors import latest
+from .._faults import investigate
+from .._native import core
+from .._process.patches import Patch
+from .._reports import switch as reports
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
 _SECONDS_TO_WAIT = 60.0

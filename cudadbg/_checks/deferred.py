@@ -5,14 +5,14 @@ import os
 import threading
 from collections.abc import Callable
 
-from . import _at_exit
-from ._bad_values import message as bad_value_message
-from ._errors import latest
-from ._errors.types import CheckError, DeviceFault, Error
-from ._faults import investigate
-from ._native import core
-from ._process import after_import
-from ._torch import state as torch_state
+from .._bad_values import message as bad_value_message
+from .._errors import latest
+from .._errors.types import CheckError, DeviceFault, Error
+from .._faults import investigate
+from .._native import core
+from .._process import after_import
+from .._torch import state as torch_state
+from . import at_exit
 
 Problem = Callable[[], Exception]
 Owner = Callable[[core.Finding], bool]
@@ -37,14 +37,14 @@ def arm() -> bool:
             after_import.call("torch", _install_gate)
             _has_deferred = True
         gate = torch_state.gate_if_installed()
-        armed = _at_exit.start() and not (gate and gate.has_ungated_step())
+        armed = at_exit.start() and not (gate and gate.has_ungated_step())
         return armed
 
 
 def _install_gate() -> None:
-    from ._torch import gate
+    from . import torch_optimizer
 
-    gate.install(_at_the_gate)
+    torch_optimizer.install(_at_the_gate)
 
 
 def _disarm() -> None:
@@ -52,7 +52,7 @@ def _disarm() -> None:
     armed, _arming = False, threading.RLock()
 
 
-_at_exit.after_report.append(_disarm)
+at_exit.after_report.append(_disarm)
 os.register_at_fork(after_in_child=_disarm)
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch._higher_order_ops import effects
 
-from .. import _checks, _origin, _submit
+from .. import _origin
 from .._bad_values import message as bad_value_message
 from .._bad_values.message import Note
-from .._deferred import Problem
+from . import api, run
+from .deferred import Problem
 
 _RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
 _library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
@@ -27,20 +28,20 @@ def _frames(site: str) -> tuple[tuple[Any, ...], ...]:
 
 
 def _note(function: str, low: Any, high: Any, exempt: Any, name: str | None, site: str) -> Note:
-    kinds, word = _checks.FUNCTIONS[function]
+    kinds, word = api.FUNCTIONS[function]
     return (kinds, low, high, exempt, word, function, name, bad_value_message.Traced(_frames(site)))
 
 
 def _check(x: torch.Tensor, *arguments: Any) -> None:
     *rule, defer = arguments
-    if problem := _submit.submit(x, _note(*rule), defer):
+    if problem := run.submit(x, _note(*rule), defer):
         del x
         raise problem()
 
 
 def _safe_copy(x: torch.Tensor, *arguments: Any) -> Any:
     *rule, substitute = arguments
-    copy, problem = _submit.submit_and_copy(x, _note(*rule), substitute)
+    copy, problem = run.submit_and_copy(x, _note(*rule), substitute)
     if problem:
         del x, copy
         raise problem()
@@ -96,8 +97,8 @@ def _rule(note: Note) -> tuple[Any, ...]:
 
 
 # What is not a tensor cannot be in a graph.
-_submit_outside = _untraced(lambda *arguments: _submit.submit(*arguments))
-_copy_outside = _untraced(lambda *arguments: _submit.submit_and_copy(*arguments))
+_submit_outside = _untraced(lambda *arguments: run.submit(*arguments))
+_copy_outside = _untraced(lambda *arguments: run.submit_and_copy(*arguments))
 
 
 def submit(x: object, note: Note, defer: bool) -> Problem | None:

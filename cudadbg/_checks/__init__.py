@@ -1,0 +1,1 @@
+"""The range checks, and when a deferred one's failure is raised."""
