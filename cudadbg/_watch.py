@@ -9,9 +9,9 @@ from typing import Self
 
 from . import _uncaught
 from ._checks import deferred
+from ._guards import switch as guards
 from ._recorder import switch as recorder
 from ._reports import switch as reports
-from ._torch import guards
 
 
 @dataclasses.dataclass(frozen=True)

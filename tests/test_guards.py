@@ -12,7 +12,7 @@ from support import versions
 
 torch = pytest.importorskip("torch")
 
-from cudadbg._torch.ops import GUARDS  # noqa: E402
+from cudadbg._guards.table import GUARDS  # noqa: E402
 from support.guard_cases import CASES, named_arguments, ramp, t  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]

@@ -429,7 +429,7 @@ def test_export_sees_the_same_graph():
 
 @child
 def test_no_op_outside_the_table_is_overridden():
-    from cudadbg._torch.ops import GUARDS
+    from cudadbg._guards.table import GUARDS
 
     def kernels():
         names = torch._C._dispatch_get_all_op_names()

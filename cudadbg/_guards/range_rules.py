@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from . import callers, reasons
+from . import caller_shapes, reasons
 from .demands import FLOATS, Demand, Demands
 
 _is_deterministic = torch._C._get_deterministic_algorithms
@@ -51,14 +51,14 @@ def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Demands:
     # A sparse gradient would be built from the original indices, and nothing checks those.
     demands = _along(self, dim, index, False, None if sparse_grad else 0)
     if dim == 0 and index._base is not None and self.dim() == 1:
-        return (demands[0]._replace(shape=callers.shape_before_take_along_dim(index)),)
+        return (demands[0]._replace(shape=caller_shapes.shape_before_take_along_dim(index)),)
     return demands
 
 
 def scatter(
     self: Tensor, dim: int, index: Tensor, src: Tensor | None = None, reduce: str | None = None
 ) -> Demands:
-    if src is None and dim == -1 and callers.is_from("one_hot", "scatter_"):
+    if src is None and dim == -1 and caller_shapes.is_from("one_hot", "scatter_"):
         last, shape = self.size(-1) - 1, index.shape[:-1]
         demand = Demand(index, 0, "index", 0, last, reasons.one_hot)
         return (demand._replace(shape=shape, composite="one_hot"),)
@@ -156,7 +156,7 @@ def targets(self: Tensor, target: Tensor, ignore_index: int | None = None) -> De
 def pixel_targets(self: Tensor, target: Tensor, ignore_index: int) -> Demands:
     shape, passed = self.shape, None
     # An input of 3 or 5+ dimensions arrives as (N, C, 1, the rest).
-    if shape[2] == 1 and (passed := callers.shape_in_functional("target", target)):
+    if shape[2] == 1 and (passed := caller_shapes.shape_in_functional("target", target)):
         shape = torch.Size((*shape[:2], *passed[1:]))
     last, facts = shape[1] - 1, (shape,)
     return (
@@ -177,7 +177,7 @@ def unpooled(indices: Tensor, output_size: list[int]) -> Demands:
     size = math.prod(output_size)
     if size <= 0:
         return ()
-    passed = callers.shape_in_functional("indices", indices) if output_size[-1] == 1 else None
+    passed = caller_shapes.shape_in_functional("indices", indices) if output_size[-1] == 1 else None
     facts = ("output", tuple(output_size))
     return (Demand(indices, 0, "indices", 0, size - 1, reasons.plane, facts, shape=passed),)
 

@@ -5,7 +5,7 @@ import math
 from .._bad_values import message as bad_value_message
 from .._bad_values.message import Wording
 from .._native import core
-from . import modules
+from . import module_paths
 from .reasons import Case, Reason
 
 # These reach a guarded op of another name.
@@ -35,7 +35,9 @@ def word(finding: core.Finding) -> Wording:
     terms, waited, *rest = finding.note[bad_value_message.NAME + 1 :]
     argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
     op = composite or finding.note[bad_value_message.FUNCTION]
-    module, tensor = modules.running(owner) if waited else modules.search(owner, finding.stack)
+    module, tensor = (
+        module_paths.running(owner) if waited else module_paths.search(owner, finding.stack)
+    )
     case = Case(
         finding,
         bad_value_message.values_of(finding),

@@ -10,7 +10,7 @@ import sys
 import torch
 from torch import Tensor
 
-from . import callers, ranges, reasons
+from . import caller_shapes, range_rules, reasons
 from .demands import FLOATS, Demand, Demands
 
 _INDEX_TYPES = (torch.int64, torch.int32)
@@ -67,10 +67,10 @@ def bags(
 ) -> Demands:
     (count,), (total,) = offsets.shape, indices.shape
     count -= include_last_offset
-    lookup = ranges.embedding(weight, indices, padding_idx)
+    lookup = range_rules.embedding(weight, indices, padding_idx)
     if count <= 0 or not lookup or offsets.dtype not in _INDEX_TYPES:
         return ()
-    ids = lookup[0]._replace(shape=callers.shape_of_bags(indices, count))
+    ids = lookup[0]._replace(shape=caller_shapes.shape_of_bags(indices, count))
     if count == 1:
         return (ids,)
     # The first offset is never read, nor is the extra one.
@@ -94,7 +94,7 @@ def segments(
     data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int, unsafe: bool
 ) -> Demands:
     size = data.size(axis)
-    if ranges.has_empty_slices(data, axis):
+    if range_rules.has_empty_slices(data, axis):
         return ()
     if offsets is not None and offsets.dtype in _INDEX_TYPES:
         return (_in_order(offsets, offsets.clamp(0, size).cummax(-1).values, size, "elements"),)

@@ -15,10 +15,10 @@ from .._checks.run import is_own_failure, submit
 from .._errors.types import CheckError, DeviceFault, GpuUnavailable
 from .._text import layout
 from .demands import TERMS, Demand, Demands
-from .guards import switch
-from .ops import GUARDS, Guard
-from .signatures import Args, Kwargs, Signature
-from .wording import word
+from .message import word
+from .schemas import Args, Kwargs, Signature
+from .switch import switch
+from .table import GUARDS, Guard
 
 _is_capturing = torch._C._cuda_isCurrentStreamCapturing
 _graph_task = torch._C._current_graph_task_id

@@ -1,0 +1,1 @@
+"""The guards, which check an op's operands before PyTorch's kernel sees them."""
