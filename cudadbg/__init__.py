@@ -17,7 +17,7 @@ from ._ipython import load_ipython_extension, unload_ipython_extension  # noqa: 
 from ._isolate import isolated
 from ._scan import scan_targets
 from ._scan.report import ScanReport
-from ._transfer import to_device, to_host, to_numpy
+from ._transfer.api import to_device, to_host, to_numpy
 from ._watch import Watch, unwatch, watch
 
 __all__ = [

@@ -19,9 +19,9 @@ from typing import Any, Protocol
 import cloudpickle
 from tblib import pickling_support
 
-from .. import _transfer
 from .._arrays import adapt
 from .._torch import state as torch_state
+from .._transfer import api as transfer
 from . import tracebacks
 
 _HEADER = struct.Struct("<BQ")
@@ -141,7 +141,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
             storages.require_readable(item.device)
         elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
-            moved = _transfer.to_host(item)
+            moved = transfer.to_host(item)
             return NotImplemented if moved is item else (_same, (moved,))
         return NotImplemented
 

@@ -9,7 +9,7 @@ import numpy
 
 from .._arrays import adapt
 from .._torch import state as torch_state
-from .._transfer import to_numpy
+from .._transfer.api import to_numpy
 
 USUAL_KEYS = (
     "labels",

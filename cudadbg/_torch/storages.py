@@ -7,7 +7,7 @@ import torch
 
 from .._faults import investigate
 from .._isolate.transport import Unsendable
-from . import moves
+from .._transfer import torch_moves
 
 
 def is_typed(storage: object) -> bool:
@@ -34,7 +34,7 @@ def require_readable(device: torch.device) -> None:
             "process's use of the GPU. Make it again inside the function, from host data or a "
             "checkpoint."
         )
-    if moves.is_capturing():
+    if torch_moves.is_capturing():
         raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
 
 

@@ -10,17 +10,18 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _batches, _origin
-from ._arrays import adapt
-from ._catalog import error_codes
-from ._checks import deferred
-from ._errors.types import GpuUnavailable
-from ._faults import investigate
-from ._health import api as health_api
-from ._native import core
-from ._process import identity
-from ._text import layout
-from ._torch import state as torch_state
+from .. import _origin
+from .._arrays import adapt
+from .._catalog import error_codes
+from .._checks import deferred
+from .._errors.types import GpuUnavailable
+from .._faults import investigate
+from .._health import api as health_api
+from .._native import core
+from .._process import identity
+from .._text import layout
+from .._torch import state as torch_state
+from . import nested
 
 if TYPE_CHECKING:
     import torch
@@ -39,12 +40,12 @@ def to_device(
 ) -> Any:
     """Return `batch` with every tensor on `device`. NumPy arrays of numbers become tensors."""
     try:
-        from ._torch import moves
+        from . import torch_moves
     except ModuleNotFoundError as error:
         raise ImportError(
             "to_device makes PyTorch tensors, so it needs: pip install torch"
         ) from error
-    transfer = _Transfer("to_device", moves.parse_device(device), non_blocking)
+    transfer = _Transfer("to_device", torch_moves.parse_device(device), non_blocking)
     if (problem := transfer.run(batch)) is None:
         return transfer.result
     del batch
@@ -85,7 +86,7 @@ class _Transfer:
     def run(self, batch: object, *, as_one_array: bool = False) -> Callable[[], Exception] | None:
         """Returns what makes the error, if there is one; see _submit.submit."""
         move_array = self.as_numpy if as_one_array else self.move_array
-        walk = _batches.Walk(move_array, self.move_object, self.is_misplaced)
+        walk = nested.Walk(move_array, self.move_object, self.is_misplaced)
         callers_error = sys.exception()
         try:
             # A list for to_numpy may hold GPU tensors, such as one loss for each step.
@@ -114,17 +115,17 @@ class _Transfer:
     def is_misplaced(self, x: Any) -> bool:
         """A NumPy array hidden in some other object is taken to belong there."""
         if torch_state.is_tensor(x):
-            from ._torch import moves
+            from . import torch_moves
 
-            return not moves.is_on(x, self.target or moves.HOST)
+            return not torch_moves.is_on(x, self.target or torch_moves.HOST)
         return adapt.is_foreign(x) and adapt.export(x).describe()[-1] != self.ordinal()
 
     def ordinal(self) -> int | None:
         if self.target is None or self.target.type == "cpu":
             return core.ON_HOST
-        from ._torch import moves
+        from . import torch_moves
 
-        return moves.ordinal(self.target)
+        return torch_moves.ordinal(self.target)
 
     def move_array(self, x: Any) -> Any:
         if torch_state.is_tensor(x):
@@ -139,23 +140,23 @@ class _Transfer:
             return x
         elif self.target is None:
             return self.as_numpy(x)
-        from ._torch import moves
+        from . import torch_moves
 
         array, dtype = (x, x.dtype.name) if adapt.is_ndarray(x) else adapt.download(x)
-        return self.move_tensor(moves.from_numpy(array, dtype))
+        return self.move_tensor(torch_moves.from_numpy(array, dtype))
 
     def move_tensor(self, x: "torch.Tensor") -> "torch.Tensor":
-        from ._arrays import torch_tensors
-        from ._torch import moves
+        from .._arrays import torch_tensors
+        from . import torch_moves
 
-        target = self.target or moves.HOST
-        if moves.is_on(x, target):
+        target = self.target or torch_moves.HOST
+        if torch_moves.is_on(x, target):
             return x
         if x.is_meta:
             raise adapt.Unreadable(TypeError, torch_tensors.why_valueless(x))
         # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
         waits = not self.non_blocking and {x.device.type, target.type} == {"cpu", "cuda"}
-        if waits and moves.is_capturing():
+        if waits and torch_moves.is_capturing():
             raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
         if waits and x.numel():
             self.wait_for_earlier_work(x)
@@ -177,21 +178,21 @@ class _Transfer:
         if not torch_state.is_loaded():
             moved = item.to("cpu")
             return item if moved is None else moved
-        from ._torch import moves
+        from . import torch_moves
 
-        target = self.target or moves.HOST
+        target = self.target or torch_moves.HOST
         if self.non_blocking and _takes_non_blocking(type(item).to):
             moved = item.to(target, non_blocking=True)
-        elif moves.is_capturing() and any(map(self.is_misplaced, _batches.arrays_within(item))):
+        elif torch_moves.is_capturing() and any(map(self.is_misplaced, nested.arrays_within(item))):
             raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
         else:
             moved = item.to(target)
-        self.left_behind += moves.left_in_module(moved, target)
+        self.left_behind += torch_moves.left_in_module(moved, target)
         return item if moved is None else moved
 
     def as_numpy(self, x: Any) -> "NDArray[Any]":
         if torch_state.is_tensor(x):
-            from ._arrays import torch_tensors
+            from .._arrays import torch_tensors
 
             if cause := torch_tensors.why_valueless(x):
                 raise adapt.Unreadable(TypeError, cause)
@@ -204,7 +205,7 @@ class _Transfer:
         result: NDArray[Any] = x.astype("float32") if x.dtype.name == "bfloat16" else x
         return result
 
-    def explain(self, error: Exception, walk: _batches.Walk) -> Exception:
+    def explain(self, error: Exception, walk: nested.Walk) -> Exception:
         name = _origin.argument_source(core.current_stack(), self.function)
         item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
         action = f"move {item} to {self.target or 'the host'}"
@@ -233,7 +234,7 @@ class _Transfer:
         # PyTorch's CPU build answers with an AssertionError.
         if not isinstance(error, RuntimeError | AssertionError) or not torch_state.is_loaded():
             return None
-        from ._torch import moves
+        from . import torch_moves
 
         device = self.ordinal()
         if device is None:
@@ -242,13 +243,13 @@ class _Transfer:
             return GpuUnavailable(f"Cannot {action}. {error_codes.FORK_ADVICE}")
         if device == core.ON_HOST:
             return None
-        if moves.is_out_of_memory(error):
-            return moves.out_of_memory(_word_out_of_memory(action, item, device))
-        visible = moves.visible_devices()
+        if torch_moves.is_out_of_memory(error):
+            return torch_moves.out_of_memory(_word_out_of_memory(action, item, device))
+        visible = torch_moves.visible_devices()
         if 0 < visible <= device:
             there = "is one GPU, cuda:0" if visible == 1 else f"are cuda:0 to cuda:{visible - 1}"
             return GpuUnavailable(f"Cannot {action}: no such GPU. There {there}.")
-        if moves.can_use_a_gpu():
+        if torch_moves.can_use_a_gpu():
             return None
         advice = health_api.health(timeout=_SECONDS_TO_DIAGNOSE).advice
         return GpuUnavailable(layout.message(f"Cannot {action}: no GPU can be used.", advice))
@@ -281,14 +282,14 @@ def _takes_non_blocking(method: Callable[..., object]) -> bool:
 
 
 def _word_out_of_memory(action: str, item: object, device: int) -> str:
-    from ._torch import moves
+    from . import torch_moves
 
-    needed = sum(_size_of(array) for array in _batches.arrays_within(item))
+    needed = sum(_size_of(array) for array in nested.arrays_within(item))
     try:
         free, total = core.probe(device), core.identity(device)[2]
         room = (
             f"only {layout.size(free)} of {layout.size(total)} is free. This process's tensors "
-            f"hold {layout.size(moves.bytes_in_tensors(device))}"
+            f"hold {layout.size(torch_moves.bytes_in_tensors(device))}"
         )
     except core.DriverError:
         room = "the GPU is too full even to say how much is free"

@@ -10,8 +10,8 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import Any
 
-from ._arrays import adapt
-from ._torch import state as torch_state
+from .._arrays import adapt
+from .._torch import state as torch_state
 
 MAX_DEPTH = 100
 
