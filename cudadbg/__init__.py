@@ -15,8 +15,8 @@ from ._faults.investigate import last_error
 from ._health.api import Health, health
 from ._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
 from ._isolate import isolated
-from ._scan import scan_targets
-from ._scan.report import ScanReport
+from ._scan.api import scan_targets
+from ._scan.result import ScanReport
 from ._transfer.api import to_device, to_host, to_numpy
 from ._watch import Watch, unwatch, watch
 

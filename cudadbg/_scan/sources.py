@@ -104,15 +104,15 @@ def _streamed_blocks(batches: Iterable[list[Any]], notes: list[str]) -> Blocks:
 
 
 def _from_loader(loader: Any, key: Any) -> Source:
-    from .._torch import loaders
+    from . import torch_loaders
 
-    reader = BatchReader(key, loaders.own_collate(loader), loader.batch_sampler is not None)
+    reader = BatchReader(key, torch_loaders.own_collate(loader), loader.batch_sampler is not None)
     dataset = loader.dataset
     if _is_torch(dataset, "IterableDataset"):
         notes = [_POSITIONS]
-        batches = _loader_stream(loaders.copy(loader, reader))
+        batches = _loader_stream(torch_loaders.copy(loader, reader))
         return Source(_streamed_blocks(batches, notes), None, notes)
-    if loaders.draws_from_everything(loader):
+    if torch_loaders.draws_from_everything(loader):
         size, step = len(dataset), loader.batch_size or 1
         order: Iterable[Any] = range(size)
         if reader.is_batched:
@@ -124,21 +124,21 @@ def _from_loader(loader: Any, key: Any) -> Source:
     notes = [f"Sample numbers are indices into loader.dataset. {note}"]
     # The loader runs ahead of us through one copy, and we follow through the other.
     ahead, behind = itertools.tee(map(list, order) if reader.is_batched else order)
-    blocks = _loader_blocks(loaders.copy(loader, reader, ahead), behind, reader)
+    blocks = _loader_blocks(torch_loaders.copy(loader, reader, ahead), behind, reader)
     return Source(blocks, size, notes, lambda number: _locate(dataset, number))
 
 
 def _loader_stream(loader: Any) -> Iterator[list[Any]]:
-    from .._torch import loaders
+    from . import torch_loaders
 
-    with loaders.iterate(loader) as batches:
+    with torch_loaders.iterate(loader) as batches:
         yield from batches
 
 
 def _loader_blocks(loader: Any, order: Iterable[Any], reader: BatchReader) -> Blocks:
-    from .._torch import loaders
+    from . import torch_loaders
 
-    with loaders.iterate(loader) as batches:
+    with torch_loaders.iterate(loader) as batches:
         for drawn in order:
             numbers = drawn if reader.is_batched else [drawn]
             try:

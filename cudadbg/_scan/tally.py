@@ -8,7 +8,7 @@ import numpy
 
 from .._catalog import hints
 from .._text import layout
-from .report import ScanReport
+from .result import ScanReport
 from .targets import Failure, Target
 
 MOST_BAD_SAMPLES = 100
