@@ -13,12 +13,15 @@ from ._errors.types import CheckError, DeviceFault, Error
 from ._explain.api import Explanation, explain
 from ._faults.investigate import last_error
 from ._health.api import Health, health
-from ._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
 from ._isolate import isolated
 from ._scan.api import scan_targets
 from ._scan.result import ScanReport
 from ._transfer.api import to_device, to_host, to_numpy
-from ._watch import Watch, unwatch, watch
+from ._watch.api import Watch, unwatch, watch
+from ._watch.notebook import (
+    load_ipython_extension,  # noqa: F401
+    unload_ipython_extension,  # noqa: F401
+)
 
 __all__ = [
     "CheckError",

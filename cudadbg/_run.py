@@ -8,8 +8,9 @@ import os
 import subprocess
 import sys
 
-from . import _run_child, _watch
 from ._reports import membership, writer
+from ._watch import api as watch_api
+from ._watch import inherited
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
 _DEFAULT_FOLDER = "cudadbg-reports"
@@ -22,7 +23,7 @@ _HELP = {
 
 
 def _switches() -> dict[str, bool]:
-    parameters = inspect.signature(_watch.watch).parameters.values()
+    parameters = inspect.signature(watch_api.watch).parameters.values()
     return {each.name: each.default for each in parameters if isinstance(each.default, bool)}
 
 
@@ -73,7 +74,7 @@ def _environment(options: argparse.Namespace) -> dict[str, str]:
         raise ValueError(f"cudadbg is in {_STARTUP}, and PYTHONPATH cannot hold {os.pathsep!r}.")
     return {
         **membership.fresh_environment(),
-        _run_child.SETTINGS: json.dumps(settings),
+        inherited.SETTINGS: json.dumps(settings),
         "CUDADBG_RUN_PREFIX": sys.prefix,
         "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])),
     }

@@ -22,7 +22,7 @@ DESCRIBE = """
     print(json.dumps([sys.argv, __name__, __file__, spec, sys.path, depth, sys.stdin.read()]))
     sys.exit(7)
 """
-SHOW_WATCH = "from cudadbg import _watch; print(_watch._layers[-1])"
+SHOW_WATCH = "from cudadbg._watch import api; print(api._layers[-1])"
 
 
 @pytest.mark.parametrize("target", [["train.py"], ["-m", "train"]])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import cudadbg
-from cudadbg import _watch
+from cudadbg._watch import api as watch_api
 from support import children, faults
 
 gpu, simulator, child = pytest.mark.gpu, pytest.mark.simulator, pytest.mark.child
@@ -36,7 +36,7 @@ def test_settings_are_replaced_and_restored():
     for _ in range(100):  # a rerun cell
         cudadbg.watch(sync=True)
         cudadbg.watch()
-    assert behaviour() == RECORDING and len(_watch._layers) <= 2
+    assert behaviour() == RECORDING and len(watch_api._layers) <= 2
     with cudadbg.watch(sync=True):
         assert behaviour() == SYNC
         with cudadbg.watch(record=False):

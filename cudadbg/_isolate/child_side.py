@@ -12,7 +12,7 @@ from typing import Any
 
 from .._process import after_import, identity
 from .._process import cells as _cells
-from .._watch import watch
+from .._watch.api import watch
 from . import unsendable
 from .transport import Hangup, Wire, Withdrawn
 

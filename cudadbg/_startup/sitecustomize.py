@@ -40,7 +40,7 @@ def _watch():
                 del sys.modules["cudadbg"]
                 raise
     if "cudadbg" in sys.modules or find_spec("cudadbg") is not None:
-        from cudadbg._run_child import watch_as_told
+        from .._watch.inherited import watch_as_told
 
         watch_as_told()
 

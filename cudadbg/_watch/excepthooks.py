@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from . import _ipython
-from ._faults import investigate
-from ._process.patches import Patch
-from ._reports import switch as reports
+from .._faults import investigate
+from .._process.patches import Patch
+from .._reports import switch as reports
+from . import notebook
 
 _showing = False
 
@@ -46,7 +46,7 @@ def start() -> None:
     _showing = True
     _main_hook.apply(sys)
     _thread_hook.apply(threading)
-    _ipython.start()
+    notebook.start()
 
 
 def stop() -> None:
@@ -54,4 +54,4 @@ def stop() -> None:
     _showing = False
     _main_hook.undo()
     _thread_hook.undo()
-    _ipython.stop()
+    notebook.stop()

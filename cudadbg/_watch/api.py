@@ -7,11 +7,11 @@ import threading
 from types import TracebackType
 from typing import Self
 
-from . import _uncaught
-from ._checks import deferred
-from ._guards import switch as guards
-from ._recorder import switch as recorder
-from ._reports import switch as reports
+from .._checks import deferred
+from .._guards import switch as guards
+from .._recorder import switch as recorder
+from .._reports import switch as reports
+from . import excepthooks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _apply() -> None:
         guards.start(defer=settings.defer)
     else:
         guards.stop()
-    (_uncaught.start if settings else _uncaught.stop)()
+    (excepthooks.start if settings else excepthooks.stop)()
     reports.send_to(settings.report_dir if settings else None)
 
 

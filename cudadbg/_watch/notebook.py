@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _isolate
-from ._checks import deferred
-from ._errors.types import CheckError, DeviceFault, Error
-from ._faults import investigate
-from ._process import cells
-from ._process.patches import Patch
-from ._text import layout
+from .. import _isolate
+from .._checks import deferred
+from .._errors.types import CheckError, DeviceFault, Error
+from .._faults import investigate
+from .._process import cells
+from .._process.patches import Patch
+from .._text import layout
 
 _RECOVERY = (
     "A restart loses your variables. To keep them, put the GPU work in a function, and run that in "
@@ -68,7 +68,7 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
 def _show_deferred_failure() -> None:
     """Or the cell would seem to have worked, and the corrected one would get the error."""
     if isinstance(failure := deferred.settle("cell"), CheckError):
-        from ._text import error_card
+        from .._text import error_card
 
         _show(error_card.text(failure), error_card.card(failure))
 
@@ -84,7 +84,7 @@ def _after_cell(result: Any) -> None:
     if fault is None and not isinstance(error, Error):
         _reminder, _was_shown_with_an_error = None, False
         return
-    from ._text import error_card
+    from .._text import error_card
 
     is_own = _is_own(error, fault)
     if isinstance(error, Error) and _shows_html():
@@ -140,12 +140,12 @@ def stop() -> None:
 
 def load_ipython_extension(shell: object) -> None:
     """For `%load_ext cudadbg`."""
-    from ._watch import watch
+    from .api import watch
 
     watch()
 
 
 def unload_ipython_extension(shell: object) -> None:
-    from ._watch import unwatch
+    from .api import unwatch
 
     unwatch()

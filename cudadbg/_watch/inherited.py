@@ -3,8 +3,8 @@
 import json
 import os
 
-from . import _watch
-from ._reports import switch as reports
+from .._reports import switch as reports
+from . import api as watch_api
 
 SETTINGS = "CUDADBG_RUN"
 
@@ -13,4 +13,4 @@ def watch_as_told() -> None:
     if SETTINGS in os.environ:
         settings = json.loads(os.environ[SETTINGS])
         reports.set_default_folder(settings.pop("report_dir", None))
-        _watch.watch(**settings)
+        watch_api.watch(**settings)
