@@ -13,7 +13,7 @@ from ._errors.types import CheckError, DeviceFault, Error
 from ._explain.api import Explanation, explain
 from ._faults.investigate import last_error
 from ._health.api import Health, health
-from ._isolate import isolated
+from ._isolate.api import isolated
 from ._scan.api import scan_targets
 from ._scan.result import ScanReport
 from ._transfer.api import to_device, to_host, to_numpy

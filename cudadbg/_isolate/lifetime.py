@@ -91,10 +91,10 @@ class Process:
             self._status, status = pipe()
             stdout, stderr = output(sys.stdout, sys.__stdout__), output(sys.stderr, sys.__stderr__)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            keeper = os.path.join(_HERE, "keeper.py")
+            supervisor = os.path.join(_HERE, "supervisor.py")
             numbers = map(str, (os.getpid(), far_end.fileno(), status))
-            self._keeper = subprocess.Popen(
-                [sys.executable, *flags, "-u", "-P", keeper, *numbers, *_search_path()],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, *flags, "-u", "-P", supervisor, *numbers, *_search_path()],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
@@ -116,10 +116,10 @@ class Process:
                 if isinstance(error, KeyboardInterrupt) and self.is_running_user_code:
                     # The function's `finally` blocks get a moment. A second Ctrl-C cuts it short.
                     self._connection.shutdown(socket.SHUT_RDWR)
-                    self._keeper.send_signal(signal.SIGINT)
+                    self._supervisor.send_signal(signal.SIGINT)
                     self._wait_for_end(_SECONDS_AFTER_CTRL_C)
             finally:
-                self._keeper.terminate()
+                self._supervisor.terminate()
                 try:
                     self._wait_for_end(_SECONDS_TO_CLEAR_UP)
                 finally:
@@ -127,10 +127,10 @@ class Process:
                         self._reap()
 
     def _reap(self) -> None:
-        if not self._report:  # the keeper itself was killed, and could not clear up
+        if not self._report:  # the supervisor itself was killed, and could not clear up
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.wait()
+                os.killpg(self._supervisor.pid, signal.SIGKILL)
+        self._supervisor.wait()
 
     def _wait(self, event: int = 0, milliseconds: int = _LONGEST_WAIT_MS) -> bool:
         """Waits a little for output, the end, or `event` on the connection. True after output."""
@@ -189,7 +189,7 @@ class Process:
         unaffected = "This process and its data are unaffected."
         if not self._wait_for_end(_SECONDS_TO_CLEAR_UP):
             return layout.message(f"{subject} closed its connection to this one.", unaffected)
-        code = int(self._report) if self._report else self._keeper.wait()
+        code = int(self._report) if self._report else self._supervisor.wait()
         if code >= 0:
             return layout.message(
                 f"{subject} exited with status {code} before it had a result.",

@@ -137,9 +137,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if torch_state.is_storage(item):
             return self._reduce_storage(item)
         if torch_state.is_tensor(item):
-            from .._torch import storages
+            from . import torch_storages
 
-            storages.require_readable(item.device)
+            torch_storages.require_readable(item.device)
         elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
             moved = transfer.to_host(item)
             return NotImplemented if moved is item else (_same, (moved,))
@@ -153,15 +153,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return sys.modules["numpy"].ndarray, (array.shape, array.dtype, block, 0, None, order)
 
     def _reduce_storage(self, storage: Any) -> Any:
-        from .._torch import storages
+        from . import torch_storages
 
-        if storages.is_typed(storage):
-            return storages.reduce_typed(storage)
+        if torch_storages.is_typed(storage):
+            return torch_storages.reduce_typed(storage)
         if not self._wire:
             return tuple, ()
-        on_host = storages.to_host(storage)
-        block = self._send_ahead(_Kind.STORAGE, on_host.nbytes(), [storages.memory(on_host)])
-        return storages.place, (block, "cpu" if self._is_reply else str(storage.device))
+        on_host = torch_storages.to_host(storage)
+        block = self._send_ahead(_Kind.STORAGE, on_host.nbytes(), [torch_storages.memory(on_host)])
+        return torch_storages.place, (block, "cpu" if self._is_reply else str(storage.device))
 
 
 class _Unpickler(pickle.Unpickler):
@@ -224,10 +224,10 @@ class _Incoming(io.RawIOBase):
                 self.blocks.append(numpy.empty(self._unread, "uint8"))
                 self._read_body(self.blocks[-1].data)
             elif kind == _Kind.STORAGE:
-                from .._torch import storages
+                from . import torch_storages
 
-                self.blocks.append(storages.allocate(self._unread))
-                self._read_body(storages.memory(self.blocks[-1]))
+                self.blocks.append(torch_storages.allocate(self._unread))
+                self._read_body(torch_storages.memory(self.blocks[-1]))
         return self._read_body(memoryview(buffer))
 
     def skip_rest(self) -> None:

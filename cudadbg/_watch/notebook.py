@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .. import _isolate
 from .._checks import deferred
 from .._errors.types import CheckError, DeviceFault, Error
 from .._faults import investigate
+from .._isolate import api as isolate_api
 from .._process import cells
 from .._process.patches import Patch
 from .._text import layout
@@ -54,12 +54,14 @@ def _word_reminder(fault: DeviceFault) -> str:
 def _is_own(error: BaseException | None, fault: DeviceFault | None) -> bool:
     """Whether `error` tells of this process's fault, rather than an isolated one's."""
     return (
-        isinstance(error, DeviceFault) and fault is not None and not _isolate.came_from_child(error)
+        isinstance(error, DeviceFault)
+        and fault is not None
+        and not isolate_api.came_from_child(error)
     )
 
 
 def _own_fault(error: BaseException | None) -> DeviceFault | None:
-    if isinstance(error, RuntimeError) and not _isolate.came_from_child(error):
+    if isinstance(error, RuntimeError) and not isolate_api.came_from_child(error):
         investigate.behind(error)  # so that its line counts as where the fault was noticed
     last = investigate.last_error()
     return last if isinstance(last, DeviceFault) else None
@@ -75,8 +77,8 @@ def _show_deferred_failure() -> None:
 
 def _after_cell(result: Any) -> None:
     global _reminder, _was_shown_with_an_error, _isolated_calls_seen
-    used_isolated = _isolated_calls_seen != _isolate.calls
-    _isolated_calls_seen = _isolate.calls
+    used_isolated = _isolated_calls_seen != isolate_api.calls
+    _isolated_calls_seen = isolate_api.calls
     error = getattr(result, "error_in_exec", None)
     if not isinstance(error, KeyboardInterrupt):
         _show_deferred_failure()

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from .._faults import investigate
-from .._isolate.transport import Unsendable
 from .._transfer import torch_moves
+from .transport import Unsendable
 
 
 def is_typed(storage: object) -> bool:

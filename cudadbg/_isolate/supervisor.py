@@ -76,7 +76,7 @@ def _remove_torch_memory(pids: list[int], since: float) -> None:
                     os.unlink(path)
 
 
-def _keep(worker: int, caller: int) -> int:
+def _supervise(worker: int, caller: int) -> int:
     started = time.time()
     ended: dict[int, int] = {}
     while _reap(ended) and worker not in ended and os.getppid() == caller:
@@ -100,7 +100,7 @@ def _become_worker(connection: int, path: list[str]) -> None:
     # With no file behind __main__, multiprocessing has nothing to run again.
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.path[:] = path
-    from cudadbg._isolate import child_side
+    from . import worker as child_side
 
     child_side.main(connection)
 
@@ -114,7 +114,7 @@ def main() -> None:
         os.close(status)
         return _become_worker(connection, sys.argv[4:])
     os.close(connection)
-    code = _keep(worker, caller)
+    code = _supervise(worker, caller)
     with contextlib.suppress(BrokenPipeError):
         os.write(status, str(code).encode())
     os._exit(0)

@@ -1,0 +1,95 @@
+"""isolated(): the caller's side of the conversation with a fresh process."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from .._errors import latest
+from .._errors.types import CheckError
+from .._process import cells
+
+if TYPE_CHECKING:
+    from .transport import Wire
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_MARK = "_cudadbg_isolated"
+
+calls = 0
+
+
+def came_from_child(error: BaseException | None) -> bool:
+    """Such an error says nothing about this process's own context."""
+    return hasattr(error, _MARK)
+
+
+def isolated(
+    fn: Callable[Parameters, Result], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> Result:
+    """Run fn(*args, **kwargs) in a fresh, watched process, and return its result on the host.
+
+    It works also when this process can no longer use the GPU. The arguments, and the global
+    variables that fn uses, are copies: return whatever you want to keep, such as the model.
+    """
+    __tracebackhide__ = True
+    global calls
+    if not callable(fn):
+        raise TypeError(
+            f"isolated needs a function, not {type(fn).__name__}. Write isolated(train, data), "
+            "rather than isolated(train(data))."
+        )
+    calls += 1
+    value, error = _run(fn, args, kwargs)
+    if error is None:
+        result: Result = value
+        return result
+    try:
+        raise error
+    finally:
+        del error  # or the traceback and this frame would keep each other alive
+
+
+def _run(
+    fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, BaseException | None]:
+    from . import unsendable
+    from .lifetime import Process
+    from .transport import Hangup, Wire
+
+    name = unsendable.name_of(fn)
+    with Process() as process:
+        wire = Wire(process)
+        try:
+            wire.send((sys.argv, cells.export()))
+            try:
+                sent = wire.send((fn, args, kwargs))
+            except Exception as error:
+                return None, unsendable.in_call(fn, args, kwargs, error)
+            process.is_running_user_code = True
+            outcome = _receive_outcome(wire, sent, name)
+        except Hangup:
+            return None, RuntimeError(process.explain_death(name))
+        process.let_finish(name)
+    return outcome
+
+
+def _receive_outcome(wire: "Wire", sent: list[Any], name: str) -> tuple[Any, BaseException | None]:
+    from .transport import Withdrawn
+
+    try:
+        (stand_in, value), _ = wire.receive(sent)
+    except Withdrawn:  # the result could not be pickled, and an error that says why follows
+        return _receive_outcome(wire, sent, name)
+    except Exception as error:
+        error.add_note(f"{name} finished, but its result could not be rebuilt in this process.")
+        return None, error
+    if stand_in is None:
+        return value, None
+    try:
+        raised, _ = wire.receive(sent)
+    except Exception:
+        raised = stand_in
+    vars(raised)[_MARK] = True
+    # Not a DeviceFault: last_error() would take it for the end of this process's own context.
+    return None, latest.note(raised) if isinstance(raised, CheckError) else raised
