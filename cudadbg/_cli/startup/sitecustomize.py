@@ -8,6 +8,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_ABOVE_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 
 
 def _run_hidden_sitecustomize(later):
@@ -31,7 +32,7 @@ def _watch():
 
     if "cudadbg" not in sys.modules and os.environ.get("CUDADBG_RUN_PREFIX") == sys.prefix:
         # The launcher's own copy, which it may have found in a folder that is not on this path.
-        spec = PathFinder.find_spec("cudadbg", [os.path.dirname(os.path.dirname(_HERE))])
+        spec = PathFinder.find_spec("cudadbg", [_ABOVE_PACKAGE])
         if spec is not None and spec.loader is not None:
             sys.modules["cudadbg"] = module_from_spec(spec)
             try:
@@ -40,7 +41,7 @@ def _watch():
                 del sys.modules["cudadbg"]
                 raise
     if "cudadbg" in sys.modules or find_spec("cudadbg") is not None:
-        from .._watch.inherited import watch_as_told
+        from ..._watch.inherited import watch_as_told
 
         watch_as_told()
 

@@ -1,5 +1,5 @@
 """`cudadbg run`. The command becomes the program, by exec, so that nothing about it changes; the
-sitecustomize in _startup/ then starts watch() there and in every Python process below it."""
+sitecustomize in startup/ then starts watch() there and in every Python process below it."""
 
 import argparse
 import inspect
@@ -8,11 +8,11 @@ import os
 import subprocess
 import sys
 
-from ._reports import membership, writer
-from ._watch import api as watch_api
-from ._watch import inherited
+from .._reports import membership, writer
+from .._watch import api as watch_api
+from .._watch import inherited
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _DEFAULT_FOLDER = "cudadbg-reports"
 _HELP = {
     "checks": "check labels and indices before PyTorch's kernels see them",

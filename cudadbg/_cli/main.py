@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _run
-from ._explain.api import explain
-from ._health.api import health
-from ._reports import summary
+from .._explain.api import explain
+from .._health.api import health
+from .._reports import summary
+from . import run
 
 
 def _seconds(text: str) -> float:
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--timeout", type=_seconds, default=30.0, help="seconds (default: 30)")
     command.set_defaults(run=_health)
 
-    _run.add_options(commands.add_parser("run", help="run a script or module under watch()"))
+    run.add_options(commands.add_parser("run", help="run a script or module under watch()"))
 
     command = commands.add_parser("report", help="say which rank of a job failed first, and where")
     command.add_argument("folder", metavar="DIR", help="the folder of reports, or one report")
