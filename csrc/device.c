@@ -1,5 +1,5 @@
 #include "device.h"
-#include "system.h"
+#include "os/system.h"
 
 #include "kernels_ptx.h"
 

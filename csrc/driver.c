@@ -1,5 +1,5 @@
 #include "driver.h"
-#include "system.h"
+#include "os/system.h"
 
 Driver driver;
 atomic_int sticky_error_seen;

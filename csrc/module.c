@@ -6,7 +6,7 @@
 #include "producers.h"
 #include "recorder/recorder.h"
 #include "simd.h"
-#include "system.h"
+#include "os/system.h"
 #include "tensor.h"
 #include "verdicts.h"
 

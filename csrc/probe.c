@@ -1,6 +1,6 @@
 #include "probe.h"
 #include "stacks.h"
-#include "system.h"
+#include "os/system.h"
 #include "wait.h"
 
 static Stack *last_alive[MAX_DEVICES];

@@ -4,7 +4,7 @@
  * and they keep their code objects and those objects' immutable strings alive. */
 #define Py_BUILD_CORE_MODULE
 #include "stacks.h"
-#include "system.h"
+#include "os/system.h"
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"

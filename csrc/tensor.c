@@ -2,7 +2,7 @@
 #include "device.h"
 #include "ndarray.h"
 #include "producers.h"
-#include "system.h"
+#include "os/system.h"
 
 typedef struct {
     PyObject_HEAD

@@ -1,5 +1,5 @@
 #include "verdicts.h"
-#include "system.h"
+#include "os/system.h"
 #include "wait.h"
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
 #include "wait.h"
-#include "system.h"
+#include "os/system.h"
 
 enum {
     /* Spin at first, as CUDA's own waits do: a sleep costs more than most checks. */

@@ -1,6 +1,6 @@
 #include "examiner.h"
 #include "device.h"
-#include "system.h"
+#include "os/system.h"
 
 #include <semaphore.h>
 #include <signal.h>

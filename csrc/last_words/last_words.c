@@ -5,7 +5,7 @@
 #include "examiner.h"
 #include "recorder/ring.h"
 #include "scribe.h"
-#include "system.h"
+#include "os/system.h"
 
 #include <errno.h>
 #include <signal.h>

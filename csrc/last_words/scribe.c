@@ -5,7 +5,7 @@
 #include "frames.h"
 #include "json.h"
 #include "recorder/ring.h"
-#include "system.h"
+#include "os/system.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -1,5 +1,5 @@
 #include "backward.h"
-#include "system.h"
+#include "os/system.h"
 
 typedef struct Call {
     Stack *stack;

@@ -1,7 +1,7 @@
 #include "hooks.h"
 #include "calls.h"
-#include "imports.h"
-#include "system.h"
+#include "os/imports.h"
+#include "os/system.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

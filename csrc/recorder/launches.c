@@ -1,5 +1,5 @@
 #include "launches.h"
-#include "system.h"
+#include "os/system.h"
 
 enum { MAX_GROUP_STREAMS = 64, MAX_CAPTURES = 64, NAP_NS = 50000 };
 

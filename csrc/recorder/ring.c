@@ -1,5 +1,5 @@
 #include "ring.h"
-#include "system.h"
+#include "os/system.h"
 
 /* A driver queues about a thousand launches on a stream before it makes the host wait. */
 enum { RING_SIZE = 16384 };

@@ -1,5 +1,5 @@
 #include "tracks.h"
-#include "system.h"
+#include "os/system.h"
 
 static Track tracks[MARKER_SLOTS];
 static atomic_int count;
