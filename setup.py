@@ -22,7 +22,7 @@ def generate_headers(folder: Path) -> None:
     shutil.copyfile(toolkit.dlpack_header(), folder / "dlpack" / "dlpack.h")
     with open(folder / "kernels_ptx.h", "w") as header:
         for name, flags in (("kernels_ptx", []), ("small_kernels_ptx", ["-DSMALL_KERNELS_ONLY"])):
-            ptx = toolkit.compile_ptx(SOURCES.resolve() / "kernels.cu", flags)
+            ptx = toolkit.compile_ptx(SOURCES.resolve() / "kernels/kernels.cu", flags)
             literals = "\n".join(json.dumps(line) for line in ptx.splitlines(keepends=True))
             header.write(f"const char {name}[] =\n{literals};\n")
 

@@ -3,7 +3,7 @@
 #define CUDADBG_DEVICE_H
 
 #include "driver.h"
-#include "launch.h"
+#include "kernels/parameters.h"
 
 #include <stdatomic.h>
 

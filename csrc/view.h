@@ -4,7 +4,7 @@
 
 #include "driver.h"
 #include "dtypes.h"
-#include "launch.h"
+#include "kernels/parameters.h"
 
 enum { VIEW_MAX_RANK = 256, ON_HOST = -1 };
 

@@ -60,7 +60,7 @@ def test_parameter_layout_matches_the_c_code(tmp_path):
     header = re.sub(
         r"/\*.*?\*/",
         "",
-        "".join((ROOT / "csrc" / name).read_text() for name in ("rule.h", "launch.h")),
+        "".join((ROOT / "csrc/kernels" / name).read_text() for name in ("rule.h", "parameters.h")),
         flags=re.S,
     )
     facts = []
@@ -69,15 +69,17 @@ def test_parameter_layout_matches_the_c_code(tmp_path):
         facts += [f"offsetof({struct}, {f})" for f in re.findall(r"(\w+)(?:\[\w+\])?[,;]", body)]
     assert "offsetof(CheckLaunch, layout)" in facts and "offsetof(Verdict, done)" in facts
     prints = "".join(f'printf("%zu\\n", {fact});' for fact in facts)
-    includes = '#include <stddef.h>\n#include <stdio.h>\n#include "launch.h"\n'
+    includes = '#include <stddef.h>\n#include <stdio.h>\n#include "parameters.h"\n'
     (tmp_path / "host.c").write_text(f"{includes}int main(void) {{ {prints} }}")
-    subprocess.run(["cc", f"-I{ROOT}/csrc", "host.c", "-o", "host"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", f"-I{ROOT}/csrc/kernels", "host.c", "-o", "host"], cwd=tmp_path, check=True
+    )
     output = subprocess.check_output([tmp_path / "host"], text=True)
     on_host = dict(zip(facts, map(int, output.split()), strict=True))
 
     asserts = "".join(f'static_assert({fact} == {n}, "");\n' for fact, n in on_host.items())
     (tmp_path / "device.cu").write_text(includes + asserts)
-    command = [faults.tool("nvcc"), "-ptx", f"-I{ROOT}/csrc", "device.cu"]
+    command = [faults.tool("nvcc"), "-ptx", f"-I{ROOT}/csrc/kernels", "device.cu"]
     subprocess.run(command, cwd=tmp_path, check=True)
 
     entries = re.findall(r"\.entry cudadbg_([a-z]+)\w*\(([^)]*)\)", CHECKS + SMALL)

@@ -46,7 +46,7 @@ def _compile(nvrtc, source, output, *options):
 
 def main(folder, capability):
     nvrtc = _load_nvrtc()
-    small = ROOT / "csrc/kernels.cu", "-DSMALL_KERNELS_ONLY"
+    small = ROOT / "csrc/kernels/kernels.cu", "-DSMALL_KERNELS_ONLY"
     # The trials run cubins, since a driver refuses the PTX of a newer NVRTC. Line information puts
     # the PTX in the cubin, where the simulator reads it.
     for name, output, source, *options in [

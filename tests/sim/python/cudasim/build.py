@@ -16,7 +16,7 @@ from . import headers
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-PRODUCT_KERNELS = ROOT.parents[1] / "csrc" / "kernels.cu"
+PRODUCT_KERNELS = ROOT.parents[1] / "csrc" / "kernels" / "kernels.cu"
 
 _WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 _COMPILE = ["g++", "-std=c++17", "-O2", "-fPIC", "-fno-plt", "-fno-semantic-interposition"]

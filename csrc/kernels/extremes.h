@@ -3,7 +3,7 @@
 #ifndef CUDADBG_EXTREMES_H
 #define CUDADBG_EXTREMES_H
 
-#include "launch.h"
+#include "parameters.h"
 
 #define DEVICE_METHOD __device__ __forceinline__
 

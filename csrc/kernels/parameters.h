@@ -1,6 +1,6 @@
 /* What the host passes to a kernel, and what comes back. Compiled for both. */
-#ifndef CUDADBG_LAUNCH_H
-#define CUDADBG_LAUNCH_H
+#ifndef CUDADBG_PARAMETERS_H
+#define CUDADBG_PARAMETERS_H
 
 #include "rule.h"
 

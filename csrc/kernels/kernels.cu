@@ -1,5 +1,5 @@
 /* The device code. Each kernel takes one struct from launch.h. */
-#include "launch.h"
+#include "parameters.h"
 
 /* The build makes a second module without the checks, which the driver compiles at once: a health
  * probe has a deadline. */
