@@ -2,7 +2,7 @@
 #ifndef CUDADBG_DOWNLOAD_H
 #define CUDADBG_DOWNLOAD_H
 
-#include "errors.h"
+#include "python/errors.h"
 
 extern PyMethodDef download_methods[];
 

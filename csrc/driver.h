@@ -2,7 +2,7 @@
 #ifndef CUDADBG_DRIVER_H
 #define CUDADBG_DRIVER_H
 
-#include "errors.h"
+#include "python/errors.h"
 
 #include <cuda.h>
 #include <stdatomic.h>

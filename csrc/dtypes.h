@@ -2,7 +2,7 @@
 #ifndef CUDADBG_DTYPES_H
 #define CUDADBG_DTYPES_H
 
-#include "errors.h"
+#include "python/errors.h"
 #include "kernels/rule.h"
 
 /* Bits, so that a check can say which kinds it accepts. No check accepts complex numbers. */

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_FINDINGS_H
 #define CUDADBG_FINDINGS_H
 
-#include "stacks.h"
+#include "python/stacks.h"
 #include "view.h"
 
 /* What is known of a check before its verdict. It holds no tensor and no frame. */

@@ -1,6 +1,6 @@
 #include "check.h"
 #include "download.h"
-#include "exit_status.h"
+#include "python/exit_status.h"
 #include "last_words/last_words.h"
 #include "probe.h"
 #include "producers.h"

@@ -1,5 +1,5 @@
 #include "probe.h"
-#include "stacks.h"
+#include "python/stacks.h"
 #include "os/system.h"
 #include "wait.h"
 

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_PROBE_H
 #define CUDADBG_PROBE_H
 
-#include "errors.h"
+#include "python/errors.h"
 
 /* Remembers the calling line as the last one at which this GPU was seen working. Needs the GIL. */
 void probe_note_alive(int ordinal);

@@ -1,4 +1,4 @@
-#include "stacks.h"
+#include "python/stacks.h"
 
 #include "frames.h"
 

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_LAST_WORDS_H
 #define CUDADBG_LAST_WORDS_H
 
-#include "errors.h"
+#include "python/errors.h"
 
 void last_words_after_fork(void);
 

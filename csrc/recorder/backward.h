@@ -3,7 +3,7 @@
 #ifndef CUDADBG_BACKWARD_H
 #define CUDADBG_BACKWARD_H
 
-#include "stacks.h"
+#include "python/stacks.h"
 
 #include <stdbool.h>
 

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_RECORDER_H
 #define CUDADBG_RECORDER_H
 
-#include "errors.h"
+#include "python/errors.h"
 
 int recorder_init(PyObject *module);
 void recorder_after_fork(void);
