@@ -1,5 +1,5 @@
 #include "check.h"
-#include "probe.h"
+#include "gpu/queries.h"
 #include "tensor.h"
 #include "verdicts.h"
 
@@ -101,22 +101,22 @@ static Slot *submit(Check *check, bool *capturing)
     const View *view = &check->view;
     const char *refusal = NULL;
     Status status;
-    Visit visit;
+    ContextScope scope;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&visit, view->device, NEED_PINNED);
+    status = device_enter(&scope, view->device, NEED_PINNED);
     if (!status.code)
-        status = inspect(view, visit.device, capturing, &refusal);
+        status = inspect(view, scope.device, capturing, &refusal);
     if (!status.code && !refusal)
-        status = device_set_up(visit.device, NEED_CHECKS);
+        status = device_set_up(scope.device, NEED_CHECKS);
     /* Left before taking a slot, which can run Python code. */
-    status = device_leave(&visit, status);
+    status = device_leave(&scope, status);
     Py_END_ALLOW_THREADS
     if (status.code || refusal) {
         (void)(status.code ? raise_driver_error(status, view->device) : refuse(refusal, ""));
         return NULL;
     }
 
-    Slot *slot = slot_take(visit.device, *capturing);
+    Slot *slot = slot_take(scope.device, *capturing);
     if (!slot)
         return NULL;
     if (subject_fill(&slot->subject, check->note, view, &check->launch.layout) < 0) {
@@ -129,10 +129,10 @@ static Slot *submit(Check *check, bool *capturing)
 
     bool launched = false;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&visit, view->device, 0);
+    status = device_enter(&scope, view->device, 0);
     if (!status.code)
         status = launch_check(check, slot, *capturing, &launched);
-    status = device_leave(&visit, status);
+    status = device_leave(&scope, status);
     Py_END_ALLOW_THREADS
     if (!status.code)
         return slot;
@@ -157,6 +157,6 @@ PyObject *check_on_device(Check *check)
     }
     PyObject *finding = slot_await(slot);
     if (finding)
-        probe_note_alive(check->view.device);
+        note_seen_alive(check->view.device);
     return finding;
 }

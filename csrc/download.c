@@ -1,6 +1,6 @@
 #include "download.h"
 #include "tensor.h"
-#include "wait.h"
+#include "gpu/wait.h"
 
 static Status inspect(const View *view, const Device *device, const char **refusal)
 {
@@ -22,10 +22,10 @@ static int copy_from_device(const View *view, void *destination)
 {
     const char *refusal = NULL;
     Status status;
-    Visit visit;
+    ContextScope scope;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&visit, view->device, 0);
-    status = device_leave(&visit, status.code ? status : inspect(view, visit.device, &refusal));
+    status = device_enter(&scope, view->device, 0);
+    status = device_leave(&scope, status.code ? status : inspect(view, scope.device, &refusal));
     Py_END_ALLOW_THREADS
     if (status.code)
         return raise_driver_error(status, view->device);
@@ -36,8 +36,8 @@ static int copy_from_device(const View *view, void *destination)
     if (wait_for_stream(view->device, view->stream, WAIT_FOREVER) < 0)
         return -1;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&visit, view->device, 0);
-    status = device_leave(&visit, status.code ? status : copy(view, destination));
+    status = device_enter(&scope, view->device, 0);
+    status = device_leave(&scope, status.code ? status : copy(view, destination));
     Py_END_ALLOW_THREADS
     return status.code ? raise_driver_error(status, view->device) : 0;
 }

@@ -2,7 +2,7 @@
 #include "download.h"
 #include "python/exit_status.h"
 #include "last_words/last_words.h"
-#include "probe.h"
+#include "gpu/queries.h"
 #include "producers.h"
 #include "recorder/recorder.h"
 #include "simd.h"
@@ -21,7 +21,7 @@ static void after_fork(void)
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,      download_methods, probe_methods,
+    PyMethodDef *tables[] = {check_methods,      download_methods, queries_methods,
                              simd_methods,       stacks_methods,   tensor_methods,
                              verdicts_methods,   recorder_methods, last_words_methods,
                              exit_status_methods};

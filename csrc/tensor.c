@@ -1,5 +1,5 @@
 #include "tensor.h"
-#include "device.h"
+#include "gpu/device.h"
 #include "ndarray.h"
 #include "producers.h"
 #include "os/system.h"

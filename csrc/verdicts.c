@@ -1,6 +1,6 @@
 #include "verdicts.h"
 #include "os/system.h"
-#include "wait.h"
+#include "gpu/wait.h"
 
 #include <stddef.h>
 

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_VERDICTS_H
 #define CUDADBG_VERDICTS_H
 
-#include "device.h"
+#include "gpu/device.h"
 #include "findings.h"
 
 typedef struct Slot {

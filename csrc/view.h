@@ -2,7 +2,7 @@
 #ifndef CUDADBG_VIEW_H
 #define CUDADBG_VIEW_H
 
-#include "driver.h"
+#include "gpu/driver.h"
 #include "dtypes.h"
 #include "kernels/parameters.h"
 
@@ -29,7 +29,7 @@ void view_make_contiguous(View *view);
 int view_measure(View *view);
 
 /* Refuses a device view whose memory the driver does not know, as reading it would kill the
- * context. Needs a Visit but not the GIL; `*reason` is left alone if the view is sound. */
+ * context. Needs a ContextScope but not the GIL; `*reason` is left alone if the view is sound. */
 Status view_verify_on_device(const View *view, CUcontext context, const char **reason);
 
 /* Arranges a non-empty view in memory order. Broadcast axes are dropped unless `keep_repeats`;

@@ -20,7 +20,7 @@ DEVICE_FUNCTION void examine(const CheckLaunch &launch, Tally &tally)
 {
     constexpr u64 LANES = VECTOR_BYTES / sizeof(Element);
     const Split &split = launch.split;
-    auto visit = [&](u64 index) {
+    auto scope = [&](u64 index) {
         Element bits = load<Element>(launch.layout, index);
         bool bad = tally_add(&tally, &launch.rule, rule_key(&launch.rule, bits));
         if (!bad && !launch.copy)
@@ -36,11 +36,11 @@ DEVICE_FUNCTION void examine(const CheckLaunch &launch, Tally &tally)
         u64 end = split.head + (i + 1) * LANES;
         KEEP_ROLLED
         for (u64 index = end - LANES; index < end; index++)
-            visit(index);
+            scope(index);
     }
     KEEP_ROLLED
     for (u64 i = thread_in_grid(); i < split.loose; i += threads_in_grid())
-        visit(index_of_loose<Element>(split, i));
+        scope(index_of_loose<Element>(split, i));
 }
 
 /* When nothing is bad only the good extremes are set, so the other fields are skipped. */

@@ -1,5 +1,5 @@
 #include "examiner.h"
-#include "device.h"
+#include "gpu/device.h"
 #include "os/system.h"
 
 #include <semaphore.h>
@@ -29,10 +29,10 @@ static GpuState probe_all(void)
         Status status = device_has_context(ordinal, &active);
         if (!status.code && active) {
             size_t free_bytes = 0;
-            Visit visit;
-            status = device_enter(&visit, ordinal, NEED_STREAM);
-            status = device_leave(&visit,
-                                  status.code ? status : device_probe(visit.device, &free_bytes));
+            ContextScope scope;
+            status = device_enter(&scope, ordinal, NEED_STREAM);
+            status = device_leave(&scope,
+                                  status.code ? status : device_probe(scope.device, &free_bytes));
             found = GPU_ALIVE;
         }
         if (is_sticky(status.code)) {

@@ -87,10 +87,10 @@ static CUcontext bind_context(const Hook *hook)
     if (!hook->get_device || !driver_open(false) || CU(cuDeviceGetCount, &count).code ||
         hook->get_device(&ordinal) != 0)
         return NULL;
-    Visit visit;
-    if (device_leave(&visit, device_enter(&visit, ordinal, 0)).code)
+    ContextScope scope;
+    if (device_leave(&scope, device_enter(&scope, ordinal, 0)).code)
         return NULL;
-    return CU(cuCtxSetCurrent, visit.device->context).code ? NULL : visit.device->context;
+    return CU(cuCtxSetCurrent, scope.device->context).code ? NULL : scope.device->context;
 }
 
 /* A library's status codes are not CUDA's. */

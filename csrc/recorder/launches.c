@@ -53,9 +53,9 @@ static bool empty_context(void)
 
 static Status wait_for_own_stream(const Track *track)
 {
-    Visit visit;
-    Status status = device_enter(&visit, track->device->ordinal, 0);
-    return device_leave(&visit, status.code ? status : CU(cuStreamSynchronize, track->stream));
+    ContextScope scope;
+    Status status = device_enter(&scope, track->device->ordinal, 0);
+    return device_leave(&scope, status.code ? status : CU(cuStreamSynchronize, track->stream));
 }
 
 static bool is_captured(CUstream stream)
@@ -222,11 +222,11 @@ void group_end(void)
     while (thread.group_size) {
         Track *track = thread.group[--thread.group_size];
         /* One group may span several devices. */
-        Visit visit;
-        Status status = device_enter(&visit, track->device->ordinal, 0);
+        ContextScope scope;
+        Status status = device_enter(&scope, track->device->ordinal, 0);
         if (!status.code)
             track_mark(track, 2 * track->launched);
-        device_leave(&visit, status);
+        device_leave(&scope, status);
     }
 }
 
@@ -246,8 +246,8 @@ static void load_modules_now(void)
     CUdevice ordinal = 0;
     if (!driver_open(false) || driver_loads_during_capture() || CU(cuCtxGetDevice, &ordinal).code)
         return;
-    Visit visit;
-    device_leave(&visit, device_enter(&visit, ordinal, NEED_CHECKS | NEED_SMALL_KERNELS));
+    ContextScope scope;
+    device_leave(&scope, device_enter(&scope, ordinal, NEED_CHECKS | NEED_SMALL_KERNELS));
 }
 
 void capture_start(CUstream stream)

@@ -38,9 +38,9 @@ static void set_way(Track *track, MarkWay way)
 
 static Device *enter_and_leave(int ordinal, int needs, Status *status)
 {
-    Visit visit;
-    *status = device_leave(&visit, device_enter(&visit, ordinal, needs));
-    return visit.device;
+    ContextScope scope;
+    *status = device_leave(&scope, device_enter(&scope, ordinal, needs));
+    return scope.device;
 }
 
 static Track *add(CUcontext context, CUstream stream)

@@ -3,7 +3,7 @@
 #ifndef CUDADBG_TRACKS_H
 #define CUDADBG_TRACKS_H
 
-#include "device.h"
+#include "gpu/device.h"
 
 /* Each is tried when the driver refuses the one before. */
 typedef enum { MARK_BY_STREAM_WRITE, MARK_BY_KERNEL, MARK_NOT_AT_ALL } MarkWay;

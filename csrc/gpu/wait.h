@@ -6,7 +6,8 @@
 
 #define WAIT_FOREVER INT64_MAX
 
-/* Runs inside a Visit, without the GIL. Gives CUDA_ERROR_NOT_READY while there is more to wait. */
+/* Runs inside a ContextScope, without the GIL. Gives CUDA_ERROR_NOT_READY while there is more to
+ * wait. */
 typedef Status (*Poll)(void *subject);
 
 /* Call with the GIL. Returns 1 when done, 0 at the deadline, or -1 with an exception set. */

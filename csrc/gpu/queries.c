@@ -1,11 +1,11 @@
-#include "probe.h"
+#include "queries.h"
 #include "python/stacks.h"
 #include "os/system.h"
 #include "wait.h"
 
 static Stack *last_alive[MAX_DEVICES];
 
-void probe_note_alive(int ordinal)
+void note_seen_alive(int ordinal)
 {
     if (ordinal < 0 || ordinal >= MAX_DEVICES)
         return;
@@ -18,7 +18,7 @@ static PyObject *note_alive(PyObject *Py_UNUSED(module), PyObject *args)
     int ordinal = 0;
     if (!PyArg_ParseTuple(args, "i", &ordinal))
         return NULL;
-    probe_note_alive(ordinal);
+    note_seen_alive(ordinal);
     Py_RETURN_NONE;
 }
 
@@ -80,17 +80,17 @@ typedef struct {
     char name[256], bus_id[32];
 } Question;
 
-enum { NO_VISIT = -1 };
+enum { NO_CONTEXT = -1 };
 
 static int ask(Question *question, int needs, Status (*answer)(Question *))
 {
     Status status = {CUDA_ERROR_NO_DEVICE, "dlopen"};
     Py_BEGIN_ALLOW_THREADS
-    if (needs != NO_VISIT) {
-        Visit visit;
-        status = device_enter(&visit, question->ordinal, needs);
-        question->device = visit.device;
-        status = device_leave(&visit, status.code ? status : answer(question));
+    if (needs != NO_CONTEXT) {
+        ContextScope scope;
+        status = device_enter(&scope, question->ordinal, needs);
+        question->device = scope.device;
+        status = device_leave(&scope, status.code ? status : answer(question));
     } else if (driver_open(false)) {
         status = answer(question);
     }
@@ -124,7 +124,7 @@ static Status read_identity(Question *q)
 static PyObject *identity(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Question q;
-    if (ask_about(args, &q, NO_VISIT, read_identity) < 0)
+    if (ask_about(args, &q, NO_CONTEXT, read_identity) < 0)
         return NULL;
     return Py_BuildValue("(ssK(ii))", q.name, q.bus_id, (u64)q.total_bytes, q.major, q.minor);
 }
@@ -137,7 +137,7 @@ static Status read_has_context(Question *q)
 static PyObject *has_context(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Question q;
-    return ask_about(args, &q, NO_VISIT, read_has_context) < 0 ? NULL : PyBool_FromLong(q.yes);
+    return ask_about(args, &q, NO_CONTEXT, read_has_context) < 0 ? NULL : PyBool_FromLong(q.yes);
 }
 
 static Status touch_context(Question *q)
@@ -211,7 +211,7 @@ static PyObject *launch_returns_early(PyObject *Py_UNUSED(module), PyObject *arg
     return PyBool_FromLong(q.yes);
 }
 
-PyMethodDef probe_methods[] = {
+PyMethodDef queries_methods[] = {
     {"driver_state", driver_state, METH_VARARGS, NULL},
     {"error_name", error_name, METH_VARARGS, NULL},
     {"has_context", has_context, METH_VARARGS, NULL},

@@ -26,11 +26,11 @@ int wait_until(int ordinal, Poll poll, void *subject, int64_t deadline_ns)
     for (int64_t now = started;; now = system_now_ns()) {
         Status status;
         Py_BEGIN_ALLOW_THREADS
-        Visit visit;
-        status = device_enter(&visit, ordinal, 0);
+        ContextScope scope;
+        status = device_enter(&scope, ordinal, 0);
         if (!status.code)
             status = poll_until(poll, subject, started, now + SIGNAL_INTERVAL_NS);
-        status = device_leave(&visit, status);
+        status = device_leave(&scope, status);
         Py_END_ALLOW_THREADS
         if (!status.code)
             return 1;
@@ -66,11 +66,11 @@ int wait_for_stream(int ordinal, CUstream stream, int64_t deadline_ns)
         return done;
     Status status;
     Py_BEGIN_ALLOW_THREADS
-    Visit visit;
-    status = device_enter(&visit, ordinal, 0);
+    ContextScope scope;
+    status = device_enter(&scope, ordinal, 0);
     if (!status.code)
         status = CU(cuEventDestroy_v2, end.event);
-    status = device_leave(&visit, status);
+    status = device_leave(&scope, status);
     Py_END_ALLOW_THREADS
     return status.code && done >= 0 ? raise_driver_error(status, ordinal) : done;
 }

@@ -37,23 +37,23 @@ typedef struct {
     int multiprocessors;
 } Device;
 
-/* While a Visit lasts, the device's context is current and this thread's capture mode is relaxed,
- * so that our queries cannot spoil a graph capture on another stream. */
+/* While a ContextScope lasts, the device's context is current and this thread's capture mode is
+ * relaxed, so that our queries cannot spoil a graph capture on another stream. */
 typedef struct {
     Device *device;
     bool pushed, relaxed;
     CUstreamCaptureMode mode;
-} Visit;
+} ContextScope;
 
 /* Never creates a context: without one it fails with INVALID_CONTEXT. Whatever it returns, pass
  * that on to device_leave, which returns the first failure. */
-Status device_enter(Visit *visit, int ordinal, int needs);
-Status device_leave(Visit *visit, Status outcome);
+Status device_enter(ContextScope *scope, int ordinal, int needs);
+Status device_leave(ContextScope *scope, Status outcome);
 
 Status device_has_context(int ordinal, bool *active);
 bool device_was_reset(const Device *device);
 
-/* The ordinal of this thread's context, if that has been visited before, or else -1. */
+/* The ordinal of this thread's context, if that has been entered before, or else -1. */
 int device_current(void);
 
 /* Before 12.3, loading a module fails during a graph capture, and spoils it. */

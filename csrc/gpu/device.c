@@ -183,29 +183,29 @@ int device_current(void)
     return -1;
 }
 
-Status device_enter(Visit *visit, int ordinal, int needs)
+Status device_enter(ContextScope *scope, int ordinal, int needs)
 {
-    *visit = (Visit){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    TRY(find_device(ordinal, &visit->device));
-    Device *device = visit->device;
+    *scope = (ContextScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    TRY(find_device(ordinal, &scope->device));
+    Device *device = scope->device;
 
     CUcontext current = NULL;
     TRY(CU(cuCtxGetCurrent, &current));
     if (current != device->context) {
         TRY(CU(cuCtxPushCurrent_v2, device->context));
-        visit->pushed = true;
+        scope->pushed = true;
     }
-    TRY(CU(cuThreadExchangeStreamCaptureMode, &visit->mode));
-    visit->relaxed = true;
+    TRY(CU(cuThreadExchangeStreamCaptureMode, &scope->mode));
+    scope->relaxed = true;
     return device_set_up(device, needs);
 }
 
-Status device_leave(Visit *visit, Status outcome)
+Status device_leave(ContextScope *scope, Status outcome)
 {
-    if (visit->relaxed)
+    if (scope->relaxed)
         outcome =
-            first_failure(outcome, CU_RESTORE(cuThreadExchangeStreamCaptureMode, &visit->mode));
-    if (visit->pushed) {
+            first_failure(outcome, CU_RESTORE(cuThreadExchangeStreamCaptureMode, &scope->mode));
+    if (scope->pushed) {
         CUcontext popped = NULL;
         outcome = first_failure(outcome, CU_RESTORE(cuCtxPopCurrent_v2, &popped));
     }
