@@ -1,5 +1,5 @@
 #include "check.h"
-#include "tensor.h"
+#include "arrays/array.h"
 #include "verdicts.h"
 
 enum { ARG_ARRAY, ARG_NOTE, ARG_DEFER, ARG_COPY, ARG_SUBSTITUTE, ARG_COUNT };
@@ -9,7 +9,7 @@ enum { NOTE_KINDS, NOTE_LOW, NOTE_HIGH, NOTE_EXEMPT, NOTE_RULE_FIELDS };
 static int read_copy(PyObject *copy, const View *source, u64 *address)
 {
     View view;
-    int viewed = tensor_view(copy, &view);
+    int viewed = array_view(copy, &view);
     if (viewed < 0)
         return -1;
     bool fits = viewed && view.dtype == source->dtype && view.device == source->device &&
@@ -74,7 +74,7 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     request.array = args[ARG_ARRAY];
     request.note = args[ARG_NOTE];
     request.defer = defer;
-    int viewed = tensor_view(request.array, &request.view);
+    int viewed = array_view(request.array, &request.view);
     if (viewed <= 0)
         return viewed < 0 ? NULL : Py_NewRef(Py_NotImplemented);
 

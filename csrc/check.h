@@ -2,7 +2,7 @@
 #ifndef CUDADBG_CHECK_H
 #define CUDADBG_CHECK_H
 
-#include "view.h"
+#include "arrays/view.h"
 
 typedef struct {
     PyObject *array;

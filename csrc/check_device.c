@@ -1,6 +1,6 @@
 #include "check.h"
 #include "gpu/queries.h"
-#include "tensor.h"
+#include "arrays/array.h"
 #include "verdicts.h"
 
 static bool is_aligned(const CheckLaunch *launch, int bytes)
@@ -124,7 +124,7 @@ static Slot *submit(Check *check, bool *capturing)
         return NULL;
     }
     slot->subject.replaced = check->replaces;
-    if (tensor_must_be_kept(check->array))
+    if (array_must_be_kept(check->array))
         slot->kept = Py_NewRef(check->array);
 
     bool launched = false;

@@ -3,7 +3,7 @@
 #define CUDADBG_FINDINGS_H
 
 #include "python/stacks.h"
-#include "view.h"
+#include "arrays/view.h"
 
 /* What is known of a check before its verdict. It holds no tensor and no frame. */
 typedef struct {

@@ -1,13 +1,13 @@
 #include "check.h"
-#include "download.h"
+#include "arrays/download.h"
 #include "python/exit_status.h"
 #include "last_words/last_words.h"
 #include "gpu/queries.h"
-#include "producers.h"
+#include "arrays/from_dlpack.h"
 #include "recorder/recorder.h"
 #include "simd.h"
 #include "os/system.h"
-#include "tensor.h"
+#include "arrays/array.h"
 #include "verdicts.h"
 
 static void after_fork(void)
@@ -21,10 +21,9 @@ static void after_fork(void)
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,      download_methods, queries_methods,
-                             simd_methods,       stacks_methods,   tensor_methods,
-                             verdicts_methods,   recorder_methods, last_words_methods,
-                             exit_status_methods};
+    PyMethodDef *tables[] = {
+        check_methods, download_methods, queries_methods,  simd_methods,       stacks_methods,
+        array_methods, verdicts_methods, recorder_methods, last_words_methods, exit_status_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -60,7 +59,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (add_functions(module) < 0 || add_constants(module) < 0 || errors_init(module) < 0 ||
-         stacks_init() < 0 || producers_init() < 0 || tensor_init(module) < 0 ||
+         stacks_init() < 0 || from_dlpack_init() < 0 || array_init(module) < 0 ||
          findings_init(module) < 0 || verdicts_init(module) < 0 || recorder_init(module) < 0))
         Py_CLEAR(module);
     return module;

@@ -2,7 +2,7 @@
 #ifndef CUDADBG_SIMD_H
 #define CUDADBG_SIMD_H
 
-#include "dtypes.h"
+#include "arrays/dtypes.h"
 
 #include <stdbool.h>
 

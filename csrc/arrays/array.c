@@ -1,7 +1,7 @@
-#include "tensor.h"
+#include "array.h"
 #include "gpu/device.h"
-#include "ndarray.h"
-#include "producers.h"
+#include "from_numpy.h"
+#include "from_dlpack.h"
 #include "os/system.h"
 
 typedef struct {
@@ -87,7 +87,7 @@ static int plain_tensor_view(PyObject *tensor, View *view)
     return 0;
 }
 
-int tensor_view(PyObject *object, View *view)
+int array_view(PyObject *object, View *view)
 {
     if (is_plain_tensor(object))
         return plain_tensor_view(object, view);
@@ -99,7 +99,7 @@ int tensor_view(PyObject *object, View *view)
     return 1;
 }
 
-bool tensor_must_be_kept(PyObject *object)
+bool array_must_be_kept(PyObject *object)
 {
     return Py_IS_TYPE(object, &array_type);
 }
@@ -250,7 +250,7 @@ static PyObject *from_device_pointer(PyObject *Py_UNUSED(module), PyObject *args
     return new_array(owner, &view);
 }
 
-int tensor_init(PyObject *module)
+int array_init(PyObject *module)
 {
     is_neg_name = PyUnicode_InternFromString("is_neg");
     storage_offset_name = is_neg_name ? PyUnicode_InternFromString("storage_offset") : NULL;
@@ -259,7 +259,7 @@ int tensor_init(PyObject *module)
     return PyModule_AddType(module, &array_type);
 }
 
-PyMethodDef tensor_methods[] = {
+PyMethodDef array_methods[] = {
     {"enable_numpy", enable_numpy, METH_NOARGS, NULL},
     {"enable_tensors", enable_tensors, METH_VARARGS, NULL},
     {"replace_is_neg", replace_is_neg, METH_O, NULL},

@@ -1,12 +1,12 @@
 /* DLPack's two routes to a View. A producer's description is checked before it is believed. */
-#ifndef CUDADBG_PRODUCERS_H
-#define CUDADBG_PRODUCERS_H
+#ifndef CUDADBG_FROM_DLPACK_H
+#define CUDADBG_FROM_DLPACK_H
 
 #include "view.h"
 
 #include <dlpack/dlpack.h>
 
-int producers_init(void);
+int from_dlpack_init(void);
 
 /* The table that `type` offers, or NULL. Only on failure is an exception set. */
 const DLPackExchangeAPI *exchange_api_of(PyObject *type);

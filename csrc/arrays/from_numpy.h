@@ -1,6 +1,6 @@
 /* All use of the NumPy C API. */
-#ifndef CUDADBG_NDARRAY_H
-#define CUDADBG_NDARRAY_H
+#ifndef CUDADBG_FROM_NUMPY_H
+#define CUDADBG_FROM_NUMPY_H
 
 #include "view.h"
 

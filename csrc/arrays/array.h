@@ -1,18 +1,18 @@
 /* Any array -> one View. NumPy's arrays and plain PyTorch tensors are read directly; Python wraps
  * everything else in a _core.Array first. */
-#ifndef CUDADBG_TENSOR_H
-#define CUDADBG_TENSOR_H
+#ifndef CUDADBG_ARRAY_H
+#define CUDADBG_ARRAY_H
 
 #include "view.h"
 
-int tensor_init(PyObject *module);
+int array_init(PyObject *module);
 
 /* Returns 1 with a view that borrows from `object`, 0 if Python must adapt it first, or -1. */
-int tensor_view(PyObject *object, View *view);
+int array_view(PyObject *object, View *view);
 
 /* Whether the producer may reuse the memory before our kernel has run, once `object` is gone. */
-bool tensor_must_be_kept(PyObject *object);
+bool array_must_be_kept(PyObject *object);
 
-extern PyMethodDef tensor_methods[];
+extern PyMethodDef array_methods[];
 
 #endif

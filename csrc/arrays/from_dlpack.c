@@ -1,9 +1,9 @@
-#include "producers.h"
+#include "from_dlpack.h"
 
 /* Made once: Python's attribute cache goes by address, and would keep every fresh copy. */
 static PyObject *exchange_api_name;
 
-int producers_init(void)
+int from_dlpack_init(void)
 {
     exchange_api_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
     return exchange_api_name ? 0 : -1;

@@ -1,4 +1,4 @@
-#include "ndarray.h"
+#include "from_numpy.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
 #define NPY_TARGET_VERSION NPY_1_25_API_VERSION

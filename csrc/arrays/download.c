@@ -1,5 +1,5 @@
 #include "download.h"
-#include "tensor.h"
+#include "array.h"
 #include "gpu/wait.h"
 
 static Status inspect(const View *view, const Device *device, const char **refusal)
@@ -50,7 +50,7 @@ static PyObject *download(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "Ow*", &array, &buffer))
         return NULL;
     View view;
-    int result = tensor_view(array, &view);
+    int result = array_view(array, &view);
     if (result == 0 || (result > 0 && view.span != (u64)buffer.len)) {
         PyErr_SetString(PyExc_TypeError, "download needs an Array and a buffer of its span");
         result = -1;
