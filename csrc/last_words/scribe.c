@@ -71,13 +71,13 @@ static DeviceSet put_suspects(Json *out, DeviceSet dead)
     const char *certainty = count ? "window" : "unknown";
     if (only && only->flags & LAUNCH_PROVEN)
         certainty = "exact";
-    else if (only && !(only->flags & LAUNCH_RACED) && only->track->way != MARK_NOT_AT_ALL)
+    else if (only && !(only->flags & LAUNCH_RACED) && only->markers->way != MARK_NOT_AT_ALL)
         certainty = "likely";
     json_raw(out, ", \"certainty\": ");
     json_string(out, certainty);
     json_raw(out, ", \"launches\": [");
     for (int i = 0; i < count; i++) {
-        suspected |= (DeviceSet)1 << suspects[i]->track->device->ordinal;
+        suspected |= (DeviceSet)1 << suspects[i]->markers->device->ordinal;
         json_item(out, "{\"name\": ");
         json_string(out, suspects[i]->name ? suspects[i]->name : "");
         json_raw(out, ", \"stack\": [");

@@ -1,7 +1,7 @@
 #include "launches.h"
 
 #include "calls.h"
-#include "names.h"
+#include "kernel_names.h"
 
 static _Thread_local struct {
     /* Libraries call one another, and only the outermost call is the program's own. */
@@ -67,8 +67,8 @@ static const char *name_of(const Hook *hook, const Arguments *arguments)
         return hook->name;
     void *kernel = (void *)arguments->words[hook->symbol->stream_word == STREAM_IN_CONFIG];
     const char *name = NULL;
-    if (kernel && !names_find(kernel, &name))
-        name = names_add(kernel, ask_name(hook, kernel));
+    if (kernel && !kernel_names_find(kernel, &name))
+        name = kernel_names_add(kernel, ask_name(hook, kernel));
     return name;
 }
 
@@ -167,7 +167,7 @@ int call_and_record(const Hook *hook, const Arguments *arguments)
     if (thread.inside)
         return call_forward(hook, arguments);
     thread.inside = driver_is_muted = true;
-    if (thread.announced.entry.track)
+    if (thread.announced.entry.markers)
         launch_abandon(&thread.announced);
     int result = record(hook, arguments);
     thread.inside = driver_is_muted = false;
@@ -191,9 +191,9 @@ void announced_end(const char *name)
     for (const char *letter = name; *letter; letter++)
         hash = (hash ^ (unsigned char)*letter) * 0x100000001B3ULL;
     const char *lasting = NULL;
-    if (!names_find((const void *)hash, &lasting))
-        lasting = names_add((const void *)hash, name);
-    if (sticky_error_seen && !thread.announced.entry.track)
+    if (!kernel_names_find((const void *)hash, &lasting))
+        lasting = kernel_names_add((const void *)hash, name);
+    if (sticky_error_seen && !thread.announced.entry.markers)
         resume_recording(); /* Triton announces the end only of a launch that was accepted */
     driver_is_muted = true;
     launch_end(&thread.announced, lasting, 0);

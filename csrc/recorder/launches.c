@@ -13,9 +13,9 @@ static atomic_int open_captures, context_waits;
 static atomic_bool graphs_hold_collectives;
 
 static _Thread_local struct {
-    Track *last_track;
+    StreamMarkers *last_markers;
     int group_depth, group_size;
-    Track *group[MAX_GROUP_STREAMS];
+    StreamMarkers *group[MAX_GROUP_STREAMS];
 } thread;
 
 static void raise_to(_Atomic u64 *value, u64 floor)
@@ -26,8 +26,8 @@ static void raise_to(_Atomic u64 *value, u64 floor)
 
 static bool is_collective_running(void)
 {
-    for (int i = 0; i < track_count(); i++) {
-        if (track_progress(track_at(i)) < 2 * track_at(i)->last_collective)
+    for (int i = 0; i < markers_count(); i++) {
+        if (markers_progress(markers_at(i)) < 2 * markers_at(i)->last_collective)
             return true;
     }
     return false;
@@ -36,8 +36,8 @@ static bool is_collective_running(void)
 static bool is_anyone_else_launching(void)
 {
     int launching = 0;
-    for (int i = 0; i < track_count(); i++)
-        launching += track_at(i)->launching;
+    for (int i = 0; i < markers_count(); i++)
+        launching += markers_at(i)->launching;
     return launching > 1;
 }
 
@@ -51,11 +51,11 @@ static bool empty_context(void)
     return emptied;
 }
 
-static Status wait_for_own_stream(const Track *track)
+static Status wait_for_own_stream(const StreamMarkers *markers)
 {
     ContextScope scope;
-    Status status = device_enter(&scope, track->device->ordinal, 0);
-    return device_leave(&scope, status.code ? status : CU(cuStreamSynchronize, track->stream));
+    Status status = device_enter(&scope, markers->device->ordinal, 0);
+    return device_leave(&scope, status.code ? status : CU(cuStreamSynchronize, markers->stream));
 }
 
 static bool is_captured(CUstream stream)
@@ -73,16 +73,16 @@ void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
             graphs_hold_collectives = true;
         return;
     }
-    Track *track = launch->entry.track = track_find(context, stream);
-    if (!track)
+    StreamMarkers *markers = launch->entry.markers = markers_find(context, stream);
+    if (!markers)
         return;
-    if (track->launching++)
+    if (markers->launching++)
         launch->entry.flags |= LAUNCH_RACED;
-    u64 number = launch->entry.number = ++track->launched;
+    u64 number = launch->entry.number = ++markers->launched;
 
     bool is_collective = role == ROLE_COLLECTIVE || (role == ROLE_GRAPH && graphs_hold_collectives);
     if (is_collective)
-        raise_to(&track->last_collective, number);
+        raise_to(&markers->last_collective, number);
     if (sync_mode) {
         launch->activity = ++activity;
         bool alone = !is_anyone_else_launching();
@@ -92,12 +92,12 @@ void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
     /* One marker after each launch is enough while a stream runs straight on. A second, before it,
      * clears a launch that never started: one that waits on another stream, or the copy behind
      * .item(), which is where an unseen kernel's fault would otherwise be put. */
-    if (track != thread.last_track || role == ROLE_COPY || is_collective) {
-        track_mark(track, 2 * number - 1);
-        if (track->way != MARK_NOT_AT_ALL)
+    if (markers != thread.last_markers || role == ROLE_COPY || is_collective) {
+        markers_write(markers, 2 * number - 1);
+        if (markers->way != MARK_NOT_AT_ALL)
             launch->entry.flags |= LAUNCH_START_MARKED;
     }
-    thread.last_track = track;
+    thread.last_markers = markers;
 }
 
 /* Once a context is dead, clean-up code can make any number of calls. Only the first is kept, so
@@ -105,8 +105,8 @@ void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
 static void commit(Entry *entry)
 {
     bool refused = (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
-    if (refused != entry->track->refused)
-        entry->track->refused = refused;
+    if (refused != entry->markers->refused)
+        entry->markers->refused = refused;
     else if (refused)
         return;
     entry->stack = stack_capture();
@@ -115,15 +115,15 @@ static void commit(Entry *entry)
     ring_add(entry);
 }
 
-static bool postpone_marker(Track *track)
+static bool postpone_marker(StreamMarkers *markers)
 {
     for (int i = 0; i < thread.group_size; i++) {
-        if (thread.group[i] == track)
+        if (thread.group[i] == markers)
             return true;
     }
     if (thread.group_size == MAX_GROUP_STREAMS)
         return false;
-    thread.group[thread.group_size++] = track;
+    thread.group[thread.group_size++] = markers;
     return true;
 }
 
@@ -131,9 +131,9 @@ static bool postpone_marker(Track *track)
 static int wait_for_launch(Launch *launch)
 {
     Entry *entry = &launch->entry;
-    int code = wait_for_own_stream(entry->track).code;
+    int code = wait_for_own_stream(entry->markers).code;
     if (!code)
-        raise_to(&entry->track->waited_for, entry->number);
+        raise_to(&entry->markers->waited_for, entry->number);
     else if (is_sticky(code) && activity == launch->activity)
         entry->flags |= LAUNCH_PROVEN;
     return is_sticky(code) ? code : 0;
@@ -142,69 +142,69 @@ static int wait_for_launch(Launch *launch)
 void launch_end(Launch *launch, const char *name, int result)
 {
     Entry *entry = &launch->entry;
-    Track *track = entry->track;
-    if (!track)
+    StreamMarkers *markers = entry->markers;
+    if (!markers)
         return;
     /* A call that failed for a reason of its own has launched nothing, and proves nothing. */
     bool met_fault = is_sticky(result);
     if (launch->waits && (!result || launch->role == ROLE_LIBRARY))
         met_fault |= wait_for_launch(launch) != 0;
-    if (!(launch->role == ROLE_COLLECTIVE && thread.group_depth && postpone_marker(track)))
-        met_fault |= track_mark(track, 2 * entry->number) != 0;
-    track->launching--;
+    if (!(launch->role == ROLE_COLLECTIVE && thread.group_depth && postpone_marker(markers)))
+        met_fault |= markers_write(markers, 2 * entry->number) != 0;
+    markers->launching--;
 
     entry->name = name;
     entry->flags |= (result ? 0 : LAUNCH_ACCEPTED) | (met_fault ? LAUNCH_MET_FAULT : 0) |
                     (launch->role == ROLE_KERNEL ? LAUNCH_IS_KERNEL : 0);
     commit(entry);
-    entry->track = NULL;
+    entry->markers = NULL;
 }
 
 void launch_abandon(Launch *launch)
 {
-    if (launch->entry.track)
-        launch->entry.track->launching--;
-    launch->entry.track = NULL;
+    if (launch->entry.markers)
+        launch->entry.markers->launching--;
+    launch->entry.markers = NULL;
 }
 
 void wait_begin(Wait *wait, CUcontext context, CUstream stream)
 {
-    *wait = (Wait){track_find(context, stream), 0};
-    if (wait->track) {
+    *wait = (Wait){markers_find(context, stream), 0};
+    if (wait->markers) {
         /* A launch that has its number, but is not yet in the stream, is not waited for. */
-        u64 launched = wait->track->launched;
-        wait->launched = wait->track->launching ? 0 : launched;
+        u64 launched = wait->markers->launched;
+        wait->launched = wait->markers->launching ? 0 : launched;
     }
 }
 
 void wait_end(const Wait *wait, const char *name, int result)
 {
-    if (wait->track && !result)
-        raise_to(&wait->track->waited_for, wait->launched);
-    if (wait->track && is_sticky(result))
-        commit(&(Entry){.track = wait->track, .name = name, .flags = LAUNCH_MET_FAULT});
+    if (wait->markers && !result)
+        raise_to(&wait->markers->waited_for, wait->launched);
+    if (wait->markers && is_sticky(result))
+        commit(&(Entry){.markers = wait->markers, .name = name, .flags = LAUNCH_MET_FAULT});
 }
 
 void note_refusal(const char *name)
 {
-    int count = track_count();
+    int count = markers_count();
     for (int i = 0; i < count; i++) {
-        if (track_at(i)->refused)
+        if (markers_at(i)->refused)
             return;
     }
     if (count) {
-        Track *track = thread.last_track ? thread.last_track : track_at(count - 1);
-        commit(&(Entry){.track = track, .name = name, .flags = LAUNCH_MET_FAULT});
+        StreamMarkers *markers = thread.last_markers ? thread.last_markers : markers_at(count - 1);
+        commit(&(Entry){.markers = markers, .name = name, .flags = LAUNCH_MET_FAULT});
     }
 }
 
 void resume_recording(void)
 {
     sticky_error_seen = 0;
-    for (int i = 0; i < track_count(); i++)
-        track_at(i)->refused = false;
+    for (int i = 0; i < markers_count(); i++)
+        markers_at(i)->refused = false;
     /* That launch went unrecorded. A marker before the next one keeps the blame off it. */
-    thread.last_track = NULL;
+    thread.last_markers = NULL;
 }
 
 void group_start(void)
@@ -220,12 +220,12 @@ void group_end(void)
     if (thread.group_depth)
         return;
     while (thread.group_size) {
-        Track *track = thread.group[--thread.group_size];
+        StreamMarkers *markers = thread.group[--thread.group_size];
         /* One group may span several devices. */
         ContextScope scope;
-        Status status = device_enter(&scope, track->device->ordinal, 0);
+        Status status = device_enter(&scope, markers->device->ordinal, 0);
         if (!status.code)
-            track_mark(track, 2 * track->launched);
+            markers_write(markers, 2 * markers->launched);
         device_leave(&scope, status);
     }
 }
@@ -284,6 +284,6 @@ void launches_after_fork(void)
 {
     launches_configure(false, sync_mode);
     context_waits = 0;
-    thread.last_track = NULL;
+    thread.last_markers = NULL;
     thread.group_size = 0;
 }

@@ -7,7 +7,7 @@
 #include "symbols.h"
 
 typedef struct {
-    Entry entry; /* no track: this launch is not recorded */
+    Entry entry; /* no markers: this launch is not recorded */
     Role role;
     bool waits;   /* sync mode has emptied the context before it */
     u64 activity; /* in sync mode, how many launches had begun anywhere by then */
@@ -21,7 +21,7 @@ void launch_abandon(Launch *launch);
 /* Around the program's own wait for a stream. Without markers, only these show what has finished.
  */
 typedef struct {
-    Track *track;
+    StreamMarkers *markers;
     u64 launched;
 } Wait;
 

@@ -1,12 +1,12 @@
 #include "recorder.h"
 #include "calls.h"
-#include "hooks.h"
+#include "redirect.h"
 #include "launches.h"
 
 static PyObject *listener;
 
-enum { NO_TRACK_YET = -1 };
-static atomic_int worst_way = NO_TRACK_YET;
+enum { NO_STREAM_YET = -1 };
+static atomic_int worst_way = NO_STREAM_YET;
 
 static int tell_listener(void *Py_UNUSED(unused))
 {
@@ -40,7 +40,7 @@ static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
     Py_XSETREF(listener, Py_NewRef(callable));
     int failures = 0;
     Py_BEGIN_ALLOW_THREADS
-    failures = hooks_enable(on);
+    failures = redirect_enable(on);
     launches_configure(on, on && sync);
     Py_END_ALLOW_THREADS
     return PyLong_FromLong(failures);
@@ -58,7 +58,7 @@ static PyObject *call_and_rescan(PyObject *Py_UNUSED(module), PyObject *const *a
     PyObject *result = PyObject_Vectorcall(args[0], args + 1, (size_t)count - 1, keywords);
     if (result) {
         Py_BEGIN_ALLOW_THREADS
-        hooks_rescan();
+        redirect_rescan();
         Py_END_ALLOW_THREADS
     }
     return result;
@@ -99,11 +99,11 @@ static PyObject *forget_fault(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
 
 int recorder_init(PyObject *module)
 {
-    if (!hooks_init()) {
+    if (!redirect_init()) {
         PyErr_NoMemory();
         return -1;
     }
-    tracks_on_new_way(note_way);
+    markers_on_new_way(note_way);
     if (PyModule_AddIntMacro(module, MARK_BY_KERNEL) < 0 ||
         PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0)
         return -1;
@@ -112,8 +112,8 @@ int recorder_init(PyObject *module)
 
 void recorder_after_fork(void)
 {
-    worst_way = NO_TRACK_YET;
-    tracks_after_fork();
+    worst_way = NO_STREAM_YET;
+    markers_after_fork();
     backward_after_fork();
     launches_after_fork();
 }

@@ -38,15 +38,15 @@ void ring_on_add(void (*listener)(void))
 
 static bool was_running(const Entry *entry)
 {
-    u64 progress = track_progress(entry->track);
+    u64 progress = markers_progress(entry->markers);
     bool never_started = entry->flags & LAUNCH_START_MARKED && progress % 2 == 0 &&
-                         entry->track->way != MARK_NOT_AT_ALL;
+                         entry->markers->way != MARK_NOT_AT_ALL;
     return entry->flags & LAUNCH_ACCEPTED && entry->number == progress / 2 + 1 && !never_started;
 }
 
 static bool is_on(const Entry *entry, DeviceSet devices)
 {
-    return entry->track && devices >> entry->track->device->ordinal & 1;
+    return entry->markers && devices >> entry->markers->device->ordinal & 1;
 }
 
 int ring_suspects(DeviceSet dead, const Entry **suspects, int most)
@@ -76,7 +76,7 @@ int ring_likeliest_device(DeviceSet dead)
         const Entry *entry = &ring[(end - age) % RING_SIZE];
         likeliest = entry->flags & LAUNCH_ACCEPTED && is_on(entry, dead) ? entry : NULL;
     }
-    return likeliest ? likeliest->track->device->ordinal : -1;
+    return likeliest ? likeliest->markers->device->ordinal : -1;
 }
 
 PyObject *likeliest_device(PyObject *Py_UNUSED(module), PyObject *args)
@@ -100,7 +100,7 @@ static size_t copy_entries(int ordinal, Entry *copies)
     lock_acquire(&lock);
     for (u64 i = added < RING_SIZE ? 0 : added - RING_SIZE; i < added; i++) {
         const Entry *entry = &ring[i % RING_SIZE];
-        if (entry->track->device->ordinal != ordinal)
+        if (entry->markers->device->ordinal != ordinal)
             continue;
         copies[count++] = *entry;
         stack_retain(entry->stack);
@@ -132,7 +132,7 @@ static PyObject *entry_to_python(const Entry *entry, PyObject *converted)
     PyObject *second = first ? shared_stack(converted, entry->backward[1]) : NULL;
     if (!second)
         return NULL;
-    return Py_BuildValue("(nKyiO(OO))", (Py_ssize_t)(entry->track - track_at(0)), entry->number,
+    return Py_BuildValue("(nKyiO(OO))", (Py_ssize_t)(entry->markers - markers_at(0)), entry->number,
                          entry->name, entry->flags, stack, first, second);
 }
 
@@ -151,15 +151,15 @@ static PyObject *entries_to_python(const Entry *entries, size_t count)
     return list;
 }
 
-/* (device, launched, progress, way) for every track, by its number. */
+/* (device, launched, progress, way) for every markers, by its number. */
 static PyObject *tracks_to_python(void)
 {
-    int count = track_count();
+    int count = markers_count();
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        const Track *track = track_at(i);
-        PyObject *item = Py_BuildValue("(iKKi)", track->device->ordinal, (u64)track->launched,
-                                       track_progress(track), (int)track->way);
+        const StreamMarkers *markers = markers_at(i);
+        PyObject *item = Py_BuildValue("(iKKi)", markers->device->ordinal, (u64)markers->launched,
+                                       markers_progress(markers), (int)markers->way);
         if (item)
             PyList_SET_ITEM(list, i, item);
         else
@@ -178,10 +178,10 @@ PyObject *ring_snapshot(PyObject *Py_UNUSED(module), PyObject *args)
     if (!copies)
         return PyErr_NoMemory();
     size_t count = copy_entries(ordinal, copies);
-    PyObject *tracks = tracks_to_python();
-    PyObject *entries = tracks ? entries_to_python(copies, count) : NULL;
-    PyObject *snapshot = entries ? PyTuple_Pack(2, tracks, entries) : NULL;
-    Py_XDECREF(tracks);
+    PyObject *streams = tracks_to_python();
+    PyObject *entries = streams ? entries_to_python(copies, count) : NULL;
+    PyObject *snapshot = entries ? PyTuple_Pack(2, streams, entries) : NULL;
+    Py_XDECREF(streams);
     Py_XDECREF(entries);
     for (size_t i = 0; i < count; i++)
         release(&copies[i]);

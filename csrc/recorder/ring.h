@@ -3,7 +3,7 @@
 #define CUDADBG_RING_H
 
 #include "backward.h"
-#include "tracks.h"
+#include "markers.h"
 
 enum {
     LAUNCH_ACCEPTED = 1,     /* the call succeeded */
@@ -16,8 +16,9 @@ enum {
 };
 
 typedef struct {
-    Track *track;
-    u64 number; /* within the track, so that a launch lost from the ring is missed; 0 for a wait */
+    StreamMarkers *markers;
+    u64 number; /* within the markers, so that a launch lost from the ring is missed; 0 for a wait
+                 */
     const char *name;
     int flags;
     Stack *stack;
@@ -45,7 +46,7 @@ int ring_likeliest_device(DeviceSet dead);
 /* likeliest_device(dead) -> the same, or with nothing recorded this thread's own device. */
 PyObject *likeliest_device(PyObject *module, PyObject *args);
 
-/* snapshot(device) -> (tracks, entries), with no driver call. Entries are oldest first. */
+/* snapshot(device) -> (streams, entries), with no driver call. Entries are oldest first. */
 PyObject *ring_snapshot(PyObject *module, PyObject *args);
 
 int ring_init(PyObject *module);

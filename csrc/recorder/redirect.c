@@ -1,4 +1,4 @@
-#include "hooks.h"
+#include "redirect.h"
 #include "calls.h"
 #include "os/imports.h"
 #include "os/system.h"
@@ -13,22 +13,22 @@ enum { MAX_HOOKS = 256 };
 /* Python's own loads are rescanned at once. This catches those that native code makes. */
 enum { CALLS_PER_RESCAN = 256 };
 
-typedef struct Patch {
+typedef struct Redirect {
     ImportSlot slot;
     int hook;
-    struct Patch *next;
-} Patch;
+    struct Redirect *next;
+} Redirect;
 
 static Hook hooks[MAX_HOOKS];
 static atomic_int hook_count;
 static atomic_bool enabled;
 
-/* Guards the list of patches, and the scans. */
+/* Guards the list of redirects, and the scans. */
 static Lock patching = LOCK_INITIALIZER;
-static Patch *patches;
+static Redirect *redirects;
 static int failures;
 
-static bool patch_import(const Library *library, const char *name, ImportSlot slot);
+static bool redirect_import(const Library *library, const char *name, ImportSlot slot);
 
 __attribute__((noinline)) static int dispatch(CALL_PARAMETERS, double number)
 {
@@ -44,7 +44,7 @@ __attribute__((noinline)) static int dispatch(CALL_PARAMETERS, double number)
     /* Only try: this may be a library's constructor, which holds the lock that a scan needs. */
     if (++calls % CALLS_PER_RESCAN == 0 && lock_try(&patching)) {
         if (enabled)
-            imports_scan(patch_import);
+            imports_scan(redirect_import);
         lock_release(&patching);
     }
     return call_and_record(hook, &arguments);
@@ -69,10 +69,10 @@ EACH_HOOK(DEFINE_ENTRANCE)
 #define LIST_ENTRANCE(n) entrance_##n,
 static int (*const entrances[MAX_HOOKS])(CALL_PARAMETERS) = {EACH_HOOK(LIST_ENTRANCE)};
 
-static void write_patch(const Patch *patch, bool enable)
+static void write_redirect(const Redirect *redirect, bool enable)
 {
-    void *value = (void *)(enable ? entrances[patch->hook] : hooks[patch->hook].target);
-    if (!imports_write(patch->slot, value))
+    void *value = (void *)(enable ? entrances[redirect->hook] : hooks[redirect->hook].target);
+    if (!imports_write(redirect->slot, value))
         failures++;
 }
 
@@ -100,7 +100,7 @@ static int find_hook(Hook *wanted, const Library *library)
     return hook_count++;
 }
 
-static bool patch_import(const Library *library, const char *name, ImportSlot slot)
+static bool redirect_import(const Library *library, const char *name, ImportSlot slot)
 {
     Hook wanted = {0};
     size_t length = strnlen(name, sizeof wanted.name);
@@ -116,37 +116,37 @@ static bool patch_import(const Library *library, const char *name, ImportSlot sl
         return false;
 
     int hook = find_hook(&wanted, library);
-    Patch *patch = hook < 0 ? NULL : malloc(sizeof *patch);
-    if (!patch) {
+    Redirect *redirect = hook < 0 ? NULL : malloc(sizeof *redirect);
+    if (!redirect) {
         failures++;
         return false;
     }
-    *patch = (Patch){slot, hook, patches};
-    patches = patch;
-    write_patch(patch, true);
+    *redirect = (Redirect){slot, hook, redirects};
+    redirects = redirect;
+    write_redirect(redirect, true);
     return true;
 }
 
-int hooks_enable(bool enable)
+int redirect_enable(bool enable)
 {
     lock_acquire(&patching);
     failures = 0;
     if (atomic_exchange(&enabled, enable) != enable) {
-        for (const Patch *patch = patches; patch; patch = patch->next)
-            write_patch(patch, enable);
+        for (const Redirect *redirect = redirects; redirect; redirect = redirect->next)
+            write_redirect(redirect, enable);
     }
     if (enable)
-        imports_scan(patch_import);
+        imports_scan(redirect_import);
     int failed = failures;
     lock_release(&patching);
     return failed;
 }
 
-void hooks_rescan(void)
+void redirect_rescan(void)
 {
     lock_acquire(&patching);
     if (enabled)
-        imports_scan(patch_import);
+        imports_scan(redirect_import);
     lock_release(&patching);
 }
 
@@ -160,7 +160,7 @@ static void unlock_patching(void)
     lock_release(&patching);
 }
 
-bool hooks_init(void)
+bool redirect_init(void)
 {
     /* No scan may be under way at a fork: the child would inherit the loader's lock, held. */
     return system_on_fork(lock_patching, unlock_patching, unlock_patching);

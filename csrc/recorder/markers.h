@@ -1,7 +1,7 @@
 /* How far each stream has got. A marker is a number that the stream itself writes to pinned memory:
  * 2n - 1 just before its launch n, and 2n just after. Nothing here needs the GIL. */
-#ifndef CUDADBG_TRACKS_H
-#define CUDADBG_TRACKS_H
+#ifndef CUDADBG_MARKERS_H
+#define CUDADBG_MARKERS_H
 
 #include "gpu/device.h"
 
@@ -23,25 +23,25 @@ typedef struct {
     _Atomic u64 last_collective; /* the newest that may need other ranks in order to finish */
     atomic_int launching;        /* threads that are in the middle of a launch */
     atomic_bool refused;         /* a call has been turned away since the context died */
-} Track;
+} StreamMarkers;
 
-/* The track of `stream` in the current context, which must be a device's primary one. NULL if it
+/* The markers of `stream` in the current context, which must be a device's primary one. NULL if it
  * is not, or if there are too many streams. */
-Track *track_find(CUcontext context, CUstream stream);
+StreamMarkers *markers_find(CUcontext context, CUstream stream);
 
 /* Queues a marker. Returns 0, or the sticky error that prevented it. */
-int track_mark(Track *track, u64 value);
+int markers_write(StreamMarkers *markers, u64 value);
 
 /* The newest marker value that is known to have been reached. It makes no driver call. */
-u64 track_progress(const Track *track);
+u64 markers_progress(const StreamMarkers *markers);
 
 /* Tracks are numbered from 0 in the order they were made. */
-int track_count(void);
-Track *track_at(int index);
+int markers_count(void);
+StreamMarkers *markers_at(int index);
 
-/* `callback` runs, on any thread and without the GIL, when a track is made or falls back. */
-void tracks_on_new_way(void (*callback)(MarkWay way));
+/* `callback` runs, on any thread and without the GIL, when a markers is made or falls back. */
+void markers_on_new_way(void (*callback)(MarkWay way));
 
-void tracks_after_fork(void);
+void markers_after_fork(void);
 
 #endif

@@ -1,14 +1,14 @@
 /* Kernel names, looked up at their first launch: after a fault no CUDA call can be relied on.
  * Names are never freed, and their number is bounded. Nothing here needs the GIL. */
-#ifndef CUDADBG_NAMES_H
-#define CUDADBG_NAMES_H
+#ifndef CUDADBG_KERNEL_NAMES_H
+#define CUDADBG_KERNEL_NAMES_H
 
 #include <stdbool.h>
 
 /* Whether `kernel` is known. If so, `*name` is set; it is NULL for a kernel that has none. */
-bool names_find(const void *kernel, const char **name);
+bool kernel_names_find(const void *kernel, const char **name);
 
 /* Returns a lasting copy of `name`, or NULL. */
-const char *names_add(const void *kernel, const char *name);
+const char *kernel_names_add(const void *kernel, const char *name);
 
 #endif

@@ -1,4 +1,4 @@
-#include "names.h"
+#include "kernel_names.h"
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -19,7 +19,7 @@ static _Atomic(Name *) *slot_of(const void *kernel, unsigned probe)
     return &names[(((uintptr_t)kernel * 0x9E3779B97F4A7C15ULL >> 40) + probe) % NAME_SLOTS];
 }
 
-bool names_find(const void *kernel, const char **name)
+bool kernel_names_find(const void *kernel, const char **name)
 {
     *name = NULL;
     for (unsigned probe = 0; probe < MAX_PROBES; probe++) {
@@ -34,7 +34,7 @@ bool names_find(const void *kernel, const char **name)
     return true; /* with no room left, there is no point in looking the name up */
 }
 
-const char *names_add(const void *kernel, const char *name)
+const char *kernel_names_add(const void *kernel, const char *name)
 {
     size_t length = name ? strnlen(name, MAX_NAME_BYTES) : 0;
     Name *entry = calloc(1, sizeof *entry + length + 1);
