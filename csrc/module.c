@@ -1,20 +1,20 @@
-#include "check.h"
+#include "checks/check.h"
 #include "arrays/download.h"
 #include "python/exit_status.h"
 #include "last_words/last_words.h"
 #include "gpu/queries.h"
 #include "arrays/from_dlpack.h"
 #include "recorder/recorder.h"
-#include "simd.h"
+#include "checks/simd.h"
 #include "os/system.h"
 #include "arrays/array.h"
-#include "verdicts.h"
+#include "checks/slots.h"
 
 static void after_fork(void)
 {
     driver_after_fork();
     device_after_fork();
-    verdicts_after_fork();
+    slots_after_fork();
     recorder_after_fork();
     last_words_after_fork();
 }
@@ -23,7 +23,7 @@ static int add_functions(PyObject *module)
 {
     PyMethodDef *tables[] = {
         check_methods, download_methods, queries_methods,  simd_methods,       stacks_methods,
-        array_methods, verdicts_methods, recorder_methods, last_words_methods, exit_status_methods};
+        array_methods, slots_methods,    recorder_methods, last_words_methods, exit_status_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -60,7 +60,7 @@ PyMODINIT_FUNC PyInit__core(void)
     if (module &&
         (add_functions(module) < 0 || add_constants(module) < 0 || errors_init(module) < 0 ||
          stacks_init() < 0 || from_dlpack_init() < 0 || array_init(module) < 0 ||
-         findings_init(module) < 0 || verdicts_init(module) < 0 || recorder_init(module) < 0))
+         bad_value_init(module) < 0 || slots_init(module) < 0 || recorder_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -25,7 +25,7 @@ MAX_RANK: Final[int]
 ON_HOST: Final[int]
 QUEUED: Final[int]
 
-failed: Final[list[Finding]]
+failed: Final[list[BadValue]]
 
 class DriverError(Exception): ...  # args: call, code, device
 class Refusal(Exception): ...  # args: reason, detail
@@ -35,7 +35,7 @@ class Array:
     def describe(self) -> tuple[str, tuple[int, ...], tuple[int, ...], int, int, int]: ...
 
 @final
-class Finding(structseq[Any], tuple[Any, ...]):
+class BadValue(structseq[Any], tuple[Any, ...]):
     __match_args__: Final[tuple[str, ...]]
     @property
     def note(self) -> tuple[Any, ...]: ...
@@ -88,7 +88,7 @@ def check(
     copy: object = ...,
     substitute: float | None = ...,
     /,
-) -> Finding | int | NotImplementedType | None: ...
+) -> BadValue | int | NotImplementedType | None: ...
 def choose_simd(name: str | None, /) -> bool: ...
 def collect() -> None: ...
 def current_stack() -> tuple[_Frame, ...]: ...

@@ -1,6 +1,6 @@
 """Runs clang-tidy on the files that are named, each with the flags of its own build.
 
-python tools/tidy.py csrc/simd.c tests/sim/core/work.cpp
+python tools/tidy.py csrc/checks/simd.c tests/sim/core/work.cpp
 
 Headers are checked through the files that include them. Build the extension first.
 """

@@ -37,12 +37,12 @@ class Wording(NamedTuple):
     has_extremes: bool = True
 
 
-# A note is what core.check takes, and hands back in a Finding:
+# A note is what core.check takes, and hands back in a BadValue:
 #     (kinds, low, high, exempt, word, function, name, ...)
 # It is a plain tuple, since one is made for every check. `word` runs only on failure.
 # `function` is what the user called, and `name` is their name for the array, or None.
 Note = tuple[Any, ...]
-Word = Callable[[core.Finding], Wording]
+Word = Callable[[core.BadValue], Wording]
 WORD, FUNCTION, NAME = 4, 5, 6
 
 
@@ -70,8 +70,8 @@ def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
     )
 
 
-def values_of(finding: core.Finding) -> hints.Values:
-    return hints.Values(finding.bad_range, finding.good_range, finding.nans, finding.dtype)
+def values_of(bad_value: core.BadValue) -> hints.Values:
+    return hints.Values(bad_value.bad_range, bad_value.good_range, bad_value.nans, bad_value.dtype)
 
 
 def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -82,68 +82,68 @@ def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(index))
 
 
-def _summary(finding: core.Finding, wording: Wording, passed: Passed) -> str:
-    total, count = math.prod(passed.shape), finding.bad_count * passed.repeats
-    where = "host" if finding.device == core.ON_HOST else f"cuda:{finding.device}"
+def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
+    total, count = math.prod(passed.shape), bad_value.bad_count * passed.repeats
+    where = "host" if bad_value.device == core.ON_HOST else f"cuda:{bad_value.device}"
     noun = "value" if total == 1 else "values"
     verb = "is" if count == 1 else "are"
     text = f"{count:,} of {total:,} {noun} {verb} {wording.trouble}"
-    text += f" ({finding.dtype}, shape {passed.shape}, {where})"
-    if finding.nans:
-        text += f"; {finding.nans * passed.repeats:,} NaN"
-    extremes = values_of(finding).extremes
+    text += f" ({bad_value.dtype}, shape {passed.shape}, {where})"
+    if bad_value.nans:
+        text += f"; {bad_value.nans * passed.repeats:,} NaN"
+    extremes = values_of(bad_value).extremes
     if extremes and total > 1 and wording.has_extremes:
         low, high = (layout.number(end, (wording.min, wording.max)) for end in extremes)
-        text += f"; the {'other ' if finding.nans else ''}values run from {low} to {high}"
+        text += f"; the {'other ' if bad_value.nans else ''}values run from {low} to {high}"
     return text
 
 
-def _origin_of(finding: core.Finding) -> _origin.Origin | None:
-    return _origin.from_stack(stack_of(finding.note, finding.stack))
+def _origin_of(bad_value: core.BadValue) -> _origin.Origin | None:
+    return _origin.from_stack(stack_of(bad_value.note, bad_value.stack))
 
 
-def _closing(finding: core.Finding, origin: _origin.Origin | None, late: bool) -> str | None:
+def _closing(bad_value: core.BadValue, origin: _origin.Origin | None, late: bool) -> str | None:
     lines = []
-    if late and finding.thread == 0:
+    if late and bad_value.thread == 0:
         lines.append("This check failed in a replay of a CUDA graph.")
     elif late:
         lines.append("This check was deferred.")
-    elif isinstance(finding.note[-1], Traced):
+    elif isinstance(bad_value.note[-1], Traced):
         lines.append("This check is in compiled code.")
     if lines and origin:
         lines[0] += f" It was made at:\n{layout.call_site(origin)}"
-    if not late and finding.device != core.ON_HOST:
+    if not late and bad_value.device != core.ON_HOST:
         lines.append("The GPU is unharmed; no restart is needed.")
-    elif finding.replaced:
+    elif bad_value.replaced:
         lines.append("The bad values were replaced in a copy, so results made from it are wrong.")
     return "\n".join(lines)
 
 
-def to_error(finding: core.Finding, *, late: bool) -> CheckError:
-    return latest.note(describe(finding, late=late))
+def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
+    return latest.note(describe(bad_value, late=late))
 
 
-def describe(finding: core.Finding, *, late: bool) -> CheckError:
+def describe(bad_value: core.BadValue, *, late: bool) -> CheckError:
     """`late`: the error is not raised on the line that made the check, so it must name it."""
-    wording: Wording = finding.note[WORD](finding)
-    passed = wording.passed or Passed(unravel(finding.position, finding.shape), finding.shape)
+    wording: Wording = bad_value.note[WORD](bad_value)
+    passed = wording.passed or Passed(unravel(bad_value.position, bad_value.shape), bad_value.shape)
     index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
-    value = layout.number(finding.value, (wording.min, wording.max))
-    origin = _origin_of(finding)
+    value = layout.number(bad_value.value, (wording.min, wording.max))
+    origin = _origin_of(bad_value)
     text = layout.message(
         f"{element} = {value}, but {wording.requirement}",
         wording.rule,
-        _summary(finding, wording, passed),
+        _summary(bad_value, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
-        _closing(finding, origin, late),
+        _closing(bad_value, origin, late),
     )
     return CheckError(
         text,
         origin=origin,
-        value=finding.value,
+        value=bad_value.value,
         index=index,
-        count=finding.bad_count * passed.repeats,
+        count=bad_value.bad_count * passed.repeats,
         shape=passed.shape,
         min=wording.min,
         max=wording.max,
@@ -156,24 +156,24 @@ def headline(error: CheckError) -> str:
     return str(error).partition("\n")[0]
 
 
-def is_echo(finding: core.Finding, error: CheckError) -> bool:
+def is_echo(bad_value: core.BadValue, error: CheckError) -> bool:
     """An op's backward is guarded too, and fails on the same value."""
-    same_value = error.op is not None and (finding.value, finding.bad_count) == (
+    same_value = error.op is not None and (bad_value.value, bad_value.bad_count) == (
         error.value,
         error.count,
     )
-    return same_value and headline(describe(finding, late=True)) == headline(error)
+    return same_value and headline(describe(bad_value, late=True)) == headline(error)
 
 
-def also_failed(findings: list[core.Finding]) -> list[str]:
+def also_failed(bad_values: list[core.BadValue]) -> list[str]:
     """Lines for the failures that are reported along with another: one for each call site."""
-    if not findings:
+    if not bad_values:
         return []
     by_stack = collections.defaultdict(list)
-    for finding in findings:
-        by_stack[tuple(stack_of(finding.note, finding.stack))].append(finding)
-    checks = "check" if len(findings) == 1 else "checks"
-    lines = [f"{len(findings):,} other deferred {checks} failed too:"]
+    for bad_value in bad_values:
+        by_stack[tuple(stack_of(bad_value.note, bad_value.stack))].append(bad_value)
+    checks = "check" if len(bad_values) == 1 else "checks"
+    lines = [f"{len(bad_values):,} other deferred {checks} failed too:"]
     for first, *repeats in list(by_stack.values())[:_MOST_PLACES_LISTED]:
         error = describe(first, late=True)
         place = f"{layout.place(error.origin.user_frame)}: " if error.origin else ""

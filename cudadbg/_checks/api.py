@@ -175,36 +175,38 @@ def _bound(argument: str, value: Any, inward: float) -> float | None:
     return near if is_inside else math.nextafter(near, inward)
 
 
-def _word_targets(finding: core.Finding) -> Wording:
-    _, _, last, ignore_index, *_ = finding.note
+def _word_targets(bad_value: core.BadValue) -> Wording:
+    _, _, last, ignore_index, *_ = bad_value.note
     requirement = f"targets must be in 0..{last}"
     if ignore_index is not None:
         requirement += f" or equal ignore_index={ignore_index}"
-    hint = hints.for_targets(bad_value_message.values_of(finding), last + 1, ignore_index)
-    return Wording(name_of(finding.note, finding.stack, "targets"), requirement, hint, 0, last)
+    hint = hints.for_targets(bad_value_message.values_of(bad_value), last + 1, ignore_index)
+    return Wording(name_of(bad_value.note, bad_value.stack, "targets"), requirement, hint, 0, last)
 
 
-def _word_indices(finding: core.Finding) -> Wording:
-    _, low, last, *_ = finding.note
+def _word_indices(bad_value: core.BadValue) -> Wording:
+    _, low, last, *_ = bad_value.note
     requirement = f"indices must be in {low}..{last}" if last >= 0 else "the size is 0"
-    hint = hints.for_indices(bad_value_message.values_of(finding), last + 1)
-    return Wording(name_of(finding.note, finding.stack, "indices"), requirement, hint, low, last)
+    hint = hints.for_indices(bad_value_message.values_of(bad_value), last + 1)
+    return Wording(
+        name_of(bad_value.note, bad_value.stack, "indices"), requirement, hint, low, last
+    )
 
 
-def _word_range(finding: core.Finding) -> Wording:
-    _, low, high, *_ = finding.note
+def _word_range(bad_value: core.BadValue) -> Wording:
+    _, low, high, *_ = bad_value.note
     if low is None:
         requirement = "not be NaN" if high is None else f"be at most {high}"
     else:
         requirement = f"be at least {low}" if high is None else f"be between {low} and {high}"
-    hint = hints.for_range(bad_value_message.values_of(finding), low, high)
-    name = name_of(finding.note, finding.stack, "x")
+    hint = hints.for_range(bad_value_message.values_of(bad_value), low, high)
+    name = name_of(bad_value.note, bad_value.stack, "x")
     return Wording(name, f"values must {requirement}", hint, low, high)
 
 
-def _word_finite(finding: core.Finding) -> Wording:
-    hint = hints.for_range(bad_value_message.values_of(finding), None, None)
-    name = name_of(finding.note, finding.stack, "x")
+def _word_finite(bad_value: core.BadValue) -> Wording:
+    hint = hints.for_range(bad_value_message.values_of(bad_value), None, None)
+    name = name_of(bad_value.note, bad_value.stack, "x")
     return Wording(name, "values must be finite", hint, None, None, "not finite")
 
 

@@ -48,19 +48,19 @@ def _report(seconds: float) -> None:
     if not finished:
         _say("cudadbg: the GPU has not finished some deferred checks, so their result is unknown.")
     core.collect()
-    findings = latest.take(lambda _: True)
-    if not findings:
+    bad_values = latest.take(lambda _: True)
+    if not bad_values:
         return
     _failing_process = os.getpid()
     core.fail_at_exit()
-    checks = "a deferred check" if len(findings) == 1 else f"{len(findings):,} deferred checks"
+    checks = "a deferred check" if len(bad_values) == 1 else f"{len(bad_values):,} deferred checks"
     _say(f"cudadbg: {checks} failed, and the program ended before the error could be raised.")
     errors = [
-        bad_value_message.to_error(each, late=True) for each in findings[:_MOST_SHOWN_IN_FULL]
+        bad_value_message.to_error(each, late=True) for each in bad_values[:_MOST_SHOWN_IN_FULL]
     ]
     for error in errors:
         _say(f"cudadbg.CheckError: {error}")
-    for line in bad_value_message.also_failed(findings[_MOST_SHOWN_IN_FULL:]):
+    for line in bad_value_message.also_failed(bad_values[_MOST_SHOWN_IN_FULL:]):
         _say(line)
     _say("Call cudadbg.flush() to get such an error as an exception.")
     reports.failed(errors[0])

@@ -15,7 +15,7 @@ from .._torch import state as torch_state
 from . import at_exit
 
 Problem = Callable[[], Exception]
-Owner = Callable[[core.Finding], bool]
+Owner = Callable[[core.BadValue], bool]
 
 _SECONDS_TO_SEE_A_FAULT = 2.0
 _STEP_STOPPED = (
@@ -56,12 +56,12 @@ at_exit.after_report.append(_disarm)
 os.register_at_fork(after_in_child=_disarm)
 
 
-def _anyone(finding: core.Finding) -> bool:
+def _anyone(bad_value: core.BadValue) -> bool:
     return True
 
 
 def _all_but(threads: set[int]) -> Owner:
-    return lambda finding: finding.thread not in threads
+    return lambda bad_value: bad_value.thread not in threads
 
 
 def _other_threads() -> set[int]:
@@ -79,7 +79,7 @@ def _this_thread() -> Owner:
 def _this_training_loop() -> Owner:
     """Also a thread that only prepares batches, if this is the only loop it can be feeding."""
     others, gate = _other_threads(), torch_state.gate_if_installed()
-    matters = any(finding.thread in others for finding in latest.pending())
+    matters = any(bad_value.thread in others for bad_value in latest.pending())
     if matters and not (gate and gate.has_optimizers(2)):
         others &= gate.training_threads() if gate else set()
     return _all_but(others)
@@ -120,7 +120,7 @@ def _is_whole_step(error: CheckError) -> bool:
     return error.op is not None or bool(gate and gate.has_optimizers(1))
 
 
-def _finish(error: CheckError, others: list[core.Finding], advice: str | None) -> CheckError:
+def _finish(error: CheckError, others: list[core.BadValue], advice: str | None) -> CheckError:
     if gate := torch_state.gate_if_installed():
         gate.abandon_step()
     if len(others) == 1 and bad_value_message.is_echo(others[0], error):
@@ -172,11 +172,11 @@ def poll(noticer: str) -> Problem | None:
     return due(noticer)
 
 
-def own_error(finding: core.Finding) -> CheckError:
+def own_error(bad_value: core.BadValue) -> CheckError:
     """For a check that waited. It is raised on its own line, whatever failed before it."""
-    error = bad_value_message.describe(finding, late=False)
+    error = bad_value_message.describe(bad_value, late=False)
     # A host check is often caught on the spot, to skip one sample, and must not hide the others.
-    on_gpu = finding.device != core.ON_HOST
+    on_gpu = bad_value.device != core.ON_HOST
     if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():
         return latest.note(error)
     try:

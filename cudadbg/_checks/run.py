@@ -24,22 +24,22 @@ def submit(
     A `substitute` with no `copy` says that the caller is replacing the values itself.
     """
     try:
-        finding = core.check(x, note, defer, copy, substitute)
-        if finding is NotImplemented:
+        bad_value = core.check(x, note, defer, copy, substitute)
+        if bad_value is NotImplemented:
             target = None if copy is None else adapt.adapt(copy)
-            finding = core.check(adapt.adapt(x), note, defer, target, substitute)
+            bad_value = core.check(adapt.adapt(x), note, defer, target, substitute)
     except core.DriverError as error:
         call, code, device = error.args
         return functools.partial(investigate.from_driver_error, call, code, device, "check")
     except (core.Refusal, adapt.Unreadable) as refusal:
         worded = [word_refusal(refusal, note)]
         return worded.pop
-    if finding is None:
+    if bad_value is None:
         return deferred.due("check") if _failed else None
-    if type(finding) is core.Finding:
-        return functools.partial(deferred.own_error, finding)
+    if type(bad_value) is core.BadValue:
+        return functools.partial(deferred.own_error, bad_value)
     is_armed = deferred.armed or deferred.arm()
-    if finding == core.CAPTURED:
+    if bad_value == core.CAPTURED:
         return None
     if not is_armed:
         return deferred.wait_and_claim("check")

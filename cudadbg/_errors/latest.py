@@ -32,22 +32,22 @@ def last() -> CheckError | DeviceFault | None:
     return as_raised or copy.copy(_last)
 
 
-def pending() -> list[core.Finding]:
+def pending() -> list[core.BadValue]:
     """The failed deferred checks that have been collected and not yet reported, earliest first."""
-    return sorted(core.failed, key=lambda finding: finding.order)
+    return sorted(core.failed, key=lambda bad_value: bad_value.order)
 
 
-def take(wanted: Callable[[core.Finding], bool]) -> list[core.Finding]:
+def take(wanted: Callable[[core.BadValue], bool]) -> list[core.BadValue]:
     """Removes those from the pending ones. The caller must report them."""
     with _lock:
         # The C core may append meanwhile, which moves nothing.
-        places = [place for place, finding in enumerate(core.failed) if wanted(finding)]
+        places = [place for place, bad_value in enumerate(core.failed) if wanted(bad_value)]
         taken = [core.failed.pop(place) for place in reversed(places)]
-    return sorted(taken, key=lambda finding: finding.order)
+    return sorted(taken, key=lambda bad_value: bad_value.order)
 
 
-def take_one(finding: core.Finding) -> bool:
-    return bool(take(lambda other: other is finding))
+def take_one(bad_value: core.BadValue) -> bool:
+    return bool(take(lambda other: other is bad_value))
 
 
 def forget() -> None:

@@ -14,9 +14,9 @@ class Choice(NamedTuple):
     rivals: tuple[int, ...]  # other GPUs that it may have come from
 
 
-def is_cause(finding: core.Finding, device: int) -> bool:
+def is_cause(bad_value: core.BadValue, device: int) -> bool:
     """Whether a failed check can explain a fault. One that replaced its bad values cannot."""
-    return finding.device == device and not finding.replaced
+    return bad_value.device == device and not bad_value.replaced
 
 
 def choose(dead: Sequence[int]) -> Choice:
@@ -26,7 +26,7 @@ def choose(dead: Sequence[int]) -> Choice:
     likeliest = core.likeliest_device(sum(1 << device for device in found))
 
     def signs(device: int) -> tuple[bool, bool, bool]:
-        has_check = any(is_cause(finding, device) for finding in latest.pending())
+        has_check = any(is_cause(bad_value, device) for bad_value in latest.pending())
         is_unfinished = bool(found[device].suspects) or found[device].overwritten
         return found[device].certainty == "exact", is_unfinished, has_check
 

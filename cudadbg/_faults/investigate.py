@@ -1,4 +1,4 @@
-"""Finding a dead context, and turning what is known of it into DeviceFault."""
+"""BadValue a dead context, and turning what is known of it into DeviceFault."""
 
 import copy
 import dataclasses
@@ -124,7 +124,7 @@ def _investigate(noticed_on: int, code: int, error: BaseException | None) -> _Ac
     lines_on_cause.insert(-1, doubt)
     if event:
         lines_on_cause.insert(-1, f"{event.text} That may have nothing to do with this fault.")
-    failed = latest.take(lambda finding: guilty_gpu.is_cause(finding, device))
+    failed = latest.take(lambda bad_value: guilty_gpu.is_cause(bad_value, device))
     check = bad_value_message.describe(failed[0], late=True) if failed else None
     if check:
         lines_on_cause[:0] = [

@@ -23,24 +23,26 @@ def _shown(path: str | None) -> str | None:
     return f"module {path}" if path and path[0].isdigit() else path
 
 
-def _as_called(op: str, finding: core.Finding) -> str:
-    names = [name for file, _, name, *_ in finding.stack if file.endswith("torch/nn/functional.py")]
+def _as_called(op: str, bad_value: core.BadValue) -> str:
+    names = [
+        name for file, _, name, *_ in bad_value.stack if file.endswith("torch/nn/functional.py")
+    ]
     if names and names[-1] in _WRAPPERS and names[-1] != op:
         return f"{names[-1]} (through {op})"
     return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
 
 
-def word(finding: core.Finding) -> Wording:
+def word(bad_value: core.BadValue) -> Wording:
     """After the fields of every note come a Demand's terms, and whether the check waited."""
-    terms, waited, *rest = finding.note[bad_value_message.NAME + 1 :]
+    terms, waited, *rest = bad_value.note[bad_value_message.NAME + 1 :]
     argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
-    op = composite or finding.note[bad_value_message.FUNCTION]
+    op = composite or bad_value.note[bad_value_message.FUNCTION]
     module, tensor = (
-        module_paths.running(owner) if waited else module_paths.search(owner, finding.stack)
+        module_paths.running(owner) if waited else module_paths.search(owner, bad_value.stack)
     )
     case = Case(
-        finding,
-        bad_value_message.values_of(finding),
+        bad_value,
+        bad_value_message.values_of(bad_value),
         low,
         high,
         exempt,
@@ -51,9 +53,9 @@ def word(finding: core.Finding) -> Wording:
     name = (reason.name or _name(argument)) + reason.derived
 
     # The check may have read an expanded operand without its repeats.
-    shape = tuple(rest[0]) if rest else finding.shape
-    repeats = math.prod(shape) // math.prod(finding.shape)
-    index = bad_value_message.unravel(finding.position, finding.shape)
+    shape = tuple(rest[0]) if rest else bad_value.shape
+    repeats = math.prod(shape) // math.prod(bad_value.shape)
+    index = bad_value_message.unravel(bad_value.position, bad_value.shape)
     if passed is not None:
         index, shape = bad_value_message.unravel(_ravel(index, shape), passed), tuple(passed)
 
@@ -67,7 +69,7 @@ def word(finding: core.Finding) -> Wording:
         high,
         op=op,
         module=module,
-        rule=f"{_as_called(op, finding)}{place} needs {name} to be {reason.allowed}.",
+        rule=f"{_as_called(op, bad_value)}{place} needs {name} to be {reason.allowed}.",
         passed=bad_value_message.Passed(index, shape, repeats),
         has_extremes=reason.has_extremes,
     )

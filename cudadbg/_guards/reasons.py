@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 
 class Case(NamedTuple):
-    finding: core.Finding
+    bad_value: core.BadValue
     values: hints.Values
     low: float
     high: float
@@ -57,7 +57,7 @@ def table(case: Case) -> Reason:
     is_modules_own = case.tensor is not None and case.tensor.rpartition(".")[2] == "weight"
     name = case.module if is_modules_own else case.tensor
     text = f"{name or 'the embedding table'} has {_count(case.size, 'row')}"
-    length = case.finding.shape[-1] if case.finding.shape else 1
+    length = case.bad_value.shape[-1] if case.bad_value.shape else 1
     hint = hints.for_embedding(case.values, case.size, name or "", length)
     return Reason(text, case.span, hint, name="input")
 
@@ -105,14 +105,14 @@ def probability(case: Case) -> Reason:
 
 
 def not_negative(case: Case, what: str) -> Reason:
-    text = f"{what} cannot be {'NaN' if math.isnan(case.finding.value) else 'negative'}"
+    text = f"{what} cannot be {'NaN' if math.isnan(case.bad_value.value) else 'negative'}"
     return Reason(text, "at least 0", hints.for_range(case.values, 0, None))
 
 
 def plane(case: Case, which: str, sizes: Shape) -> Reason:
     text = f"each channel of the {which} (size {sizes}) has {_count(case.size, 'element')}"
     hint = "if pooling rounded the size down, pass output_size=, the shape before pooling."
-    is_unpooling_too_small = which == "output" and case.finding.value > 0
+    is_unpooling_too_small = which == "output" and case.bad_value.value > 0
     return Reason(text, case.span, hint if is_unpooling_too_small else None)
 
 
@@ -124,16 +124,16 @@ def source_size(case: Case, shape: Shape) -> Reason:
 
 def order(case: Case, end: int, unit: str) -> Reason:
     text = "offsets must not decrease"
-    if case.finding.value < 0:
+    if case.bad_value.value < 0:
         text = "an offset cannot be negative"
-    elif case.finding.value > end:
+    elif case.bad_value.value > end:
         text = f"there are only {end} {unit}"
     return Reason(text, f"in 0..{end} and in order", None, (0, end), has_extremes=False)
 
 
 def lengths(case: Case, size: int) -> Reason:
     text = f"that takes the segments past the data's {_count(size, 'element')}"
-    if case.finding.value < 0:
+    if case.bad_value.value < 0:
         text = "a length cannot be negative"
     allowed = f"at least 0, with a sum of at most {size}"
     return Reason(text, allowed, None, (0, size), has_extremes=False)
@@ -145,16 +145,16 @@ def output_size(case: Case) -> Reason:
 
 def weights(case: Case) -> Reason:
     hint = hints.for_range(case.values, 0, None)
-    if hint is None and case.finding.value < 0:
+    if hint is None and case.bad_value.value < 0:
         hint = "these look like logits or log-probabilities. Apply softmax first."
     return Reason("it must be a probability or a weight", "finite and at least 0", hint, (0, None))
 
 
 def row_sum(case: Case) -> Reason:
     text, hint = "a distribution cannot be all zeros", "was every choice masked out?"
-    if case.finding.value != 0:
+    if case.bad_value.value != 0:
         text, hint = (
-            f"the sum must fit in {case.finding.dtype}",
+            f"the sum must fit in {case.bad_value.dtype}",
             "divide the weights by their maximum.",
         )
     return Reason(text, "finite and above 0", hint, (0, None), derived=".sum(-1)")

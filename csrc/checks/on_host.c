@@ -1,5 +1,5 @@
 #include "check.h"
-#include "findings.h"
+#include "bad_value.h"
 #include "simd.h"
 
 enum {
@@ -107,7 +107,7 @@ PyObject *check_on_host(const Check *check)
     Subject subject;
     if (subject_fill(&subject, check->note, view, layout) < 0)
         return NULL;
-    PyObject *finding = finding_new(&subject, &tally, first_key);
+    PyObject *bad_value = bad_value_new(&subject, &tally, first_key);
     subject_clear(&subject);
-    return finding;
+    return bad_value;
 }

@@ -1,6 +1,6 @@
 /* The facts of a failed check, as Python receives them. */
-#ifndef CUDADBG_FINDINGS_H
-#define CUDADBG_FINDINGS_H
+#ifndef CUDADBG_BAD_VALUE_H
+#define CUDADBG_BAD_VALUE_H
 
 #include "python/stacks.h"
 #include "arrays/view.h"
@@ -18,13 +18,13 @@ typedef struct {
     bool replaced;        /* a safe copy was written */
 } Subject;
 
-int findings_init(PyObject *module);
+int bad_value_init(PyObject *module);
 
 /* Describes the check that the calling line makes. */
 int subject_fill(Subject *subject, PyObject *note, const View *view, const Layout *layout);
 void subject_clear(Subject *subject);
 
-/* A _core.Finding. */
-PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key);
+/* A _core.BadValue. */
+PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_key);
 
 #endif

@@ -1,7 +1,7 @@
 #include "check.h"
 #include "gpu/queries.h"
 #include "arrays/array.h"
-#include "verdicts.h"
+#include "slots.h"
 
 static bool is_aligned(const CheckLaunch *launch, int bytes)
 {
@@ -141,7 +141,7 @@ static Slot *submit(Check *check, bool *capturing)
     return NULL;
 }
 
-PyObject *check_on_device(Check *check)
+PyObject *check_on_gpu(Check *check)
 {
     if (!is_aligned(&check->launch, check->view.dtype->bytes)) {
         refuse("misaligned", "%d", check->view.dtype->bytes);
@@ -155,8 +155,8 @@ PyObject *check_on_device(Check *check)
         (capturing ? slot_keep_for_replays : slot_defer)(slot);
         return PyLong_FromLong(capturing ? CAPTURED : QUEUED);
     }
-    PyObject *finding = slot_await(slot);
-    if (finding)
+    PyObject *bad_value = slot_await(slot);
+    if (bad_value)
         note_seen_alive(check->view.device);
-    return finding;
+    return bad_value;
 }

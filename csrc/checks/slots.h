@@ -1,9 +1,9 @@
 /* Slots for verdicts, from launch to collection. The GIL guards all of this state. */
-#ifndef CUDADBG_VERDICTS_H
-#define CUDADBG_VERDICTS_H
+#ifndef CUDADBG_SLOTS_H
+#define CUDADBG_SLOTS_H
 
 #include "gpu/device.h"
-#include "findings.h"
+#include "bad_value.h"
 
 typedef struct Slot {
     Device *device;
@@ -15,7 +15,7 @@ typedef struct Slot {
     struct Slot *next;
 } Slot;
 
-int verdicts_init(PyObject *module);
+int slots_init(PyObject *module);
 
 /* A slot with a fresh ticket, waiting for the oldest check if none is free. A `permanent` one is
  * for a captured graph. NULL with an exception set on failure. */
@@ -31,14 +31,14 @@ void slot_retire(Slot *slot);
 void slot_defer(Slot *slot);
 /* The same, after every replay of the graph that holds its kernel. */
 void slot_keep_for_replays(Slot *slot);
-/* Waits, and gives a Finding or None. */
+/* Waits, and gives a BadValue or None. */
 PyObject *slot_await(Slot *slot);
 
 /* Collects finished checks from the front of each queue, with no driver call. */
-int verdicts_collect(void);
+int slots_collect(void);
 
-void verdicts_after_fork(void);
+void slots_after_fork(void);
 
-extern PyMethodDef verdicts_methods[];
+extern PyMethodDef slots_methods[];
 
 #endif

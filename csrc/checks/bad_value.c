@@ -1,4 +1,4 @@
-#include "findings.h"
+#include "bad_value.h"
 
 static PyStructSequence_Field fields[] = {
     {"note", NULL},       {"stack", NULL},    {"thread", NULL},
@@ -8,14 +8,14 @@ static PyStructSequence_Field fields[] = {
     {"good_range", NULL}, {"replaced", NULL}, {0},
 };
 
-static PyTypeObject *finding_type;
+static PyTypeObject *bad_value_type;
 
-int findings_init(PyObject *module)
+int bad_value_init(PyObject *module)
 {
-    static PyStructSequence_Desc description = {"cudadbg._core.Finding", NULL, fields,
+    static PyStructSequence_Desc description = {"cudadbg._core.BadValue", NULL, fields,
                                                 sizeof fields / sizeof *fields - 1};
-    finding_type = PyStructSequence_NewType(&description);
-    return finding_type ? PyModule_AddType(module, finding_type) : -1;
+    bad_value_type = PyStructSequence_NewType(&description);
+    return bad_value_type ? PyModule_AddType(module, bad_value_type) : -1;
 }
 
 int subject_fill(Subject *subject, PyObject *note, const View *view, const Layout *layout)
@@ -60,7 +60,7 @@ static PyObject *range_of(const Dtype *dtype, u64 min_peak, u64 max_peak)
     return range;
 }
 
-PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key)
+PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_key)
 {
     const Dtype *dtype = subject->dtype;
     const u64 *peaks = tally->peaks;
@@ -68,10 +68,10 @@ PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key)
     PyObject *value = stack ? key_to_python(dtype, first_key) : NULL;
     PyObject *bad = value ? range_of(dtype, peaks[PEAK_BAD_MIN], peaks[PEAK_BAD_MAX]) : NULL;
     PyObject *good = bad ? range_of(dtype, peaks[PEAK_GOOD_MIN], peaks[PEAK_GOOD_MAX]) : NULL;
-    PyObject *finding = NULL;
+    PyObject *bad_value = NULL;
     if (good)
-        finding =
-            PyObject_CallFunction((PyObject *)finding_type, "((OOkKsOiLKKOOOO))", subject->note,
+        bad_value =
+            PyObject_CallFunction((PyObject *)bad_value_type, "((OOkKsOiLKKOOOO))", subject->note,
                                   stack, subject->thread, subject->order, dtype->name,
                                   subject->shape, subject->device, min_of_peak(peaks[PEAK_FIRST]),
                                   tally->bad * subject->repeats, tally->nans * subject->repeats,
@@ -80,5 +80,5 @@ PyObject *finding_new(const Subject *subject, const Tally *tally, i64 first_key)
     Py_XDECREF(value);
     Py_XDECREF(bad);
     Py_XDECREF(good);
-    return finding;
+    return bad_value;
 }

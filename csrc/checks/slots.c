@@ -1,4 +1,4 @@
-#include "verdicts.h"
+#include "slots.h"
 #include "os/system.h"
 #include "gpu/wait.h"
 
@@ -20,7 +20,7 @@ typedef struct Pool {
 
 static Pool *pools;
 
-/* Findings of deferred checks, for Python to take. */
+/* BadValues of deferred checks, for Python to take. */
 static PyObject *failed;
 
 static Pool *pool_of(const Slot *slot)
@@ -44,9 +44,9 @@ static bool has_failed(const Slot *slot)
     return __atomic_load_n(&verdict_of(slot)->failed, __ATOMIC_ACQUIRE) != 0;
 }
 
-/* The slot's Finding, or None. The verdict is claimed before any Python code can run, so that no
+/* The slot's BadValue, or None. The verdict is claimed before any Python code can run, so that no
  * other thread reports it too. */
-static PyObject *take_finding(Slot *slot)
+static PyObject *take_bad_value(Slot *slot)
 {
     if (!has_failed(slot))
         Py_RETURN_NONE;
@@ -54,7 +54,7 @@ static PyObject *take_finding(Slot *slot)
     __atomic_store_n(&verdict_of(slot)->failed, 0, __ATOMIC_RELEASE);
     if (!slot->subject.note)
         Py_RETURN_NONE;
-    return finding_new(&slot->subject, &verdict.tally, verdict.first_key);
+    return bad_value_new(&slot->subject, &verdict.tally, verdict.first_key);
 }
 
 static int report_if_failed(Slot *slot)
@@ -64,11 +64,11 @@ static int report_if_failed(Slot *slot)
     /* A garbage collection could switch to a thread that finds the failure in neither place, and
      * lets its optimizer step. */
     int was_enabled = PyGC_Disable();
-    PyObject *finding = take_finding(slot);
-    int result = finding ? 0 : -1;
-    if (finding && finding != Py_None)
-        result = PyList_Append(failed, finding);
-    Py_XDECREF(finding);
+    PyObject *bad_value = take_bad_value(slot);
+    int result = bad_value ? 0 : -1;
+    if (bad_value && bad_value != Py_None)
+        result = PyList_Append(failed, bad_value);
+    Py_XDECREF(bad_value);
     if (was_enabled)
         PyGC_Enable();
     return result;
@@ -127,7 +127,7 @@ static int collect_pool(Pool *pool)
     return 0;
 }
 
-int verdicts_collect(void)
+int slots_collect(void)
 {
     for (Pool *pool = pools; pool; pool = pool->next) {
         if (collect_pool(pool) < 0)
@@ -176,9 +176,9 @@ PyObject *slot_await(Slot *slot)
         slot_defer(slot);
         return NULL;
     }
-    PyObject *finding = take_finding(slot);
+    PyObject *bad_value = take_bad_value(slot);
     slot_give_back(slot);
-    return finding;
+    return bad_value;
 }
 
 static Pool *find_pool(Device *device)
@@ -230,7 +230,7 @@ Slot *slot_take(Device *device, bool permanent)
 /* collect(): also finds failures that stand behind an unfinished check, as after a fault. */
 static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    if (verdicts_collect() < 0)
+    if (slots_collect() < 0)
         return NULL;
     for (Pool *pool = pools; pool; pool = pool->next) {
         Slot *slot = pool->oldest;
@@ -240,7 +240,7 @@ static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
                 continue;
             }
             /* The subject is taken out and the walk restarted: other threads may change the queue
-             * while the Finding is built. */
+             * while the BadValue is built. */
             Slot taken = *slot;
             slot->subject = (Subject){0};
             int result = report_if_failed(&taken);
@@ -294,19 +294,19 @@ static PyObject *devices_with_graphs(PyObject *Py_UNUSED(module), PyObject *Py_U
     return sizes_to_python(ordinals, count);
 }
 
-void verdicts_after_fork(void)
+void slots_after_fork(void)
 {
     /* The parent's checks are the parent's to report, and its pinned memory is not mapped here. */
     pools = NULL;
 }
 
-int verdicts_init(PyObject *module)
+int slots_init(PyObject *module)
 {
     failed = PyList_New(0);
     return failed ? PyModule_AddObjectRef(module, "failed", failed) : -1;
 }
 
-PyMethodDef verdicts_methods[] = {
+PyMethodDef slots_methods[] = {
     {"collect", collect, METH_NOARGS, NULL},
     {"devices_with_graphs", devices_with_graphs, METH_NOARGS, NULL},
     {"wait_for_checks", wait_for_checks, METH_O, NULL},

@@ -16,9 +16,9 @@ typedef struct {
 /* A check whose verdict comes later: once, or after each replay of a graph. */
 enum { QUEUED = 1, CAPTURED };
 
-/* Each gives a Finding, None if nothing is wrong, QUEUED, CAPTURED, or NULL with an exception. */
+/* Each gives a BadValue, None if nothing is wrong, QUEUED, CAPTURED, or NULL with an exception. */
 PyObject *check_on_host(const Check *check);
-PyObject *check_on_device(Check *check);
+PyObject *check_on_gpu(Check *check);
 
 extern PyMethodDef check_methods[];
 

@@ -1,6 +1,6 @@
 #include "check.h"
 #include "arrays/array.h"
-#include "verdicts.h"
+#include "slots.h"
 
 enum { ARG_ARRAY, ARG_NOTE, ARG_DEFER, ARG_COPY, ARG_SUBSTITUTE, ARG_COUNT };
 enum { NOTE_KINDS, NOTE_LOW, NOTE_HIGH, NOTE_EXEMPT, NOTE_RULE_FIELDS };
@@ -51,13 +51,13 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
         view_to_layout(view, copies, &launch->layout) < 0 ||
         (copies && read_copy(copy, view, &launch->copy) < 0))
         return NULL;
-    return view->device == ON_HOST ? check_on_host(check) : check_on_device(check);
+    return view->device == ON_HOST ? check_on_host(check) : check_on_gpu(check);
 }
 
-/* check(array, note, defer=False, copy=None, substitute=None) -> Finding | None | int |
+/* check(array, note, defer=False, copy=None, substitute=None) -> BadValue | None | int |
  * NotImplemented
  *
- * `note` is a tuple that starts (kinds, low, high, exempt); it comes back in the Finding. A GPU
+ * `note` is a tuple that starts (kinds, low, high, exempt); it comes back in the BadValue. A GPU
  * array's safe copy is written to `copy`. NotImplemented asks Python to adapt the array. Failures
  * of deferred checks that have finished by now are added to _core.failed. */
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
@@ -78,11 +78,11 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     if (viewed <= 0)
         return viewed < 0 ? NULL : Py_NewRef(Py_NotImplemented);
 
-    PyObject *finding = run(&request, count > ARG_COPY ? args[ARG_COPY] : Py_None,
-                            count > ARG_SUBSTITUTE ? args[ARG_SUBSTITUTE] : Py_None);
-    if (finding && verdicts_collect() < 0)
-        Py_CLEAR(finding);
-    return finding;
+    PyObject *bad_value = run(&request, count > ARG_COPY ? args[ARG_COPY] : Py_None,
+                              count > ARG_SUBSTITUTE ? args[ARG_SUBSTITUTE] : Py_None);
+    if (bad_value && slots_collect() < 0)
+        Py_CLEAR(bad_value);
+    return bad_value;
 }
 
 PyMethodDef check_methods[] = {
