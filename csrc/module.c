@@ -1,7 +1,7 @@
 #include "checks/check.h"
 #include "arrays/download.h"
 #include "python/exit_status.h"
-#include "last_words/last_words.h"
+#include "reports/signals.h"
 #include "gpu/queries.h"
 #include "arrays/from_dlpack.h"
 #include "recorder/recorder.h"
@@ -16,14 +16,14 @@ static void after_fork(void)
     device_after_fork();
     slots_after_fork();
     recorder_after_fork();
-    last_words_after_fork();
+    signals_after_fork();
 }
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {
-        check_methods, download_methods, queries_methods,  simd_methods,       stacks_methods,
-        array_methods, slots_methods,    recorder_methods, last_words_methods, exit_status_methods};
+    PyMethodDef *tables[] = {check_methods,   download_methods,   queries_methods, simd_methods,
+                             stacks_methods,  array_methods,      slots_methods,   recorder_methods,
+                             signals_methods, exit_status_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;

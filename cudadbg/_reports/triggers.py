@@ -98,10 +98,10 @@ def _look_for_fault(error: BaseException | None = None) -> None:
 
 def _arm() -> None:
     if _folder is None or _written is not None:
-        core.disarm_last_words()
+        core.disarm_signal_reports()
         return
     process = membership.describe()
-    core.arm_last_words(
+    core.arm_signal_reports(
         os.fsencode(writer.path_for(_folder, process, _BY_SIGNAL)),
         json.dumps(writer.opening(process)).removesuffix("}").encode(),
         os.fsencode(writer.written_notice(_folder)),
@@ -192,7 +192,7 @@ def _hook_torch() -> None:
     _after_group_change.apply(sys.modules.get(_C10D))
     # The recorder starts it too, but may be off.
     if once_cuda_starts := getattr(sys.modules.get("torch.cuda"), "_lazy_call", None):
-        once_cuda_starts(core.start_examiner)
+        once_cuda_starts(core.start_probe_thread)
 
 
 def _after_fork() -> None:

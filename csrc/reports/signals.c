@@ -1,10 +1,10 @@
 /* The signal handler. It takes no lock and allocates nothing, and each of its waits has a limit.
- * What cannot be done that way is left to others: CUDA and Python to the examiner, and files and
- * other threads' frames to the scribe. Afterwards the signal does what it would have done. */
-#include "last_words.h"
-#include "examiner.h"
+ * What cannot be done that way is left to others: CUDA and Python to the probe thread, and files
+ * and other threads' frames to the writer. Afterwards the signal does what it would have done. */
+#include "signals.h"
+#include "probe_thread.h"
 #include "recorder/ring.h"
-#include "scribe.h"
+#include "writer_process.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -12,47 +12,47 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { LONGEST_SPEECH_MS = 12000 }; /* more than all the limits of one handler together */
+enum { LONGEST_REPORT_MS = 12000 }; /* more than all the limits of one handler together */
 
 typedef struct {
     int number;
     bool installed;
     struct sigaction previous;
-} Hook;
+} Handler;
 
-static Hook hooks[] = {
+static Handler handlers[] = {
     {.number = SIGTERM}, {.number = SIGABRT}, {.number = SIGSEGV}, {.number = SIGBUS}};
-enum { HOOK_COUNT = sizeof hooks / sizeof *hooks };
+enum { HANDLER_COUNT = sizeof handlers / sizeof *handlers };
 
-static _Atomic(Stationery *) stationery;
-static atomic_bool speaking;
+static _Atomic(PreparedReport *) prepared;
+static atomic_bool is_reporting;
 
 static bool is_bad_access(int number)
 {
     return number == SIGSEGV || number == SIGBUS;
 }
 
-static void speak(int number, bool is_fatal)
+static void write_report(int number, bool is_fatal)
 {
-    Facts facts = {.stationery = stationery, .signal = number};
-    if (!facts.stationery)
+    Facts facts = {.prepared = prepared, .signal = number};
+    if (!facts.prepared)
         return;
     clock_gettime(CLOCK_REALTIME, &facts.time);
     prctl(PR_GET_NAME, facts.thread);
-    facts.gpu = examiner_probe();
+    facts.gpu = probe_thread_probe();
     bool is_dead = facts.gpu.state == GPU_DEAD;
-    if (number == SIGTERM && !is_dead && !facts.stationery->is_rank)
+    if (number == SIGTERM && !is_dead && !facts.prepared->is_rank)
         return;
-    scribe_write(&facts);
+    write_in_other_process(&facts);
     /* After a bad access the heap is suspect, and a GIL that this thread holds will never come. */
     if (is_dead && is_fatal && !is_bad_access(number) && Py_IsInitialized() && !PyGILState_Check())
-        examiner_elaborate();
+        probe_thread_report_from_python();
 }
 
-static bool take_the_floor(void)
+static bool claim_reporting(void)
 {
-    for (int waited = 0; waited < LONGEST_SPEECH_MS; waited++) {
-        if (!atomic_exchange(&speaking, true))
+    for (int waited = 0; waited < LONGEST_REPORT_MS; waited++) {
+        if (!atomic_exchange(&is_reporting, true))
             return true;
         system_sleep_ns(NS_PER_MS);
     }
@@ -62,35 +62,35 @@ static bool take_the_floor(void)
 /* Another thread must not turn a death by signal into a clean exit while the handler is at work. */
 static void wait_at_exit(void)
 {
-    if (take_the_floor())
-        speaking = false;
+    if (claim_reporting())
+        is_reporting = false;
 }
 
-static void die(const Hook *hook)
+static void die(const Handler *entry)
 {
     sigset_t only;
     sigemptyset(&only);
-    sigaddset(&only, hook->number);
-    sigaction(hook->number, &hook->previous, NULL);
-    (void)raise(hook->number);
+    sigaddset(&only, entry->number);
+    sigaction(entry->number, &entry->previous, NULL);
+    (void)raise(entry->number);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
 static void handle(int number, siginfo_t *details, void *context)
 {
     int saved_errno = errno;
-    const Hook *hook = hooks;
-    while (hook->number != number)
-        hook++;
-    struct sigaction previous = hook->previous;
+    const Handler *entry = handlers;
+    while (entry->number != number)
+        entry++;
+    struct sigaction previous = entry->previous;
     bool is_default = previous.sa_handler == SIG_DFL;
-    bool has_floor = take_the_floor();
-    if (has_floor)
-        speak(number, is_default || number == SIGABRT);
+    bool is_claimed = claim_reporting();
+    if (is_claimed)
+        write_report(number, is_default || number == SIGABRT);
     if (is_default)
-        die(hook);
-    if (has_floor)
-        speaking = false;
+        die(entry);
+    if (is_claimed)
+        is_reporting = false;
     errno = saved_errno;
     if (is_default)
         return;
@@ -111,55 +111,56 @@ static bool should_leave_alone(int number, const struct sigaction *current)
     return is_bad_access(number);
 }
 
-static int install(Hook *hook)
+static int install(Handler *entry)
 {
     struct sigaction current;
-    if (sigaction(hook->number, NULL, &current) < 0)
+    if (sigaction(entry->number, NULL, &current) < 0)
         return -1;
-    hook->installed = current.sa_sigaction == handle;
-    if (hook->installed || should_leave_alone(hook->number, &current))
+    entry->installed = current.sa_sigaction == handle;
+    if (entry->installed || should_leave_alone(entry->number, &current))
         return 0;
-    hook->previous = current;
+    entry->previous = current;
     struct sigaction ours = current; /* so that SA_RESTART stays the program's choice */
     ours.sa_sigaction = handle;
     ours.sa_flags |= SA_SIGINFO | SA_ONSTACK;
-    for (int i = 0; i < HOOK_COUNT; i++) {
-        if (hooks[i].number != hook->number || !(current.sa_flags & SA_NODEFER))
-            sigaddset(&ours.sa_mask, hooks[i].number);
+    for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (handlers[i].number != entry->number || !(current.sa_flags & SA_NODEFER))
+            sigaddset(&ours.sa_mask, handlers[i].number);
     }
-    hook->installed = sigaction(hook->number, &ours, NULL) == 0;
-    return hook->installed ? 0 : -1;
+    entry->installed = sigaction(entry->number, &ours, NULL) == 0;
+    return entry->installed ? 0 : -1;
 }
 
 /* A handler that has since been put in front of ours may call it, so ours then stays in that chain
  * and is not installed twice, which would make a loop. */
-static int uninstall(Hook *hook)
+static int uninstall(Handler *entry)
 {
     struct sigaction current;
-    if (sigaction(hook->number, NULL, &current) < 0)
+    if (sigaction(entry->number, NULL, &current) < 0)
         return -1;
     if (current.sa_sigaction != handle)
         return 0;
-    hook->installed = false;
-    return sigaction(hook->number, &hook->previous, NULL);
+    entry->installed = false;
+    return sigaction(entry->number, &entry->previous, NULL);
 }
 
-static int install_if_absent(Hook *hook)
+static int install_if_absent(Handler *entry)
 {
     struct sigaction current;
-    if (sigaction(hook->number, NULL, &current) < 0)
+    if (sigaction(entry->number, NULL, &current) < 0)
         return -1;
-    return hook->installed && current.sa_handler != SIG_DFL ? 0 : install(hook);
+    return entry->installed && current.sa_handler != SIG_DFL ? 0 : install(entry);
 }
 
-static void set_stationery(Stationery *fresh)
+static void set_prepared(PreparedReport *fresh)
 {
-    Stationery *old = atomic_exchange(&stationery, fresh);
-    if (!speaking) /* otherwise a handler may be reading it, and it is left */
+    PreparedReport *old = atomic_exchange(&prepared, fresh);
+    if (!is_reporting) /* otherwise a handler may be reading it, and it is left */
         free(old);
 }
 
-/* arm_last_words(path, header, written, not_written, is_rank, elaborate): see Stationery. */
+/* arm_signal_reports(path, header, written, not_written, is_rank, report_from_python): see
+ * PreparedReport. */
 static PyObject *arm(PyObject *Py_UNUSED(module), PyObject *args)
 {
     static bool waits_at_exit;
@@ -168,21 +169,21 @@ static PyObject *arm(PyObject *Py_UNUSED(module), PyObject *args)
     const char *written = NULL;
     const char *not_written = NULL;
     int is_rank = 0;
-    PyObject *elaborate = NULL;
+    PyObject *report_from_python = NULL;
     if (!PyArg_ParseTuple(args, "yyyypO", &path, &header, &written, &not_written, &is_rank,
-                          &elaborate))
+                          &report_from_python))
         return NULL;
     if (!waits_at_exit && atexit(wait_at_exit) != 0)
         return PyErr_NoMemory();
     waits_at_exit = true;
-    Stationery *fresh = stationery_new(path, header, written, not_written, is_rank);
+    PreparedReport *fresh = prepared_report_new(path, header, written, not_written, is_rank);
     if (!fresh)
         return PyErr_NoMemory();
-    set_stationery(fresh);
-    examiner_set_elaborator(elaborate);
-    ring_on_add(examiner_start);
-    for (int i = 0; i < HOOK_COUNT; i++) {
-        if (install_if_absent(&hooks[i]) < 0)
+    set_prepared(fresh);
+    probe_thread_set_reporter(report_from_python);
+    ring_on_add(probe_thread_start);
+    for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (install_if_absent(&handlers[i]) < 0)
             return PyErr_SetFromErrno(PyExc_OSError);
     }
     Py_RETURN_NONE;
@@ -190,10 +191,10 @@ static PyObject *arm(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *disarm(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    set_stationery(NULL);
+    set_prepared(NULL);
     ring_on_add(NULL);
-    for (int i = 0; i < HOOK_COUNT; i++) {
-        if (uninstall(&hooks[i]) < 0)
+    for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (uninstall(&handlers[i]) < 0)
             return PyErr_SetFromErrno(PyExc_OSError);
     }
     Py_RETURN_NONE;
@@ -212,34 +213,34 @@ static PyObject *call_and_rearm(PyObject *Py_UNUSED(module), PyObject *args)
     long changed = result ? PyLong_AsLong(number) : 0;
     if (changed == -1 && PyErr_Occurred())
         Py_CLEAR(result);
-    for (int i = 0; i < HOOK_COUNT; i++) {
-        if (hooks[i].number != changed)
+    for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (handlers[i].number != changed)
             continue;
-        hooks[i].installed = false;
-        if (stationery)
-            (void)install(&hooks[i]); /* the program's own call has succeeded either way */
+        handlers[i].installed = false;
+        if (prepared)
+            (void)install(&handlers[i]); /* the program's own call has succeeded either way */
     }
     return result;
 }
 
-static PyObject *start_examiner(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+static PyObject *start_probe_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    if (stationery)
-        examiner_start();
+    if (prepared)
+        probe_thread_start();
     Py_RETURN_NONE;
 }
 
-void last_words_after_fork(void)
+void signals_after_fork(void)
 {
-    speaking = false;
-    set_stationery(NULL); /* it names the parent */
-    examiner_after_fork();
+    is_reporting = false;
+    set_prepared(NULL); /* it names the parent */
+    probe_thread_after_fork();
 }
 
-PyMethodDef last_words_methods[] = {
-    {"arm_last_words", arm, METH_VARARGS, NULL},
+PyMethodDef signals_methods[] = {
+    {"arm_signal_reports", arm, METH_VARARGS, NULL},
     {"call_and_rearm", call_and_rearm, METH_VARARGS, NULL},
-    {"disarm_last_words", disarm, METH_NOARGS, NULL},
-    {"start_examiner", start_examiner, METH_NOARGS, NULL},
+    {"disarm_signal_reports", disarm, METH_NOARGS, NULL},
+    {"start_probe_thread", start_probe_thread, METH_NOARGS, NULL},
     {0},
 };

@@ -1,11 +1,11 @@
 /* The report that a process leaves when a signal ends it, so that Python never sees an error. */
-#ifndef CUDADBG_LAST_WORDS_H
-#define CUDADBG_LAST_WORDS_H
+#ifndef CUDADBG_SIGNALS_H
+#define CUDADBG_SIGNALS_H
 
 #include "python/errors.h"
 
-void last_words_after_fork(void);
+void signals_after_fork(void);
 
-extern PyMethodDef last_words_methods[];
+extern PyMethodDef signals_methods[];
 
 #endif

@@ -1,8 +1,8 @@
 /* A sleeping thread that does for a signal handler what the handler must not: call CUDA or Python.
  * It is started only once the process uses a GPU. By then the driver has threads of its own, so
  * this one does not make Python warn about a fork. */
-#ifndef CUDADBG_EXAMINER_H
-#define CUDADBG_EXAMINER_H
+#ifndef CUDADBG_PROBE_THREAD_H
+#define CUDADBG_PROBE_THREAD_H
 
 #include "recorder/ring.h"
 
@@ -15,15 +15,15 @@ typedef struct {
 } GpuVerdict;
 
 /* Does nothing after the first time. Needs no GIL. */
-void examiner_start(void);
+void probe_thread_start(void);
 
 /* Needs the GIL. */
-void examiner_set_elaborator(PyObject *function);
+void probe_thread_set_reporter(PyObject *function);
 
 /* These two are async-signal-safe, for one caller at a time, and give up after a few seconds. */
-GpuVerdict examiner_probe(void);
-void examiner_elaborate(void);
+GpuVerdict probe_thread_probe(void);
+void probe_thread_report_from_python(void);
 
-void examiner_after_fork(void);
+void probe_thread_after_fork(void);
 
 #endif

@@ -1,21 +1,21 @@
-#include "examiner.h"
+#include "probe_thread.h"
 #include "gpu/device.h"
 #include "os/system.h"
 
 #include <semaphore.h>
 #include <signal.h>
 
-enum { PROBE_MS = 1000, GIL_MS = 1000, ELABORATE_MS = 3000 };
+enum { PROBE_MS = 1000, GIL_MS = 1000, PYTHON_MS = 3000 };
 
-typedef enum { ABSENT, STARTING, IDLE, PROBING, AWAITING_GIL, ELABORATING } Step;
+typedef enum { ABSENT, STARTING, IDLE, PROBING, AWAITING_GIL, IN_PYTHON } Step;
 
 static _Atomic Step step;
-static sem_t alarm_clock;
+static sem_t request;
 /* Filled in as the probe goes, since one stuck GPU must not hide the death of another. */
 static _Atomic GpuState state;
 static _Atomic DeviceSet dead;
 static atomic_int codes[MAX_DEVICES];
-static PyObject *elaborator;
+static PyObject *python_reporter;
 
 static GpuState probe_all(void)
 {
@@ -44,11 +44,11 @@ static GpuState probe_all(void)
     return doubtful ? GPU_UNKNOWN : found;
 }
 
-static void elaborate(void)
+static void report_from_python(void)
 {
     PyGILState_STATE gil = PyGILState_Ensure();
-    step = ELABORATING;
-    PyObject *function = Py_NewRef(elaborator);
+    step = IN_PYTHON;
+    PyObject *function = Py_NewRef(python_reporter);
     PyObject *result = PyObject_CallNoArgs(function);
     if (!result)
         PyErr_WriteUnraisable(function);
@@ -60,18 +60,18 @@ static void elaborate(void)
 static void *serve(void *Py_UNUSED(unused))
 {
     for (;;) {
-        if (sem_wait(&alarm_clock) < 0)
+        if (sem_wait(&request) < 0)
             continue;
         if (step == PROBING)
             state = probe_all();
         else
-            elaborate();
+            report_from_python();
         step = IDLE;
     }
     return NULL;
 }
 
-void examiner_start(void)
+void probe_thread_start(void)
 {
     Step expected = ABSENT;
     if (step != ABSENT || !atomic_compare_exchange_strong(&step, &expected, STARTING))
@@ -80,7 +80,7 @@ void examiner_start(void)
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
-    if (sem_init(&alarm_clock, 0, 0) < 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
+    if (sem_init(&request, 0, 0) < 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
         return;
     pthread_t thread;
     if (pthread_create(&thread, NULL, serve, NULL) == 0) {
@@ -91,18 +91,18 @@ void examiner_start(void)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void examiner_set_elaborator(PyObject *function)
+void probe_thread_set_reporter(PyObject *function)
 {
-    Py_XSETREF(elaborator, Py_NewRef(function));
+    Py_XSETREF(python_reporter, Py_NewRef(function));
 }
 
 static bool ask(Step task)
 {
     Step expected = IDLE;
-    return atomic_compare_exchange_strong(&step, &expected, task) && sem_post(&alarm_clock) == 0;
+    return atomic_compare_exchange_strong(&step, &expected, task) && sem_post(&request) == 0;
 }
 
-static bool outlast(Step task, int milliseconds)
+static bool wait_for_end_of(Step task, int milliseconds)
 {
     int64_t deadline = system_now_ns() + (int64_t)milliseconds * NS_PER_MS;
     while (step == task && system_now_ns() < deadline)
@@ -110,22 +110,22 @@ static bool outlast(Step task, int milliseconds)
     return step != task;
 }
 
-GpuVerdict examiner_probe(void)
+GpuVerdict probe_thread_probe(void)
 {
     dead = 0;
-    bool finished = ask(PROBING) && outlast(PROBING, PROBE_MS);
+    bool finished = ask(PROBING) && wait_for_end_of(PROBING, PROBE_MS);
     if (dead)
         return (GpuVerdict){GPU_DEAD, dead, codes};
     return (GpuVerdict){.state = finished ? state : GPU_UNKNOWN};
 }
 
-void examiner_elaborate(void)
+void probe_thread_report_from_python(void)
 {
-    if (ask(AWAITING_GIL) && outlast(AWAITING_GIL, GIL_MS))
-        outlast(ELABORATING, ELABORATE_MS);
+    if (ask(AWAITING_GIL) && wait_for_end_of(AWAITING_GIL, GIL_MS))
+        wait_for_end_of(IN_PYTHON, PYTHON_MS);
 }
 
-void examiner_after_fork(void)
+void probe_thread_after_fork(void)
 {
     step = ABSENT;
 }

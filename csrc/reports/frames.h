@@ -1,5 +1,5 @@
 /* A Python stack, read with no GIL, lock or allocation, perhaps from under a running thread. That
- * can crash, so only the scribe does it. */
+ * can crash, so only the writer does it. */
 #ifndef CUDADBG_FRAMES_H
 #define CUDADBG_FRAMES_H
 

@@ -1,7 +1,7 @@
-/* The scribe is a short-lived process that shares this one's memory. It reads frames and ring
+/* The writer is a short-lived process that shares this one's memory. It reads frames and ring
  * entries that running threads may be changing, and writes to a disk that may hang. If it crashes
- * or is stuck, that ends only the scribe, and the program still dies of its own signal. */
-#include "scribe.h"
+ * or is stuck, that ends only the writer, and the program still dies of its own signal. */
+#include "writer_process.h"
 #include "frames.h"
 #include "json.h"
 #include "recorder/ring.h"
@@ -31,11 +31,11 @@ static char *keep(char **end, const char *text, const char *suffix)
     return start;
 }
 
-Stationery *stationery_new(const char *path, const char *header, const char *written,
-                           const char *not_written, bool is_rank)
+PreparedReport *prepared_report_new(const char *path, const char *header, const char *written,
+                                    const char *not_written, bool is_rank)
 {
     size_t text = 2 * strlen(path) + strlen(header) + strlen(written) + strlen(not_written) + 4;
-    Stationery *made = malloc(sizeof *made + text + sizeof DRAFT_SUFFIX);
+    PreparedReport *made = malloc(sizeof *made + text + sizeof DRAFT_SUFFIX);
     if (!made)
         return NULL;
     char *end = (char *)(made + 1);
@@ -109,7 +109,7 @@ static void put_report(Json *out, const Task *task)
     const Facts *facts = task->facts;
     bool is_dead = facts->gpu.state == GPU_DEAD;
     bool is_crash = facts->signal != SIGTERM;
-    json_raw(out, facts->stationery->header);
+    json_raw(out, facts->prepared->header);
     json_number(out, ", \"time\": ", facts->time.tv_sec * 1000000LL + facts->time.tv_nsec / 1000);
     json_raw(out, "e-6, \"kind\": ");
     json_string(out, is_dead ? "fault" : is_crash ? "crash" : "terminated");
@@ -144,10 +144,10 @@ static int write_file(void *task_pointer)
 {
     static Json out; /* too large for a signal stack */
     const Task *task = task_pointer;
-    const Stationery *stationery = task->facts->stationery;
-    make_folders(stationery->path);
-    unlink(stationery->draft_path);
-    int file = open(stationery->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const PreparedReport *prepared = task->facts->prepared;
+    make_folders(prepared->path);
+    unlink(prepared->draft_path);
+    int file = open(prepared->draft_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     bool is_whole = file >= 0;
     if (is_whole) {
         json_begin(&out, file);
@@ -155,10 +155,10 @@ static int write_file(void *task_pointer)
         is_whole = json_flush(&out);
         is_whole &= close(file) == 0;
     }
-    is_whole = is_whole && rename(stationery->draft_path, stationery->path) == 0;
+    is_whole = is_whole && rename(prepared->draft_path, prepared->path) == 0;
     if (!is_whole)
-        unlink(stationery->draft_path);
-    const char *notice = is_whole ? stationery->written : stationery->not_written;
+        unlink(prepared->draft_path);
+    const char *notice = is_whole ? prepared->written : prepared->not_written;
     (void)!write(STDERR_FILENO, notice, strlen(notice));
     return is_whole ? WRITTEN : REFUSED;
 }
@@ -168,7 +168,7 @@ static void give_up(int Py_UNUSED(number))
     _exit(CRASHED); /* on older kernels, a core dump would kill all who share the memory */
 }
 
-static int be_the_scribe(void *task)
+static int run_writer(void *task)
 {
     struct sigaction on_crash = {.sa_handler = give_up};
     sigset_t blocked;
@@ -185,21 +185,21 @@ static Outcome delegate(Task *task)
 {
     static _Alignas(16) char stack[STACK_BYTES];
     /* With no exit signal, the program's own wait() and SIGCHLD handler never meet it. */
-    pid_t scribe = clone(be_the_scribe, stack + sizeof stack, CLONE_VM, task);
-    if (scribe < 0) /* out of processes: only what is safe to read is written, from here */
+    pid_t writer = clone(run_writer, stack + sizeof stack, CLONE_VM, task);
+    if (writer < 0) /* out of processes: only what is safe to read is written, from here */
         return task->with_stacks ? CRASHED : (Outcome)write_file(task);
     int64_t deadline = system_now_ns() + (int64_t)WRITE_MS * NS_PER_MS;
     while (system_now_ns() < deadline) {
         int status = 0;
-        if (waitpid(scribe, &status, WNOHANG | __WALL) == scribe)
+        if (waitpid(writer, &status, WNOHANG | __WALL) == writer)
             return WIFEXITED(status) ? (Outcome)WEXITSTATUS(status) : CRASHED;
         system_sleep_ns(NS_PER_MS);
     }
-    kill(scribe, SIGKILL);
+    kill(writer, SIGKILL);
     return STUCK;
 }
 
-void scribe_write(const Facts *facts)
+void write_in_other_process(const Facts *facts)
 {
     if (delegate(&(Task){facts, true}) == CRASHED)
         delegate(&(Task){facts, false});

@@ -23,7 +23,7 @@ void frames_put(Json *out, bool prefer_own)
 {
     if (!Py_IsInitialized())
         return;
-    /* The scribe shares the thread-local storage of the thread that started it. */
+    /* The writer shares the thread-local storage of the thread that started it. */
     FrameKey found[STACK_MAX_DEPTH];
     int depth = prefer_own ? stack_peek(PyGILState_GetThisThreadState(), found) : 0;
     if (!depth)

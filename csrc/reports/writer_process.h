@@ -1,8 +1,8 @@
 /* Writing a report from a signal handler. docs/jobs.md has the format. */
-#ifndef CUDADBG_SCRIBE_H
-#define CUDADBG_SCRIBE_H
+#ifndef CUDADBG_WRITER_PROCESS_H
+#define CUDADBG_WRITER_PROCESS_H
 
-#include "examiner.h"
+#include "probe_thread.h"
 
 #include <stdbool.h>
 #include <time.h>
@@ -13,14 +13,14 @@ typedef struct {
     char *header;                /* a JSON object without its closing brace */
     char *written, *not_written; /* for stderr */
     bool is_rank;                /* of a job with others, where a SIGTERM is worth a report */
-} Stationery;
+} PreparedReport;
 
 /* One block, for free(); NULL if memory is short. */
-Stationery *stationery_new(const char *path, const char *header, const char *written,
-                           const char *not_written, bool is_rank);
+PreparedReport *prepared_report_new(const char *path, const char *header, const char *written,
+                                    const char *not_written, bool is_rank);
 
 typedef struct {
-    const Stationery *stationery;
+    const PreparedReport *prepared;
     int signal;
     struct timespec time;
     char thread[17];
@@ -28,6 +28,6 @@ typedef struct {
 } Facts;
 
 /* Async-signal-safe, for one caller at a time. It gives up after a few seconds. */
-void scribe_write(const Facts *facts);
+void write_in_other_process(const Facts *facts);
 
 #endif
