@@ -45,7 +45,9 @@ def start_and_stop_while_launching():
 
 @pytest.mark.gpu
 def test_start_and_stop_while_other_threads_launch():
-    code = "import test_recorder_threads as test; test.start_and_stop_while_launching()"
+    code = (
+        "from recorder import test_recorder_threads as test; test.start_and_stop_while_launching()"
+    )
     result = children.python("-c", code)
     assert (result.stdout, result.returncode) == ("[] 3\n", 0), result.stderr
     assert "ThreadSanitizer" not in result.stderr

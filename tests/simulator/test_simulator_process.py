@@ -13,7 +13,7 @@ import pytest
 cudasim = pytest.importorskip("cudasim")
 pytestmark = pytest.mark.simulator
 
-RUN = Path(__file__).parent / "sim" / "run.py"
+RUN = Path(__file__).parents[1] / "sim" / "run.py"
 
 
 def child(code, variables=None, **options):

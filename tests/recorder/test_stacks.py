@@ -108,7 +108,9 @@ def growth_over_fresh_cells():
 
 
 def run_alone(function):
-    return children.python("-c", f"import test_stacks; test_stacks.{function.__name__}()")
+    return children.python(
+        "-c", f"from recorder import test_stacks; test_stacks.{function.__name__}()"
+    )
 
 
 @pytest.mark.gpu

@@ -45,6 +45,6 @@ def check_from_every_thread():
 
 @pytest.mark.simulator
 def test_each_thread_gets_its_own_verdicts():
-    code = "import test_check_threads as test; test.check_from_every_thread()"
+    code = "from checks import test_check_threads as test; test.check_from_every_thread()"
     result = children.python("-c", code)
     assert (result.returncode, result.stderr) == (0, "")

@@ -99,7 +99,7 @@ def exercise(allocator):
 def test_an_allocator(allocator):
     # PyTorch chooses as it is imported, so this takes a fresh interpreter.
     env = dict.fromkeys(["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"], SETTINGS[allocator])
-    code = f"import test_allocators; test_allocators.exercise({allocator!r})"
+    code = f"from checks import test_allocators; test_allocators.exercise({allocator!r})"
     done = children.python("-c", code, env=os.environ | env)
     assert done.stdout.split() == ["checks", "guards", "graph", "recorder"], done.stderr[-2000:]
     assert done.returncode == 0
