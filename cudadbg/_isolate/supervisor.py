@@ -100,9 +100,9 @@ def _become_worker(connection: int, path: list[str]) -> None:
     # With no file behind __main__, multiprocessing has nothing to run again.
     sys.modules["__main__"] = types.ModuleType("__main__")
     sys.path[:] = path
-    from . import worker as child_side
+    from cudadbg._isolate.worker import main
 
-    child_side.main(connection)
+    main(connection)
 
 
 def main() -> None:
