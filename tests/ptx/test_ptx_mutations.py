@@ -11,8 +11,8 @@ import pytest
 from cudadbg import _core
 
 cudasim = pytest.importorskip("cudasim")
-on_tensors = pytest.importorskip("test_checks_torch")
-properties = pytest.importorskip("test_check_properties")
+on_tensors = pytest.importorskip("checks.test_checks_torch")
+properties = pytest.importorskip("checks.test_check_properties")
 pytestmark = [pytest.mark.simulator, pytest.mark.child]
 
 # What is replaced, by text of the same length, and a test that must then fail.
