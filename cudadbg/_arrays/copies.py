@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from .._torch import state as torch_state
+from .._torch.internals import private
 from . import adapt
 
 _NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer=True on a check."
@@ -18,7 +19,7 @@ def make(x: Any) -> tuple[Any, bool]:
             if not x.is_cuda:
                 return x.clone(), False
             # A tracer cannot see our kernel, and would record a result that nothing ever writes.
-            if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
+            if torch.jit.is_tracing() or private.dispatch_modes():
                 adapt.adapt(x)  # or the first trace would differ from the one that verifies it
                 return x.clone(memory_format=torch.contiguous_format), True
             return torch.empty_like(x, memory_format=torch.contiguous_format), True

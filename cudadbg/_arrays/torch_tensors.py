@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._native import core
+from .._torch.internals import private
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -14,7 +15,7 @@ _NUMPY_FLOATS = (torch.float16, torch.float32, torch.float64)
 
 
 def _is_neg_holding_the_gil(x: torch.Tensor) -> bool:
-    return torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Negative)
+    return bool(private.dispatch_keys(x).has(torch.DispatchKey.Negative))
 
 
 core.enable_tensors(torch.Tensor, torch.nn.Parameter)
@@ -23,7 +24,7 @@ atexit.register(core.replace_is_neg, _is_neg_holding_the_gil)
 
 def why_valueless(x: torch.Tensor) -> str | None:
     """Why this tensor's values cannot be had as one array, or None if they can."""
-    if isinstance(x, torch._subclasses.FakeTensor):
+    if isinstance(x, private.fake_tensor):
         return (
             "It is a fake tensor, which has a shape but no values. Under torch.export, pass "
             "strict=True."
@@ -39,14 +40,14 @@ def why_valueless(x: torch.Tensor) -> str | None:
         return f"It is {kind} ({x.layout}). Pass x.values(), x.indices() or x.to_dense()."
     if x.is_quantized:
         return "It is a quantized tensor. Pass x.dequantize() or x.int_repr()."
-    if torch._C._functorch.is_functorch_wrapped_tensor(x):
+    if private.is_transformed(x):
         return "It is wrapped by torch.vmap or torch.func. Use it before or after the transform."
-    if torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
+    if private.dispatch_keys(x).has(torch.DispatchKey.Python):
         return (
             f"It is a {type(x).__name__}, which wraps other tensors. Pass the plain tensor inside "
             "(for a DTensor, x.to_local())."
         )
-    if x.numel() and not x._is_zerotensor() and not x.untyped_storage().nbytes():
+    if x.numel() and not private.is_zero_tensor(x) and not x.untyped_storage().nbytes():
         return "Its memory has been freed (as FSDP does between uses), so it has no values."
     return None
 
@@ -60,17 +61,17 @@ def why_unreadable(x: torch.Tensor) -> str | None:
 
 
 def export(x: torch.Tensor) -> core.Array:
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.no_subclass_function():
         # The memory of these does not hold their values as they are.
         x = x.detach().resolve_conj().resolve_neg()
-        if x._is_zerotensor():
+        if private.is_zero_tensor(x):
             x = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
         if (array := core.from_exchange(x)) is not None:
             return array
         # Before PyTorch 2.10. __dlpack__ refuses a tensor that is not on the current device, and
         # changing the device raises in a forked worker, before the fork can be explained.
-        stream = torch._C._cuda_getCurrentRawStream(x.get_device()) if x.is_cuda else 0
-        return core.from_capsule(torch._C._to_dlpack(x), stream)
+        stream = private.current_stream(x.get_device()) if x.is_cuda else 0
+        return core.from_capsule(torch.to_dlpack(x), stream)  # type: ignore[attr-defined]
 
 
 def to_numpy(x: torch.Tensor) -> "NDArray[Any]":
@@ -79,4 +80,4 @@ def to_numpy(x: torch.Tensor) -> "NDArray[Any]":
         x = x.float()
     elif x.dtype == torch.complex32:
         x = x.to(torch.complex64)
-    return (x.clone() if x._is_zerotensor() else x).numpy(force=True)
+    return (x.clone() if private.is_zero_tensor(x) else x).numpy(force=True)

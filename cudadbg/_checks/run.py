@@ -8,6 +8,7 @@ from .._bad_values import message as bad_value_message
 from .._bad_values.message import Note
 from .._faults import investigate
 from .._native import core
+from .._torch import internals
 from . import deferred
 from .deferred import Problem
 
@@ -73,8 +74,8 @@ def _copy_traced(x: Any, note: Note, substitute: int | None) -> tuple[Any, Probl
 
 
 # torch.compile traces these instead. Asking "is this being compiled?" would slow every check.
-vars(submit)["_torchdynamo_inline"] = _submit_traced
-vars(submit_and_copy)["_torchdynamo_inline"] = _copy_traced
+internals.trace_instead(submit, _submit_traced)
+internals.trace_instead(submit_and_copy, _copy_traced)
 
 
 def word_refusal(refusal: core.Refusal | adapt.Unreadable, note: Note) -> Exception:

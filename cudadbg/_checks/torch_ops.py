@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._higher_order_ops import effects
 
 from .. import _origin
 from .._bad_values import message as bad_value_message
 from .._bad_values.message import Note
+from .._torch import internals
 from . import api, run
 from .deferred import Problem
 
@@ -55,12 +55,11 @@ def _define(schema: str, kernel: Any, fake: Any) -> None:
     # Or the op would be dropped when its result is unused, and a check has no result.
     op = getattr(torch.ops.cudadbg, name).default
     torch.fx.node.has_side_effect(op)
-    kinds = getattr(effects, "EffectType", None) or effects._EffectType
-    effects._register_effectful_op(op, kinds.ORDERED)
+    internals.keep_in_order(op)
 
 
 # Later versions say this themselves. Without it, PyTorch 2.8's Inductor drops the checks.
-torch.fx.node.has_side_effect(torch.ops.prims._sink_tokens.default)
+torch.fx.node.has_side_effect(internals.private.sink_tokens)
 _define(f"check({_RULE}, bool defer) -> ()", _check, lambda *_: None)
 _define(
     f"safe_copy({_RULE}, Scalar? substitute) -> Tensor",
@@ -75,19 +74,12 @@ def _site() -> str:
 
     As text, they are part of the graph, and stay right when it comes from a cache.
     """
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    # Dynamo's own summary of them has no columns in PyTorch 2.10, and those find x's name.
-    frames: list[tuple[Any, ...]] = []
-    tracer: Any = InstructionTranslator.current_tx().output.current_tx
-    while tracer is not None:
-        code = tracer.f_code
-        _, *span = tracer.current_instruction.positions or (None,) * 4
-        span = [-1 if at is None else at for at in span]
-        frames.insert(0, (code.co_filename, tracer.lineno, code.co_name, *span))
+    frames: list[tuple[object, ...]] = []
+    for code, line, positions in internals.frames_being_traced():
+        _, *span = (-1 if at is None else at for at in positions or (None,) * 4)
+        frames.insert(0, (code.co_filename, line, code.co_name, *span))
         if _origin.is_ours(code.co_filename):
             frames.clear()
-        tracer = getattr(tracer, "parent", None)
     return json.dumps(frames)
 
 

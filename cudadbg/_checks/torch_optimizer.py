@@ -12,15 +12,12 @@ from typing import Any
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from .._torch import internals
+
 _optimizers: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 _trainers: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 _this_thread = threading.local()
-
-
-def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
-    hidden: Callable[..., Any] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
-    return hidden
+_untraced = internals.private.untraced
 
 
 def install(gate: Callable[[], None]) -> None:
@@ -73,7 +70,7 @@ def abandon_step() -> None:
     """An error is about to skip scaler.update(). The next gradients must not pass for unscaled."""
     scaler = getattr(_this_thread, "scaler", lambda: None)()
     if scaler is not None:
-        scaler._per_optimizer_states.clear()
+        internals.forget_unscaled_gradients(scaler)
 
 
 def has_ungated_step() -> bool:
@@ -107,8 +104,7 @@ def _subclasses(base: type) -> Iterator[type]:
 def has_optimizers(count: int) -> bool:
     """Whether at least that many exist. It may search the heap, so ask only after a failure."""
     if len(_optimizers) < count:
-        # PyTorch marks a class's step when it makes the first instance.
-        used = [c for c in _subclasses(Optimizer) if hasattr(getattr(c, "step", None), "hooked")]
+        used = list(filter(internals.has_had_an_instance, _subclasses(Optimizer)))
         referrers = gc.get_referrers(*used) if used else []
         _optimizers.update(item for item in referrers if type(item) in used)
     return len(_optimizers) >= count

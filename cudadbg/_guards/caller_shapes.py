@@ -11,6 +11,8 @@ from types import FrameType
 import torch
 from torch import Tensor
 
+from .._torch.internals import view_base
+
 _HERE = os.path.dirname(__file__)
 _FUNCTIONAL = torch.nn.functional.__file__
 
@@ -50,9 +52,13 @@ def shape_of_bags(indices: Tensor, bags: int) -> tuple[int, ...] | None:
         return None
     if frame.f_back and frame.f_back.f_code is torch.nn.EmbeddingBag.forward.__code__:
         return _shape_if_same_size(frame.f_back.f_locals.get("input"), indices)
-    shape = _shape_if_same_size(indices._base, indices)
+    shape = _shape_if_same_size(view_base(indices), indices)
     return shape if shape and shape[:-1] == (bags,) else None
 
 
 def shape_before_take_along_dim(index: Tensor) -> tuple[int, ...] | None:
-    return _shape_if_same_size(index._base, index) if is_from("take_along_dim", "gather") else None
+    return (
+        _shape_if_same_size(view_base(index), index)
+        if is_from("take_along_dim", "gather")
+        else None
+    )

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from torch.nn import Embedding, EmbeddingBag, Module
 
 from .._origin import RawStack
+from .._torch import internals
 
 
-class Place(NamedTuple):
+class Paths(NamedTuple):
     """Paths as named_modules() gives them. The outermost module goes by the name of its class."""
 
     module: str | None = None
@@ -21,23 +22,28 @@ class Place(NamedTuple):
 
 def _is_built_module(candidate: object) -> bool:
     # isinstance() would consult __class__, which on a proxy can run any code.
-    return issubclass(type(candidate), Module) and "_modules" in vars(candidate)
+    return issubclass(type(candidate), Module) and all(
+        table in vars(candidate) for table in internals.MODULE_TABLES
+    )
 
 
 def _attribute(module: Module, tensor_id: int) -> str | None:
-    held = {**module._parameters, **module._buffers}
-    return next((name for name, tensor in held.items() if id(tensor) == tensor_id), None)
+    held = [
+        *Module.named_parameters(module, recurse=False),
+        *Module.named_buffers(module, recurse=False),
+    ]
+    return next((name for name, tensor in held if id(tensor) == tensor_id), None)
 
 
-def _place(module: Module, roots: Iterable[Module], tensor_id: int) -> Place:
+def _paths(module: Module, roots: Iterable[Module], tensor_id: int) -> Paths:
     """Under the first of `roots` that holds the module."""
     paths = (path for root in roots for path, part in root.named_modules() if part is module)
     path = next(paths, "") or type(module).__name__
     attribute = _attribute(module, tensor_id)
-    return Place(path, attribute and f"{path}.{attribute}")
+    return Paths(path, attribute and f"{path}.{attribute}")
 
 
-def running(tensor_id: int) -> Place:
+def running(tensor_id: int) -> Paths:
     """The innermost module whose method is running in this thread."""
     chain: list[Module] = []
     frame: FrameType | None = sys._getframe()
@@ -47,7 +53,7 @@ def running(tensor_id: int) -> Place:
             if _is_built_module(candidate):
                 chain.append(candidate)  # type: ignore[arg-type]
         frame = frame.f_back
-    return _place(chain[0], reversed(chain), tensor_id) if chain else Place()
+    return _paths(chain[0], reversed(chain), tensor_id) if chain else Paths()
 
 
 def _runs_at(module: Module, filename: str, line: int) -> bool:
@@ -57,21 +63,21 @@ def _runs_at(module: Module, filename: str, line: int) -> bool:
     return any(number == line for _, _, number in code.co_lines())
 
 
-def search(tensor_id: int, stack: RawStack) -> Place:
+def search(tensor_id: int, stack: RawStack) -> Paths:
     """For a deferred check, whose frames are gone: among the live modules, the one that holds the
     tensor, or else those whose forward() is innermost on the stack, if they have one path."""
     forwards = [frame[:2] for frame in stack if frame[2] == "forward"]
     if not forwards:
-        return Place()
+        return Paths()
     alive: list[Module] = list(filter(_is_built_module, gc.get_objects()))
     running = [module for module in alive if _runs_at(module, *forwards[-1])]
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]
     holders.sort(key=lambda m: (m not in running, not isinstance(m, Embedding | EmbeddingBag)))
-    children = {id(child) for module in alive for child in module._modules.values()}
+    children = {id(child) for module in alive for child in Module.children(module)}
     roots = [module for module in alive if id(module) not in children]
     # Of several models that share the module, prefer the one that was called.
     roots.sort(key=lambda root: not _runs_at(root, *forwards[0]))
-    places = (_place(module, roots, tensor_id) for module in holders[:1] or running)
-    first = next(places, Place())
-    return first if all(place == first for place in places) else Place()
+    found = (_paths(module, roots, tensor_id) for module in holders[:1] or running)
+    first = next(found, Paths())
+    return first if all(paths == first for paths in found) else Paths()

@@ -2,7 +2,6 @@
 
 import threading
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,21 +13,23 @@ from .._checks.deferred import Problem
 from .._checks.run import is_own_failure, submit
 from .._errors.types import CheckError, DeviceFault, GpuUnavailable
 from .._text import layout
+from .._torch import internals
+from .._torch.internals import private
 from .demands import TERMS, Demand, Demands
 from .message import word
 from .schemas import Args, Kwargs, Signature
 from .switch import switch
 from .table import GUARDS, Guard
 
-_is_capturing = torch._C._cuda_isCurrentStreamCapturing
-_graph_task = torch._C._current_graph_task_id
-_DisableTorchFunction = torch._C.DisableTorchFunction
+_is_capturing = private.is_capturing
+_graph_task = private.backward_task
+_DisableTorchFunction = private.no_torch_function
 
 
 def _bits(*keys: str) -> int:
-    keyset = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    keyset = torch.DispatchKeySet(torch.DispatchKey.CUDA)
     for key in keys:
-        keyset = keyset.add(getattr(torch._C.DispatchKey, key))
+        keyset = keyset.add(getattr(torch.DispatchKey, key))
     return int(keyset.raw_repr())
 
 
@@ -132,7 +133,7 @@ class _Override:
             # Only if autograd is about to save the substitute. Forward-mode AD is off just inside
             # an autograd.Function, such as a compiled one, which saves what it likes.
             is_next = self._is_above_autograd and not _thread.saved_above
-            if not (is_next and torch._C._is_fwd_grad_enabled()):
+            if not (is_next and private.has_forward_ad()):
                 return False
         # Backward writes only into gradients that it has just made.
         return not self._writes or demand.composite is not None or _graph_task() != -1
@@ -197,22 +198,14 @@ def _submit_and_copy(demand: Demand, note: tuple[Any, ...]) -> tuple[Problem | N
     return problem, copy.expand(shape)
 
 
-def _hide_from_dynamo(function: Callable[..., Any]) -> None:
-    """What torch.compiler.disable does, without its wrapper or the import of Dynamo."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-
-
 def _register(library: Any, guard: Guard, overload: str) -> None:
     keys = ("CUDA", "AutogradCUDA") if guard.above_autograd else (guard.key,)
     for key, override in [(key, _Override(guard, overload, key)) for key in keys]:
-        # Library.impl() would also make it an error for the program to override the op later.
-        library.m.impl(f"aten::{overload}", key, override.kernel, True)
+        internals.override_kernel(library, f"aten::{overload}", key, override.kernel)
 
 
 def install() -> None:
-    _hide_from_dynamo(_Override.kernel)
+    internals.never_trace(_Override.kernel)
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from .._torch.internals import view_base
 from . import caller_shapes, reasons
 from .demands import FLOATS, Demand, Demands
 
-_is_deterministic = torch._C._get_deterministic_algorithms
+_is_deterministic = torch.are_deterministic_algorithms_enabled
 _SORTS_INTEGER_SUMS = torch.__version__ < "2.11"  # in deterministic mode; later, floats only
 _MASKS = (torch.bool, torch.uint8)
 
@@ -50,7 +51,7 @@ def sparse_slices(self: Tensor, dim: int, index: Tensor) -> Demands:
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Demands:
     # A sparse gradient would be built from the original indices, and nothing checks those.
     demands = _along(self, dim, index, False, None if sparse_grad else 0)
-    if dim == 0 and index._base is not None and self.dim() == 1:
+    if dim == 0 and view_base(index) is not None and self.dim() == 1:
         return (demands[0]._replace(shape=caller_shapes.shape_before_take_along_dim(index)),)
     return demands
 

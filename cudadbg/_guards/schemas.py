@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch import internals
 from .demands import Rule
 
 Args = Sequence[Any]
@@ -21,7 +22,9 @@ class Signature:
     def __init__(self, overload: str) -> None:
         name, _, variant = overload.partition(".")
         op = getattr(getattr(torch.ops.aten, name), variant or "default")
-        self._arguments = {argument.name: argument for argument in op._schema.arguments}
+        self._arguments = {
+            argument.name: argument for argument in internals.schema_of(op).arguments
+        }
         self._positions = {name: position for position, name in enumerate(self._arguments, 1)}
         self.written = [
             name

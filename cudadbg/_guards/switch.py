@@ -5,6 +5,7 @@ import threading
 
 from .._process import after_import
 from .._text import layout
+from .._torch import internals
 
 
 class Switch:
@@ -21,13 +22,13 @@ _installed = threading.Event()
 def start(*, defer: bool) -> None:
     switch.defer, switch.on = defer, True
     after_import.call("torch", _install)
-    after_import.call("torch._dynamo", _listen_for_compiling)
+    after_import.call(internals.DYNAMO, _listen_for_compiling)
 
 
 def stop() -> None:
     switch.on = False
     after_import.cancel("torch", _install)
-    after_import.cancel("torch._dynamo", _listen_for_compiling)
+    after_import.cancel(internals.DYNAMO, _listen_for_compiling)
 
 
 def _install() -> None:
@@ -62,9 +63,8 @@ def _say_compiled(*_: object) -> None:
 
 
 def _listen_for_compiling() -> None:
-    dynamo = sys.modules["torch._dynamo"]
-    handler = getattr(dynamo, "callback_handler", None)
-    if handler is not None and _say_compiled not in handler.start_callbacks:
-        handler.register_start_callback(_say_compiled)
-        if dynamo.utils.counters.get("stats", {}).get("unique_graphs"):
+    callbacks = internals.private.compile_callbacks
+    if _say_compiled not in callbacks.start_callbacks:
+        callbacks.register_start_callback(_say_compiled)
+        if internals.private.compile_counters.get("stats", {}).get("unique_graphs"):
             _say_compiled()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._faults import investigate
+from .._torch import internals
 from .._transfer import torch_moves
 from .transport import Unsendable
 
@@ -15,14 +16,13 @@ def is_typed(storage: object) -> bool:
 
 
 def _typed(storage: Any, dtype: torch.dtype) -> Any:
-    untyped = storage._untyped_storage if is_typed(storage) else storage
-    wrap: Any = torch.storage.TypedStorage
-    return wrap(wrap_storage=untyped, dtype=dtype, _internal=True)
+    untyped = internals.untyped_storage(storage) if is_typed(storage) else storage
+    return internals.typed_storage(untyped, dtype)
 
 
 def reduce_typed(storage: Any) -> tuple[Any, ...]:
     """Tensors that share memory wrap the same untyped storage, which is then sent once."""
-    return _typed, (storage._untyped_storage, storage.dtype)
+    return _typed, (internals.untyped_storage(storage), storage.dtype)
 
 
 def require_readable(device: torch.device) -> None:

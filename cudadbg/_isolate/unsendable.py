@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._text import layout
+from .._torch import internals
 from .transport import Pickler, Unsendable
 
 _DEEPEST = 30
-_MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where torch.nn.Module keeps attributes
 
 
 class _Part(NamedTuple):
@@ -65,7 +65,7 @@ def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
     # With __slots__ it is a pair of dicts.
     for table in state if isinstance(state, tuple) else [state]:
         for name, item in table.items() if isinstance(table, dict) else ():
-            if name in _MODULE_TABLES and isinstance(item, dict):
+            if name in internals.MODULE_TABLES and isinstance(item, dict):
                 yield from item.items()
             elif name not in ("__dict__", "__weakref__", "_abc_impl"):
                 yield name, item

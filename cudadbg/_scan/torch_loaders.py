@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from .._torch import internals
+
 _WHOLE_DATASET_SAMPLERS = (
     data.SequentialSampler,
     data.RandomSampler,
@@ -62,4 +64,4 @@ def iterate(loader: data.DataLoader[Any]) -> Iterator[Iterator[Any]]:
     try:
         yield batches
     finally:
-        getattr(batches, "_shutdown_workers", lambda: None)()
+        internals.stop_loader_workers(batches)

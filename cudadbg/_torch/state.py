@@ -3,6 +3,8 @@
 import sys
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from .internals import private
+
 if TYPE_CHECKING:
     import torch
 
@@ -21,7 +23,7 @@ def is_tensor(x: object) -> "TypeGuard[torch.Tensor]":
 
 
 def is_bad_fork() -> bool:
-    return is_loaded() and bool(_module("torch.cuda")._is_in_bad_fork())
+    return is_loaded() and private.is_in_bad_fork()
 
 
 def distributed_rank() -> int | None:
@@ -32,7 +34,7 @@ def distributed_rank() -> int | None:
 
 
 def is_in_backward() -> bool:
-    return is_loaded() and bool(_module("torch")._C._current_graph_task_id() != -1)
+    return is_loaded() and private.backward_task() != -1
 
 
 def gate_if_installed() -> Any:
@@ -44,7 +46,7 @@ def current_streams(device: int) -> list[int]:
     """This thread's current stream on `device`, if PyTorch is using CUDA."""
     if not is_loaded() or not _module("torch.cuda").is_initialized():
         return []
-    return [_module("torch")._C._cuda_getCurrentRawStream(device)]
+    return [private.current_stream(device)]
 
 
 def capture_streams(device: int) -> list[int]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._catalog import error_codes
+from .._torch import internals
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,7 +51,8 @@ def left_in_module(module: object, device: torch.device) -> Iterator[str]:
     if not isinstance(module, torch.nn.Module):
         return
     for path, part in module.named_modules():
-        if part._forward_pre_hooks:  # pruning and weight_norm remake such a tensor on each call
+        # Pruning and weight_norm remake such a tensor on each call.
+        if internals.forward_pre_hooks(part):
             continue
         for name, value in vars(part).items():
             # Any op takes a 0-d host tensor.

@@ -1,0 +1,126 @@
+"""Every private name of PyTorch's that cudadbg uses. A test names any that has gone.
+
+Each is looked up on first use, so that one missing name breaks only the feature that needs it.
+"""
+
+import importlib
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+
+DYNAMO = "torch._dynamo"
+RUN_BACKWARD = "torch.autograd:_engine_run_backward"
+SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
+
+
+class Name(Generic[T]):
+    """Looks up "module:attribute", and leaves the result in its own place."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> T:
+        module, _, attribute = self.path.partition(":")
+        found: T = operator.attrgetter(attribute)(importlib.import_module(module))
+        vars(instance)[self._name] = found
+        return found
+
+
+class Names:
+    is_in_bad_fork: Name[Callable[[], bool]] = Name("torch.cuda:_is_in_bad_fork")
+    once_cuda_starts: Name[Callable[[Callable[[], None]], None]] = Name("torch.cuda:_lazy_call")
+    current_stream: Name[Callable[[int], int]] = Name("torch._C:_cuda_getCurrentRawStream")
+    is_capturing: Name[Callable[[], bool]] = Name("torch._C:_cuda_isCurrentStreamCapturing")
+    backward_task: Name[Callable[[], int]] = Name("torch._C:_current_graph_task_id")
+    has_forward_ad: Name[Callable[[], bool]] = Name("torch._C:_is_fwd_grad_enabled")
+    dispatch_modes: Name[Callable[[], int]] = Name("torch._C:_len_torch_dispatch_stack")
+    dispatch_keys: Name[Any] = Name("torch._C:_dispatch_keys")
+    is_zero_tensor: Name["Callable[[Tensor], bool]"] = Name("torch:Tensor._is_zerotensor")
+    is_transformed: Name["Callable[[Tensor], bool]"] = Name(
+        "torch._C:_functorch.is_functorch_wrapped_tensor"
+    )
+    fake_tensor: Name[type] = Name("torch._subclasses:FakeTensor")
+    no_torch_function: Name[Callable[[], AbstractContextManager[None]]] = Name(
+        "torch._C:DisableTorchFunction"
+    )
+    no_subclass_function: Name[Callable[[], AbstractContextManager[None]]] = Name(
+        "torch._C:DisableTorchFunctionSubclass"
+    )
+    # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
+    untraced: Name[Any] = Name("torch:_disable_dynamo")
+    compile_callbacks: Name[Any] = Name("torch._dynamo:callback_handler")
+    compile_counters: Name[dict[str, dict[str, int]]] = Name("torch._dynamo.utils:counters")
+    tracer: Name[Any] = Name("torch._dynamo.symbolic_convert:InstructionTranslator")
+    frame_evaluation: Name[Any] = Name("torch._C:_dynamo.eval_frame")
+    sink_tokens: Name[Any] = Name("torch:ops.prims._sink_tokens.default")
+
+
+private = Names()
+
+view_base: "Callable[[Tensor], Tensor | None]" = operator.attrgetter("_base")
+schema_of = operator.attrgetter("_schema")
+forward_pre_hooks = operator.attrgetter("_forward_pre_hooks")
+untyped_storage = operator.attrgetter("_untyped_storage")
+
+
+def typed_storage(untyped: object, dtype: object) -> object:
+    """Wraps a storage without the warning that TypedStorage is deprecated."""
+    storages = importlib.import_module("torch.storage")
+    return storages.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+def has_had_an_instance(optimizer_class: type) -> bool:
+    """PyTorch marks a class's step() when it makes the first instance."""
+    return hasattr(getattr(optimizer_class, "step", None), "hooked")
+
+
+def forget_unscaled_gradients(scaler: Any) -> None:
+    scaler._per_optimizer_states.clear()
+
+
+def stop_loader_workers(batches: Iterator[object]) -> None:
+    getattr(batches, "_shutdown_workers", lambda: None)()
+
+
+def override_kernel(library: Any, op: str, key: str, kernel: Callable[..., object]) -> None:
+    """Registers a kernel. Library.impl() would also forbid the program to override the op later."""
+    library.m.impl(op, key, kernel, True)
+
+
+def keep_in_order(op: object) -> None:
+    """Stops torch.compile from dropping or reordering an op whose result is unused."""
+    effects = importlib.import_module("torch._higher_order_ops.effects")
+    kinds = getattr(effects, "EffectType", None) or effects._EffectType
+    effects._register_effectful_op(op, kinds.ORDERED)
+
+
+def trace_instead(function: Callable[..., object], substitute: Callable[..., object]) -> None:
+    """Makes torch.compile trace `substitute` wherever it meets `function`. It imports nothing."""
+    vars(function)["_torchdynamo_inline"] = substitute
+
+
+def never_trace(function: Callable[..., object]) -> None:
+    """Does what torch.compiler.disable does, without its wrapper or the import of Dynamo."""
+    frames = private.frame_evaluation
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def frames_being_traced() -> Iterator[tuple[CodeType, int, Any]]:
+    """Yields each one's code, line and dis.Positions, innermost first."""
+    # Dynamo's own summary of them has no columns in PyTorch 2.10.
+    tracer = private.tracer.current_tx().output.current_tx
+    while tracer is not None:
+        yield tracer.f_code, tracer.lineno, tracer.current_instruction.positions
+        tracer = getattr(tracer, "parent", None)
