@@ -10,7 +10,8 @@ from ._checks.api import (
 )
 from ._checks.deferred import ensure_healthy, flush
 from ._errors.types import CheckError, DeviceFault, Error
-from ._explain.api import Explanation, explain
+from ._explain.api import explain
+from ._explain.result import Explanation
 from ._faults.investigate import last_error
 from ._health.api import Health, health
 from ._isolate.api import isolated

@@ -1,10 +1,12 @@
 """The exception types."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from .._origin import Origin
 from .._process import identity
+
+Certainty = Literal["exact", "likely", "window", "unknown"]
 
 
 class Error(Exception):
@@ -61,7 +63,7 @@ class DeviceFault(Error, RuntimeError):
 
     code: int | None = None
     device: int | None = None
-    certainty: str = "unknown"
+    certainty: Certainty = "unknown"
     candidates: tuple[Origin, ...] = ()
     noticed_at: Origin | None = None
     check: CheckError | None = None

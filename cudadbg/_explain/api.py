@@ -1,95 +1,9 @@
-"""explain(): what a saved log or a traceback says went wrong."""
+"""explain()."""
 
-import dataclasses
 import os
-import re
-from typing import IO, Any
+from typing import IO
 
-from .._catalog import error_codes
-from .._text import html as cards
-from .._text import layout
-
-_TRUST = {
-    True: "The traceback can be trusted: it points at the call that failed.",
-    False: (
-        "Do not trust the traceback: it shows where the error was noticed, which can be long "
-        "after its cause."
-    ),
-}
-_UNLESS_BLOCKING = " It is right only if the run had CUDA_LAUNCH_BLOCKING=1."
-_UNQUOTED_CALL = re.compile(r"\b(?:cudadbg|torch)\.[\w.]+\([^()]*\)")
-_OP_SPELLINGS = {"index": "x[i]", "index_put": "x[i] = v"}
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Explanation:
-    """What a log means. `needs_restart` and `traceback_trusted` are None if it does not tell.
-
-    `evidence` is the messages that the answer rests on; `also` is the other errors in the log.
-    """
-
-    __module__ = "cudadbg"
-
-    kind: str
-    summary: str
-    advice: str
-    ops: tuple[str, ...] = ()
-    needs_restart: bool | None = None
-    traceback_trusted: bool | None = None
-    rank: int | None = None
-    evidence: tuple[str, ...] = ()
-    also: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
-
-    def _restart(self) -> str:
-        if self.needs_restart is None:
-            return "The log does not tell whether a restart is needed."
-        if not self.needs_restart:
-            return "The GPU is unharmed; no restart is needed."
-        if self.kind in ("driver", "hardware", "timeout"):
-            return "Once that is put right, start the program again."
-        return f"{error_codes.CONTEXT_IS_LOST} {error_codes.HOW_TO_RESTART}"
-
-    def _sections(self) -> list[tuple[str, str]]:
-        if not self.evidence:
-            return [("What to do", self.advice)]
-        trust = "" if self.traceback_trusted is None else _TRUST[self.traceback_trusted]
-        if self.kind in ("device_assert", "illegal_access") and trust == _TRUST[False]:
-            trust += _UNLESS_BLOCKING
-        sections = [
-            ("In the log", "\n".join(f"`{text}`" for text in self.evidence)),
-            ("Rank", "" if self.rank is None else str(self.rank)),
-            ("Possible ops", ", ".join(_OP_SPELLINGS.get(op, op) for op in self.ops)),
-            ("Traceback", trust),
-            ("What to do", self.advice),
-            ("Restart", self._restart()),
-            ("Also seen", "\n".join(f"`{text}`" for text in self.also)),
-        ]
-        return [(label, text) for label, text in sections if text]
-
-    def __repr__(self) -> str:
-        lines = (
-            f"{label}:\n{layout.indent(text)}" if "\n" in text else f"{label}: {text}"
-            for label, text in self._sections()
-        )
-        return layout.message(f"{self.kind}: {self.summary}", *lines)
-
-    def _repr_html_(self) -> str:
-        rows = "".join(
-            '<div style="display:flex;gap:12px">'
-            f'<div style="flex:0 0 96px;opacity:.7">{cards.paragraph(label)}</div>'
-            '<div style="min-width:0;overflow-wrap:anywhere">'
-            f"{''.join(map(_paragraph, text.splitlines()))}</div></div>"
-            for label, text in self._sections()
-        )
-        colour = cards.BAD if self.needs_restart else cards.WARNING
-        return cards.card(colour, self.kind, self.summary, rows)
-
-
-def _paragraph(line: str) -> str:
-    return cards.paragraph(line if "`" in line else _UNQUOTED_CALL.sub(r"`\g<0>`", line))
+from .result import Explanation
 
 
 def explain(

@@ -1,7 +1,11 @@
-"""A log, however it was saved -> pieces of plain UTF-8 of bounded size."""
+"""Reads a log, however it was saved, as plain pieces of bounded size.
 
-import codecs
+No encoding is guessed. The messages that explain() knows are ASCII, which every encoding in use
+writes as itself, apart from the NULs that UTF-16 and UTF-32 add.
+"""
+
 import contextlib
+import functools
 import io
 import itertools
 import json
@@ -9,11 +13,10 @@ import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO
 
 PIECE = 2**18
 _HEAD = 4096
-_LONGEST_ESCAPE = 32
 
 _COMPRESSED = {
     b"\x1f\x8b": "zcat",
@@ -28,8 +31,9 @@ _ESCAPES = {
     b"\\": {b"\\u0026": b"&", b"\\u003c": b"<", b"\\u003e": b">", b"\\u001b": b"\x1b"},
 }
 # These matter only where they interrupt a wrapped message. None may match a message's own words.
+# The % and the control codes are the halves of a box's lines in UTF-16.
 _PREFIX = re.compile(
-    rb"""\n(?:[ \t>|:\x80-\xff-]*+(?:
+    rb"""\n(?:[\0-\t\x0b- %>|:\x80-\xff-]*+(?:
         \[(?: (?:rank|default)\d++\] | \d++,\d++\]<std...> | [\w./]{1,80}+:\d++\]
             | [\d/T -]{0,11}\d\d:\d\d:[\d:.,Z+ -]{2,24}+\] | (?:ERROR|WARNING|INFO)\] )
       | \d(?: \d\d\d[-/]\d\d[-/]\d\d[T ] | \d-\d\d[ ] | \d:\d\d:\d\d[\d:.,Z+-]*+
@@ -41,32 +45,57 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 
-_NOTEBOOK = re.compile(
-    rb'\s*\{\s*"(?:cells|nbformat)"|\s*\{\s*"metadata".*"(?:cells|nbformat)"', re.S
-)
-_JSON_MARK = re.compile(rb'["{}]')
-# Stops before an escape that the end of the piece has cut short.
-_JSON_STRING = re.compile(rb'(?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\[^u]|\\u(?=.{4}))*+', re.S)
-_JSON_COLON = re.compile(rb"\s{0,16}:")
-_OUTPUT_ENDINGS = {b"text": b"", b"text/plain": b"", b"traceback": b"\n", b"evalue": b"\n"}
+_NOTEBOOK = re.compile(rb'[\s\x80-\xff]*\{\s*(?:"metadata".*)?"(?:cells|nbformat)"', re.S)
+# Quotes are escaped inside a JSON string, so these match only keys, wherever a piece starts.
+_KEY = re.compile(rb'"([\w./+-]{1,80})"\s{0,16}:')
+_ESCAPE_OR_QUOTES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|"[\s,"]*')
+_OUTPUT_KEYS = (b"text", b"text/plain", b"traceback", b"evalue")
+
+Log = str | bytes | os.PathLike[str] | IO[str] | IO[bytes] | BaseException
 
 
-def pieces(log: object) -> Iterator[bytes]:
-    """Without colours, and with every line ending as a newline. Cut at a line's start if it can."""
-    head, chunks = _peek(_to_utf8(_read(log)))
-    if _NOTEBOOK.match(head):
-        chunks = _notebook_outputs(chunks)
+def pieces(log: Log) -> Iterator[bytes]:
+    """Yields the log without colours, and with every line ending as a newline."""
+    chunks, head = (chunk.replace(b"\0", b"") for chunk in _read(log)), b""
+    while len(head) < _HEAD and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    for magic, tool in _COMPRESSED.items():
+        if head.startswith(magic):
+            raise ValueError(f"The log is compressed. Try: {tool} FILE | cudadbg explain")
+    texts = _cut_safely(itertools.chain([head], chunks))
+    return map(_plain, _notebook_outputs(texts) if _NOTEBOOK.match(head[:_HEAD]) else texts)
+
+
+def _cut_safely(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cuts before a line if it can, and otherwise where no key or escape is split."""
     rest = b""
     for chunk in chunks:
         text = rest + chunk
-        cut = max(text.rfind(b"\n"), text.rfind(b"\r"))
-        if cut < len(text) - _HEAD:
-            marks = (text.rfind(mark, -_LONGEST_ESCAPE) for mark in (b"\x1b", b"&", b"\\"))
-            cut = next((mark for mark in marks if mark >= 0), len(text))
-        cut = max(cut, 0)
+        cut = max(text.rfind(b"\n", -_HEAD), text.rfind(b"\r", -_HEAD))
+        marks = (text.rfind(mark, -_HEAD) for mark in (b",", b"\x1b", b"&", b"\\"))
+        cut = next((place for place in (cut, *marks) if place >= 0), len(text))
+        cut = cut if len(text) > _HEAD else 0
         rest = text[cut:]
-        yield _plain(text[:cut])
-    yield _plain(rest)
+        yield text[:cut]
+    yield rest
+
+
+def _notebook_outputs(texts: Iterable[bytes]) -> Iterator[bytes]:
+    """Drops all but the cells' outputs. Nothing is parsed, so a damaged notebook reads too."""
+    key, in_outputs = b"", False
+    for text in texts:
+        first, *rest = _KEY.split(text)
+        kept = []
+        for key, value in [(key, first), *zip(rest[::2], rest[1::2], strict=True)]:  # noqa: B020
+            in_outputs = key == b"outputs" or (in_outputs and key not in (b"source", b"cell_type"))
+            kept += [value] if in_outputs and key in _OUTPUT_KEYS else []
+        yield _ESCAPE_OR_QUOTES.sub(lambda found: _unescape(found[0]), b"".join(kept))
+
+
+@functools.lru_cache(maxsize=256)
+def _unescape(escape: bytes) -> bytes:
+    text: str = "\n" if escape.startswith(b'"') else json.loads(b'"%s"' % escape)
+    return text.encode(errors="ignore")
 
 
 def without_prefixes(text: bytes) -> bytes:
@@ -84,21 +113,22 @@ def _plain(text: bytes) -> bytes:
     return text.replace(b"\r", b"\n")
 
 
-def _read(log: Any) -> Iterator[bytes]:
+def _read(log: object) -> Iterator[bytes]:
     if isinstance(log, BaseException):
         log = "".join(traceback.format_exception(log))
     if isinstance(log, os.PathLike):
         with open(log, "rb") as file:
             yield from _read(file)
         return
+    parts: Iterable[str | bytes | bytearray | memoryview]
     if isinstance(log, str | bytes | bytearray | memoryview):
-        parts: Iterable[Any] = (log[start : start + PIECE] for start in range(0, len(log), PIECE))
+        parts = (log[start : start + PIECE] for start in range(0, len(log), PIECE))
     elif hasattr(log, "read"):
         # An unread text file is taken as bytes, since open() may have had the wrong encoding.
         with contextlib.suppress(OSError):
             if isinstance(log, io.TextIOWrapper) and log.tell() == 0:
                 log = log.buffer
-        parts = iter(lambda: log.read(PIECE) or None, None)
+        parts = itertools.takewhile(bool, map(log.read, itertools.repeat(PIECE)))
     else:
         kind = "None" if log is None else f"a {type(log).__name__}"
         raise TypeError(
@@ -106,72 +136,3 @@ def _read(log: Any) -> Iterator[bytes]:
         )
     for part in parts:
         yield part.encode(errors="replace") if isinstance(part, str) else bytes(part)
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    start = b""
-    while len(start) < _HEAD and (chunk := next(chunks, None)) is not None:
-        start += chunk
-    return start[:_HEAD], itertools.chain([start], chunks)
-
-
-def _to_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    head, chunks = _peek(chunks)
-    for magic, tool in _COMPRESSED.items():
-        if head.startswith(magic):
-            raise ValueError(f"The log is compressed. Try: {tool} FILE | cudadbg explain")
-    if encoding := _wide_encoding(head):
-        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
-    for number, chunk in enumerate(chunks):
-        # PowerShell's >> appends UTF-16 to any file. Without its NULs, that reads as ASCII.
-        yield (chunk if number else chunk.removeprefix(codecs.BOM_UTF8)).replace(b"\0", b"")
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) <= len(head) // 4:
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _notebook_outputs(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The cells' outputs, without their source. json.load would need the file whole and intact."""
-    keys = [b""]  # the current key of each open object
-    text, in_string = b"", False
-    for chunk in itertools.chain(chunks, [b" " * _HEAD]):
-        text += chunk
-        at, found = 0, []
-        # Stopping short of the end keeps each key, with its colon, in one piece.
-        while at < len(text) - _HEAD // 2:
-            if not in_string:
-                mark = _JSON_MARK.search(text, at, len(text) - _HEAD // 2)
-                if mark is None:
-                    at = len(text) - _HEAD // 2
-                    break
-                at = mark.end()
-                if mark[0] == b"{" and len(keys) < _HEAD:
-                    keys.append(b"")
-                elif mark[0] == b"}" and len(keys) > 1:
-                    keys.pop()
-                    found.append(b"\n" if len(keys) == 2 else b"")
-                if mark[0] != b'"':
-                    continue
-            string = _JSON_STRING.match(text, at)
-            assert string
-            at = string.end()
-            in_string = text[at : at + 1] != b'"'
-            at += not in_string
-            if not in_string and _JSON_COLON.match(text, at):
-                keys[-1] = string[0][:_LONGEST_ESCAPE]
-            elif keys[2:3] == [b"outputs"] and keys[-1] in _OUTPUT_ENDINGS:
-                found += [_unescape(string[0]), b"" if in_string else _OUTPUT_ENDINGS[keys[-1]]]
-        text = text[at:]
-        yield b"".join(found)
-
-
-def _unescape(string: bytes) -> bytes:
-    try:
-        text: str = json.loads(f'"{string.decode(errors="replace")}"', strict=False)
-    except ValueError:
-        return string
-    return text.encode(errors="replace")

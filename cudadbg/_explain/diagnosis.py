@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._catalog import error_codes
+from .._catalog import asserts
 from .._text import kernel_names
 from . import decode, search
-from .api import Explanation
 from .known_messages import (
     ASSERT,
     ASSERT_LINE,
@@ -20,6 +19,7 @@ from .known_messages import (
     Sign,
     Weight,
 )
+from .result import Explanation
 from .search import Hit
 
 _MOST_OTHERS = 5
@@ -56,17 +56,17 @@ class _Found(NamedTuple):
 class _Detail(NamedTuple):
     """What the log says of the kernel itself."""
 
-    cause: error_codes.Cause | None
+    cause: asserts.Cause | None
     evidence: str
 
 
-def diagnose(log: object) -> Explanation:
+def diagnose(log: decode.Log) -> Explanation:
     is_blank = True
 
     def pieces() -> Iterator[bytes]:
         nonlocal is_blank
         for piece in decode.pieces(log):
-            is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff")
+            is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff\xef\xbb\xbf")  # with any BOM
             yield piece
 
     found = [_Found(SIGNS[hit.which], hit) for hit in search.first_hits(pieces(), PHRASES)]
@@ -74,7 +74,7 @@ def diagnose(log: object) -> Explanation:
     return _explain(_without_overlaps(found)) if found else _nothing_known(log, is_blank)
 
 
-def _nothing_known(log: object, is_blank: bool) -> Explanation:
+def _nothing_known(log: decode.Log, is_blank: bool) -> Explanation:
     if is_blank:
         return Explanation("unknown", "The log is empty.", _CAPTURE_STDERR)
     if isinstance(log, str) and (_FILE_NAME.fullmatch(log) or os.path.isfile(log[:4096])):
@@ -114,17 +114,16 @@ def _assert_detail(found: list[_Found]) -> _Detail | None:
         return _Detail(known.sign.cause, f"Assertion {known.sign.text} failed")
     if line is None:
         return None
-    before, _, after = line.context.partition("\0")
-    condition = _CONDITION.search(after)
+    condition = _CONDITION.search(line.after)
     quoted = _printable(condition[1]) if condition else "..."
     evidence = f"Assertion {quoted} failed" if quoted else ASSERT_LINE.text
-    before = before.rpartition("failed")[2]
+    before = line.before.rpartition("failed")[2]
     *_, source = None, *_SOURCE.finditer(before)
     if source is None:
         return _Detail(None, evidence)
     # An extension's kernel may be named like one of PyTorch's and check something else.
     is_pytorch = "aten" in before[: source.start()].lower()
-    cause = error_codes.cause_by_kernel(before[source.start() :]) if is_pytorch else None
+    cause = asserts.cause_by_kernel(before[source.start() :]) if is_pytorch else None
     return _Detail(cause, f"{source[1]}: {evidence}")
 
 
@@ -133,9 +132,9 @@ def _kernel_detail(found: list[_Found]) -> _Detail | None:
     for sign, hit in found:
         if sign is SANITIZER or sign in OWN_REPORTS:
             pattern = _SANITIZED_KERNEL if sign is SANITIZER else _REPORTED_KERNEL
-            if kernel := pattern.search(hit.context.partition("\0")[2]):
+            if kernel := pattern.search(hit.after):
                 name = kernel_names.shorten(_printable(kernel[1]))
-                return _Detail(error_codes.cause_by_kernel(kernel[1]), f"kernel {name}")
+                return _Detail(asserts.cause_by_kernel(kernel[1]), f"kernel {name}")
     return None
 
 
@@ -151,23 +150,24 @@ def _explain(found: list[_Found]) -> Explanation:
         s.text for s, _ in same if s is not ASSERT_LINE and not (meaning is ASSERT and s.cause)
     ]
     evidence, ops, advice = messages[:1], meaning.ops, [meaning.advice]
-    trusted = meaning.traceback_trusted
+    trusted, cause = meaning.traceback_trusted, chosen.sign.cause
 
     if meaning.kind in _FAULT_KINDS:
         detail = _assert_detail(same) or _kernel_detail(same)
+        cause = detail.cause if detail else None
         if detail:
             evidence.insert(0, detail.evidence)
-        if detail and detail.cause:
-            ops, advice = detail.cause.ops, [detail.cause.advice]
+        if cause:
+            ops, advice = cause.ops, [cause.advice]
         elif meaning is ASSERT and not detail:
             ops = _USUAL_OPS
             advice.append(_NO_ASSERT_LINE)
-        if any(sign in OWN_REPORTS and "aunched by:" in hit.context for sign, hit in same):
+        if any(sign in OWN_REPORTS and "aunched by:" in hit.after for sign, hit in same):
             trusted = None
             advice.append("cudadbg's report in this log names the line that launched the kernel.")
         else:
             advice.append(_FIND_THE_LINE if meaning is ASSERT else _FIND_THE_KERNEL)
-    if "check_targets" in advice[0]:
+    if cause and cause.is_bad_label:
         advice.append(_FIND_THE_SAMPLE)
 
     others = [sign for sign, _ in found if sign.meaning != meaning]

@@ -4,9 +4,10 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._catalog import error_codes
-from .._gpu import xid as _xid
-from .search import SHORTEST_SIEVED, Phrase, phrase, squash
+from .._catalog import asserts, error_codes
+from .._gpu import xid
+from .result import Kind
+from .search import Phrase, phrase, squash
 
 
 class Weight(enum.IntEnum):
@@ -20,7 +21,7 @@ class Weight(enum.IntEnum):
 
 
 class Meaning(NamedTuple):
-    kind: str
+    kind: Kind
     headline: str
     advice: str
     needs_restart: bool | None
@@ -35,7 +36,7 @@ class Sign(NamedTuple):
     text: str
     phrase: Phrase
     meaning: Meaning
-    cause: error_codes.Cause | None = None
+    cause: asserts.Cause | None = None
 
 
 def _fault(code: int) -> Meaning:
@@ -45,9 +46,14 @@ def _fault(code: int) -> Meaning:
         return Meaning(
             "hardware", headline, f"{meaning}\n{error_codes.HARDWARE_ADVICE}", True, False
         )
-    kind = {702: "timeout", 810: "driver"}.get(code, "illegal_access")
+    kinds: dict[int, Kind] = {702: "timeout", 810: "driver"}
     return Meaning(
-        kind, headline, meaning, True, False, Weight.VAGUE if code == 719 else Weight.CAUSE
+        kinds.get(code, "illegal_access"),
+        headline,
+        meaning,
+        True,
+        False,
+        Weight.VAGUE if code == 719 else Weight.CAUSE,
     )
 
 
@@ -68,7 +74,7 @@ def _disguise(headline: str, cause: str, weight: Weight = Weight.DISGUISE) -> Me
     return Meaning("ambiguous", headline, advice, None, False, weight)
 
 
-def _host(cause: error_codes.Cause) -> Meaning:
+def _host(cause: asserts.Cause) -> Meaning:
     headline = "A bad value was caught on the CPU. This is not a GPU fault."
     return Meaning("unknown", headline, cause.advice, False, True, ops=cause.ops)
 
@@ -318,6 +324,7 @@ _MESSAGES: list[tuple[Meaning, list[str]]] = [
 _NOT_A_TRAILER = rb"(?!inhttps)"
 # The old CPU loss words its assert as the kernel does, but goes on to name its file.
 _NOT_OLD_CPU_CODE = rb"(?!at.{0,200}?thnngeneric)"
+_SHORTEST_CONDITION = 15
 
 ASSERT_LINE = Sign(
     "Assertion failed",
@@ -339,12 +346,14 @@ def _condition(text: str) -> Phrase:
     if text.endswith("..."):
         return phrase(text)
     # Alone, a very short condition could be the end of some other one.
-    is_short = len(squash(f"{text} failed".encode())) < SHORTEST_SIEVED
+    is_short = len(squash(f"{text} failed".encode())) < _SHORTEST_CONDITION
     return phrase(f"{'Assertion' if is_short else ''} {text} failed", _NOT_OLD_CPU_CODE)
 
 
-def _xid_sign(xid: int, meaning: Meaning) -> Sign:
-    return Sign(f"Xid {xid}", phrase("NVRM: Xid (PCI:", rb"[0-9a-f]{8}%d(?!\d)" % xid), meaning)
+def _xid_sign(number: int, meaning: Meaning) -> Sign:
+    return Sign(
+        f"Xid {number}", phrase("NVRM: Xid (PCI:", rb"[0-9a-f]{8}%d(?!\d)" % number), meaning
+    )
 
 
 def _shown(text: str) -> str:
@@ -355,15 +364,15 @@ def _signs() -> Iterator[Sign]:
     yield from (ASSERT_LINE, SANITIZER, *OWN_REPORTS)
     for meaning, texts in _MESSAGES:
         yield from (Sign(_shown(text), phrase(text, _NOT_A_TRAILER), meaning) for text in texts)
-    for cause in error_codes.CAUSES:
+    for cause in asserts.CAUSES:
         for text in cause.asserts:
             yield Sign(text.removeprefix("Assertion "), _condition(text), ASSERT, cause)
         for text in cause.on_host:
             yield Sign(_shown(text), phrase(text, rb"(?!failed)"), _host(cause), cause)
-    for xid, event in _xid.HARDWARE_EVENTS.items():
-        yield _xid_sign(xid, _LOST_GPU._replace(headline=f"The driver reported {event}."))
-    for xid in (13, 31):  # what a program's own bad address looks like to the driver
-        yield _xid_sign(xid, ILLEGAL_ACCESS._replace(weight=Weight.VAGUE))
+    for number, event in xid.HARDWARE_EVENTS.items():
+        yield _xid_sign(number, _LOST_GPU._replace(headline=f"The driver reported {event}."))
+    for number in (13, 31):  # what a program's own bad address looks like to the driver
+        yield _xid_sign(number, ILLEGAL_ACCESS._replace(weight=Weight.VAGUE))
 
 
 SIGNS = tuple(_signs())

@@ -9,10 +9,10 @@ import functools
 import itertools
 import re
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy
+import ahocorasick_rs
 
 from . import decode
 
@@ -22,11 +22,6 @@ _WILDCARDS = {"<n>": rb"\d{1,20}", "<any>": rb".{0,200}?"}
 _REACH = 1024  # of a phrase with its wildcards and look-ahead
 _CONTEXT = 16384
 _RANK = re.compile(rb"\[rank(\d{1,6})\]|\bRank (\d{1,6})\]")
-
-_WORD = 8
-SHORTEST_SIEVED = 2 * _WORD - 1
-_HASH_BITS = 18
-_HASH_FACTOR = numpy.uint64(0x9E3779B97F4A7C15)
 
 
 def squash(text: bytes) -> bytes:
@@ -46,42 +41,27 @@ def phrase(text: str, then: bytes = b"") -> Phrase:
 
 
 class Hit(NamedTuple):
-    """`start` and `end` count compared characters. `context` is the text around, unwrapped."""
+    """`start` and `end` count compared characters. The rest of the text is unwrapped."""
 
     which: int
     start: int
     end: int
     rank: int | None
-    context: str
+    before: str
+    after: str  # starts with the phrase
 
 
-class _Sieve:
-    """Rules most phrases out of a piece at once, by hashing its aligned 8-byte words.
-
-    Wherever an anchor of 15 bytes lies, it covers one such word.
-    """
-
-    def __init__(self, phrases: Sequence[Phrase]) -> None:
-        self.always = {i for i, p in enumerate(phrases) if len(p.anchor) < SHORTEST_SIEVED}
-        self.owners: dict[int, set[int]] = {}
-        for which, (anchor, _) in enumerate(phrases):
-            for start in range(_WORD if which not in self.always else 0):
-                word = int.from_bytes(anchor[-SHORTEST_SIEVED:][start : start + _WORD], "little")
-                self.owners.setdefault(word, set()).add(which)
-        self.table = numpy.zeros(2**_HASH_BITS, bool)
-        self.table[self.hash(numpy.array(list(self.owners), "<u8"))] = True
-
-    @staticmethod
-    def hash(words: "numpy.typing.NDArray[numpy.uint64]") -> "numpy.typing.NDArray[numpy.int64]":
-        return ((words * _HASH_FACTOR) >> numpy.uint64(64 - _HASH_BITS)).view(numpy.int64)
-
-    def candidates(self, squashed: bytes) -> set[int]:
-        words = numpy.frombuffer(squashed, "<u8", len(squashed) // _WORD)
-        suspects = set(words[self.table.take(self.hash(words))].tolist())
-        return self.always.union(*(self.owners.get(word, ()) for word in suspects))
+@functools.lru_cache(maxsize=4)
+def _matcher(anchors: tuple[bytes, ...]) -> ahocorasick_rs.BytesAhoCorasick:
+    return ahocorasick_rs.BytesAhoCorasick(
+        anchors, implementation=ahocorasick_rs.Implementation.DFA
+    )
 
 
-_sieve = functools.cache(_Sieve)
+def _present(anchors: set[bytes], squashed: bytes) -> set[bytes]:
+    listed = tuple(sorted(anchors))
+    matches = _matcher(listed).find_matches_as_indexes(squashed, overlapping=True)
+    return {listed[which] for which, _, _ in matches}
 
 
 class _Window:
@@ -92,7 +72,7 @@ class _Window:
         self.bare = decode.without_prefixes(text).split(b"\n")
         self.behind = list(itertools.accumulate(len(squash(line)) for line in self.bare[::-1]))
 
-    def describe(self, from_end: int) -> tuple[int | None, str]:
+    def describe(self, from_end: int) -> tuple[int | None, str, str]:
         later = min(bisect.bisect_left(self.behind, from_end), len(self.lines) - 1)
         line = len(self.lines) - 1 - later
         ranks = {int(a or b) for a, b in _RANK.findall(self.lines[line])}
@@ -100,13 +80,12 @@ class _Window:
         column = bisect.bisect_left(range(len(text)), skipped, key=lambda n: len(squash(text[:n])))
         before = b"".join([*self.bare[max(line - 50, 0) : line], text[:column]])[-_REACH:]
         after = b"".join([text[column:], *self.bare[line + 1 : line + 50]])[:_REACH]
-        context = (before + b"\0" + after).decode("ascii", "ignore")
-        return ranks.pop() if len(ranks) == 1 else None, context
+        rank = ranks.pop() if len(ranks) == 1 else None
+        return rank, before.decode("ascii", "ignore"), after.decode("ascii", "ignore")
 
 
 def first_hits(pieces: Iterable[bytes], phrases: tuple[Phrase, ...]) -> Iterator[Hit]:
-    """In a hit's context, a NUL marks where the phrase starts."""
-    sieve = _sieve(phrases)
+    """Yields each phrase's first occurrence."""
     wanted = set(range(len(phrases)))
     text, squashed, offset = b"", b"", 0
     for piece in itertools.chain([b"\n"], pieces, [None]):
@@ -117,14 +96,13 @@ def first_hits(pieces: Iterable[bytes], phrases: tuple[Phrase, ...]) -> Iterator
         if settled <= 0:
             continue
         window = None
-        candidates = sieve.candidates(squashed) & wanted
-        present = {a for a in {phrases[which].anchor for which in candidates} if a in squashed}
-        for which in candidates:
+        present = _present({phrases[which].anchor for which in wanted}, squashed)
+        for which in list(wanted):
             anchor, pattern = phrases[which]
             match = re.search(pattern, squashed) if anchor in present else None
             if match and match.start() < settled:
                 wanted.remove(which)
                 window = window or _Window(text)
-                rank, context = window.describe(len(squashed) - match.start())
-                yield Hit(which, offset + match.start(), offset + match.end(), rank, context)
+                around = window.describe(len(squashed) - match.start())
+                yield Hit(which, offset + match.start(), offset + match.end(), *around)
         squashed, offset = squashed[settled:], offset + settled

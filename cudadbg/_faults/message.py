@@ -1,7 +1,7 @@
 """The text of a DeviceFault. Its wording follows the certainty."""
 
 from .. import _origin
-from .._catalog import error_codes
+from .._catalog import asserts, error_codes
 from .._errors.types import CheckError
 from .._native import core
 from .._origin import Origin
@@ -84,7 +84,7 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
 def cause(code: int, evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
     """Where the fault came from. The last line says what that usually means."""
     culprit = evidence.culprit
-    meaning = culprit and error_codes.kernel_advice(kernel_names.demangle(culprit.name), code)
+    meaning = culprit and asserts.kernel_advice(kernel_names.demangle(culprit.name), code)
     return [*_blame(evidence, alive_at), meaning or error_codes.sticky(code).meaning]
 
 

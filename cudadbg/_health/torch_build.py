@@ -35,13 +35,9 @@ def _read(package: Path) -> Build | None:
 
 
 def _architectures(package: Path) -> list[str]:
-    """torch.cuda.get_arch_list() splits one string, which is compiled into this library."""
-    try:
-        library = (package / "lib" / "libtorch_python.so").read_bytes()
-    except OSError:
-        return []
-    lists = set(re.findall(rb"(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)*)\0", library))
-    return lists.pop().decode().split() if len(lists) == 1 else []
+    """Lists what torch.cuda.get_arch_list() would, from the header that has the build's flags."""
+    header = package / "include" / "ATen" / "cuda" / "CUDAConfig.h"
+    return re.findall(r"code=(\w+)", header.read_text()) if header.exists() else []
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:

@@ -2,41 +2,36 @@
 
 import json
 import os
-import re
 import stat
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, get_args
 
-from .writer import FORMAT, VERSION
+from .._errors.types import Certainty
+from .writer import FORMAT, VERSION, Kind
 
-KINDS = ("fault", "check", "error", "crash", "peer", "terminated")
+KINDS = get_args(Kind)
 
 _LARGEST_FILE = 8 * 2**20
 _MOST_DEVICES = 64
-_DEEPEST_NESTING = 32
-_LATEST_TIME = 2**36
-# An unclosed string matches too, or each of its quotes would start another search to the end.
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.S)
 
 
 class Unreadable(Exception):
     """Its text completes the sentence "This file ..."."""
 
 
-class Place(NamedTuple):
+class StoredFrame(NamedTuple):
     filename: str
     lineno: int
     function: str
     source: str | None
 
 
-class Launch(NamedTuple):
+class StoredLaunch(NamedTuple):
     name: str
-    stack: tuple[Place, ...]
+    stack: tuple[StoredFrame, ...]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     host: str
     pid: int
     started: float
@@ -46,25 +41,35 @@ class Report:
     world_size: int | None
     worker: bool
     time: float
-    kind: str
+    kind: Kind
     message: str | None
-    place: Place | None
-    stack: tuple[Place, ...]
+    place: StoredFrame | None
+    stack: tuple[StoredFrame, ...]
     signal: int | None
     thread: str | None
-    gpu: str | None
+    gpu: Literal["dead", "alive", "unknown"] | None
     device: int | None
     other_devices: tuple[int, ...]
     code: int | None
-    certainty: str | None
-    launches: tuple[Launch, ...]
+    certainty: Certainty | None
+    launches: tuple[StoredLaunch, ...]
+
+
+_IS_SOUND: dict[str, Callable[[Any], bool]] = {
+    "version": lambda version: version >= 1,
+    "kind": lambda kind: kind in KINDS,
+    "other_devices": lambda gpus: len(gpus) <= _MOST_DEVICES and {*map(type, gpus)} <= {int},
+    **dict.fromkeys(("rank", "world_size"), lambda number: 0 <= number <= 2**31),
+    **dict.fromkeys(("started", "time"), lambda seconds: 0 <= seconds <= 2**36),
+}
 
 
 def _optional(record: object, name: str, *types: type) -> Any:
     if not isinstance(record, dict):
         raise Unreadable(f'is damaged: the object that should hold "{name}" is something else')
     value = record.get(name)
-    if value is not None and type(value) not in types:
+    is_sound = _IS_SOUND.get(name, lambda _: True)
+    if value is not None and not (type(value) in types and is_sound(value)):
         raise Unreadable(f'is damaged: "{name}" cannot be {value!r:.40}')
     return value
 
@@ -75,20 +80,8 @@ def _required(record: object, name: str, *types: type) -> Any:
     return value
 
 
-def _within(record: object, name: str, limit: int, *types: type) -> Any:
-    value = _optional(record, name, *types)
-    if value is not None and not 0 <= value <= limit:
-        raise Unreadable(f'is damaged: "{name}" cannot be {value!r:.40}')
-    return value
-
-
-def _time(record: object, name: str) -> float:
-    _required(record, name, int, float)
-    return float(_within(record, name, _LATEST_TIME, int, float))
-
-
-def _place(record: object) -> Place:
-    return Place(
+def _frame(record: object) -> StoredFrame:
+    return StoredFrame(
         _required(record, "filename", str),
         _required(record, "lineno", int),
         _required(record, "function", str),
@@ -96,71 +89,46 @@ def _place(record: object) -> Place:
     )
 
 
-def _stack(record: object) -> tuple[Place, ...]:
-    return tuple(map(_place, _optional(record, "stack", list) or ()))
+def _stack(record: object) -> tuple[StoredFrame, ...]:
+    return tuple(map(_frame, _optional(record, "stack", list) or ()))
 
 
-def _decode(data: bytes) -> object:
+def parse(data: bytes) -> Report:
     if not data.strip():
         raise Unreadable("is empty")
     try:
-        text = data.decode(json.detect_encoding(data))
-        depth = 0
-        for token in _STRING_OR_BRACKET.finditer(text):
-            letter = text[token.start()]
-            depth += (letter in "[{") - (letter in "]}")
-            if depth > _DEEPEST_NESTING:
-                raise Unreadable("is nested too deeply to be a report")
-        return json.loads(text)
+        return _report(json.loads(data))
+    except RecursionError:
+        raise Unreadable("is nested too deeply to be a report") from None
     except ValueError as error:
         raise Unreadable(f"is damaged or cut short: it is not JSON ({error!s:.120})") from None
 
 
-def _other_devices(record: object) -> tuple[int, ...]:
-    devices = _optional(record, "other_devices", list) or []
-    if len(devices) > _MOST_DEVICES or any(type(device) is not int for device in devices):
-        raise Unreadable(f'is damaged: "other_devices" cannot be {devices!r:.40}')
-    return tuple(devices)
-
-
-def parse(data: bytes) -> Report:
-    record = _decode(data)
+def _report(record: object) -> Report:
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise Unreadable("is not a cudadbg report")
-    version = _required(record, "version", int)
-    if version > VERSION:
+    if (version := _required(record, "version", int)) > VERSION:
         raise Unreadable(
             f"is a version {version!s:.20} report, and this cudadbg reads only up to version "
             f"{VERSION}. Upgrade it: pip install -U cudadbg"
         )
-    if version < 1:
-        raise Unreadable(f'is damaged: "version" cannot be {version!s:.20}')
-    if (kind := _required(record, "kind", str)) not in KINDS:
-        raise Unreadable(f'is damaged: "kind" cannot be {kind!r:.40}')
     place = _optional(record, "place", dict)
     return Report(
+        kind=_required(record, "kind", str),
         host=_required(record, "host", str),
         pid=_required(record, "pid", int),
-        started=_time(record, "started"),
         launch=_required(record, "launch", str),
-        job=_optional(record, "job", str),
-        rank=_within(record, "rank", 2**31, int),
-        world_size=_within(record, "world_size", 2**31, int),
-        worker=bool(_optional(record, "worker", bool)),
-        time=_time(record, "time"),
-        kind=kind,
-        message=_optional(record, "message", str),
-        place=None if place is None else _place(place),
-        stack=_stack(record),
-        signal=_optional(record, "signal", int),
-        thread=_optional(record, "thread", str),
-        gpu=_optional(record, "gpu", str),
-        device=_optional(record, "device", int),
-        other_devices=_other_devices(record),
-        code=_optional(record, "code", int),
+        **{name: _required(record, name, int, float) for name in ("started", "time")},
+        **{name: _optional(record, name, str) for name in ("job", "message", "thread", "gpu")},
+        **{name: _optional(record, name, int) for name in ("rank", "world_size", "signal")},
+        **{name: _optional(record, name, int) for name in ("device", "code")},
         certainty=_optional(record, "certainty", str),
+        worker=bool(_optional(record, "worker", bool)),
+        place=None if place is None else _frame(place),
+        stack=_stack(record),
+        other_devices=tuple(_optional(record, "other_devices", list) or ()),
         launches=tuple(
-            Launch(_required(launch, "name", str), _stack(launch))
+            StoredLaunch(_required(launch, "name", str), _stack(launch))
             for launch in _optional(record, "launches", list) or ()
         ),
     )

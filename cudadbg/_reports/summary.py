@@ -14,7 +14,7 @@ from .._catalog import error_codes
 from .._faults import guilty_gpu
 from .._text import kernel_names, layout
 from . import reader, runs
-from .reader import Place, Report
+from .reader import Report, StoredFrame
 
 _MOST_GROUPS = 12
 _LARGEST_SOURCE = 4 * 2**20
@@ -26,12 +26,12 @@ _LIBRARY = re.compile(
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def _own_frame(stack: Sequence[Place]) -> Place | None:
+def _own_frame(stack: Sequence[StoredFrame]) -> StoredFrame | None:
     own = (frame for frame in reversed(stack) if not _LIBRARY.search(frame.filename))
     return next(own, stack[-1] if stack else None)
 
 
-def _source(place: Place, report: Report) -> str:
+def _source(place: StoredFrame, report: Report) -> str:
     """A signal handler reads no source. The file here serves, if it is still what ran."""
     if place.source is not None:
         return place.source
@@ -44,14 +44,14 @@ def _source(place: Place, report: Report) -> str:
     return linecache.getline(place.filename, place.lineno).strip() if is_same and is_source else ""
 
 
-def _at(place: Place | None, report: Report, lead: str = " at ") -> str:
+def _at(place: StoredFrame | None, report: Report, lead: str = " at ") -> str:
     if place is None:
         return ""
     source = _source(place, report)
     return lead + layout.place(_origin.Frame(*place[:3])) + (f", `{source}`" if source else "")
 
 
-def _culprit(report: Report) -> Place | None:
+def _culprit(report: Report) -> StoredFrame | None:
     if report.kind != "fault":
         return report.place or _own_frame(report.stack)
     if report.launches and report.certainty in ("exact", "likely"):

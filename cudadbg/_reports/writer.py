@@ -8,7 +8,9 @@ import shlex
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, Literal
+
+Kind = Literal["fault", "check", "error", "crash", "peer", "terminated"]
 
 FORMAT = "cudadbg-report"
 VERSION = 1

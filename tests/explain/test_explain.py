@@ -13,7 +13,7 @@ import pytest
 
 import cudadbg
 from cudadbg import _cli, explain
-from cudadbg._catalog import error_codes
+from cudadbg._catalog import asserts
 from cudadbg._explain import decode as decoding
 from support import children
 from support import sample_logs as logs
@@ -40,7 +40,7 @@ def test_a_bad_label_is_explained_in_full():
     assert answer.evidence == (f"Assertion {logs.LABEL} failed", ASSERTED)
     for words in ("Do not trust the traceback", "Restart session", "scan_targets", "nll_loss"):
         assert words in str(answer)
-    assert error_codes.kernel_advice("nll_loss_forward_reduce_cuda_kernel_2d", 710) in answer.advice
+    assert asserts.kernel_advice("nll_loss_forward_reduce_cuda_kernel_2d", 710) in answer.advice
 
 
 @pytest.mark.parametrize(("condition", "op"), logs.CONDITIONS)
@@ -183,6 +183,9 @@ SAVED_AS = {
     "word-wrapped": lambda log: "\n".join(textwrap.fill(line, 40) for line in log.split("\n")),
     "rank": prefixed("[rank3]: "),
     "rich": prefixed("[rank0]: │ │   "),
+    "rich in utf-16": lambda log: prefixed("[rank0]: │ │ 12:00:01 ")(log).encode("utf-16"),
+    "cjk in utf-16": lambda log: f"所在位置 行:1 字符: 1\n{log}".encode("utf-16-be"),
+    "after a rotation's hole": lambda log: "\0" * 5000 + log,
     "time": prefixed("2025-03-04T10:00:01.1234567Z "),
     "logging": prefixed("[2025-03-04 10:00:01,123] [ERROR] [engine.py:12] "),
     "vllm": prefixed("(Worker_TP1 pid=71) ERROR 03-04 10:00:01 [core.py:9] "),
@@ -198,6 +201,10 @@ SAVED_AS = {
     "ipynb on one line": notebook,
     "ipynb in utf-16": lambda log: notebook(f"•{log}", ensure_ascii=False).encode("utf-16"),
     "ipynb cut short": lambda log: notebook(log).partition('"source": ["#')[0],
+    "ipynb with a merge conflict": lambda log: notebook(log, indent=1).replace(
+        "[\n", "[\n<<<<<<< HEAD\n", 2
+    ),
+    "ipynb with NaN": lambda log: notebook(log).replace('"E"', "NaN"),
     "colab": colab,
 }
 
@@ -208,7 +215,9 @@ def test_a_log_gives_the_same_answer_however_it_was_saved(name):
         assert verdict(SAVED_AS[name](log)) == verdict(log), log
 
 
-@pytest.mark.parametrize("name", ["crlf", "utf-16", "colours", "vllm", "html", "ipynb"])
+@pytest.mark.parametrize(
+    "name", ["crlf", "utf-16", "colours", "vllm", "html", "ipynb", "ipynb on one line"]
+)
 def test_a_message_is_found_across_the_end_of_a_piece(name, monkeypatch):
     monkeypatch.setattr(decoding, "PIECE", 5001)
     for padding, filler in itertools.product(range(0, 5001, 67), "x\n"):
