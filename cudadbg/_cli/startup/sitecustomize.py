@@ -41,7 +41,7 @@ def _watch():
                 del sys.modules["cudadbg"]
                 raise
     if "cudadbg" in sys.modules or find_spec("cudadbg") is not None:
-        from ..._watch.inherited import watch_as_told
+        from cudadbg._watch.inherited import watch_as_told
 
         watch_as_told()
 
