@@ -1,21 +1,35 @@
-#include "checks/check.h"
-#include "arrays/download.h"
-#include "python/exit_status.h"
-#include "reports/signals.h"
-#include "gpu/queries.h"
-#include "arrays/from_dlpack.h"
-#include "recorder/recorder.h"
-#include "checks/simd.h"
-#include "os/system.h"
 #include "arrays/array.h"
+#include "arrays/download.h"
+#include "checks/check.h"
+#include "checks/simd.h"
 #include "checks/slots.h"
+#include "gpu/queries.h"
+#include "os/system.h"
+#include "python/exit_status.h"
+#include "recorder/recorder.h"
+#include "reports/signals.h"
 
-static void after_fork(void)
+/* Every fork passes through these three. A library's constructor can launch while a scan waits for
+ * it, so the recorder's locks are taken before those that a launch needs. */
+static void before_fork(void)
 {
+    recorder_before_fork();
+    stacks_before_fork();
+}
+
+static void after_fork_in_parent(void)
+{
+    stacks_after_fork();
+    recorder_after_fork(false);
+}
+
+static void after_fork_in_child(void)
+{
+    stacks_after_fork();
+    recorder_after_fork(true);
     driver_after_fork();
     device_after_fork();
     slots_after_fork();
-    recorder_after_fork();
     signals_after_fork();
 }
 
@@ -31,17 +45,6 @@ static int add_functions(PyObject *module)
     return 0;
 }
 
-static int add_constants(PyObject *module)
-{
-    if (PyModule_AddIntMacro(module, KIND_BOOL) < 0 ||
-        PyModule_AddIntMacro(module, KIND_SIGNED) < 0 ||
-        PyModule_AddIntMacro(module, KIND_UNSIGNED) < 0 ||
-        PyModule_AddIntMacro(module, KIND_FLOAT) < 0 || PyModule_AddIntMacro(module, ON_HOST) < 0 ||
-        PyModule_AddIntMacro(module, QUEUED) < 0 || PyModule_AddIntMacro(module, CAPTURED) < 0)
-        return -1;
-    return 0;
-}
-
 static PyObject *ptx(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     return Py_BuildValue("(ss)", kernels_ptx, small_kernels_ptx);
@@ -53,14 +56,13 @@ PyMODINIT_FUNC PyInit__core(void)
     static PyMethodDef methods[] = {{"ptx", ptx, METH_NOARGS, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "cudadbg._core", .m_size = -1,
                                      .m_methods = methods};
-    if (!system_on_fork(NULL, NULL, after_fork))
+    if (!system_on_fork(before_fork, after_fork_in_parent, after_fork_in_child))
         return PyErr_NoMemory();
     simd_init();
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (add_functions(module) < 0 || add_constants(module) < 0 || errors_init(module) < 0 ||
-         stacks_init() < 0 || from_dlpack_init() < 0 || array_init(module) < 0 ||
-         bad_value_init(module) < 0 || slots_init(module) < 0 || recorder_init(module) < 0))
+    if (module && (add_functions(module) < 0 || errors_init(module) < 0 ||
+                   stacks_init(module) < 0 || queries_init(module) < 0 || array_init(module) < 0 ||
+                   recorder_init(module) < 0 || check_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -1,24 +1,20 @@
 from collections.abc import Callable
 from types import NotImplementedType
-from typing import Any, Final, TypeAlias, final
+from typing import Any, ClassVar, Final, Self, TypeAlias, TypeVar, final, type_check_only
 
 from _typeshed import WriteableBuffer, structseq
 
-# filename, line, function, end line, column, end column
-_Frame: TypeAlias = tuple[str, int, str, int, int, int]
+from ._bad_values.spec import Wording
+from ._errors.types import Certainty
+
+_T = TypeVar("_T")
+_Stack: TypeAlias = tuple[StackFrame, ...]  # outermost first
 
 CAPTURED: Final[int]
 KIND_BOOL: Final[int]
 KIND_SIGNED: Final[int]
 KIND_UNSIGNED: Final[int]
 KIND_FLOAT: Final[int]
-LAUNCH_ACCEPTED: Final[int]
-LAUNCH_IN_BACKWARD: Final[int]
-LAUNCH_IS_KERNEL: Final[int]
-LAUNCH_MET_FAULT: Final[int]
-LAUNCH_PROVEN: Final[int]
-LAUNCH_RACED: Final[int]
-LAUNCH_START_MARKED: Final[int]
 MARK_BY_KERNEL: Final[int]
 MARK_NOT_AT_ALL: Final[int]
 MAX_RANK: Final[int]
@@ -27,44 +23,104 @@ QUEUED: Final[int]
 
 failed: Final[list[BadValue]]
 
-class DriverError(Exception): ...  # args: call, code, device
-class Refusal(Exception): ...  # args: reason, detail
+class DriverError(Exception):
+    call: str
+    code: int
+    device: int
+
+class Refusal(Exception):
+    reason: str
+    detail: str
 
 @final
 class Array:
-    def describe(self) -> tuple[str, tuple[int, ...], tuple[int, ...], int, int, int]: ...
+    def describe(self) -> ArrayDescription: ...
 
 @final
-class BadValue(structseq[Any], tuple[Any, ...]):
-    __match_args__: Final[tuple[str, ...]]
-    @property
-    def note(self) -> tuple[Any, ...]: ...
-    @property
-    def stack(self) -> tuple[_Frame, ...]: ...
-    @property
-    def thread(self) -> int: ...
-    @property
-    def order(self) -> int: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def device(self) -> int: ...
-    @property
-    def position(self) -> int: ...
-    @property
-    def bad_count(self) -> int: ...
-    @property
-    def nans(self) -> int: ...
-    @property
-    def value(self) -> float: ...
-    @property
-    def bad_range(self) -> tuple[float, float] | None: ...
-    @property
-    def good_range(self) -> tuple[float, float] | None: ...
-    @property
-    def replaced(self) -> bool: ...
+class CheckSpec:
+    kinds: int
+    low: float | None
+    high: float | None
+    exempt: int | None
+    function: str
+    wording: Callable[[BadValue], Wording]
+    name: str | None
+    traced_stack: _Stack | None  # set in compiled code
+    def __new__(cls, *fields: object) -> Self: ...
+
+@type_check_only
+class _Record(structseq[Any], tuple[Any, ...]):
+    __match_args__: ClassVar[tuple[str, ...]]
+
+@final
+class StackFrame(_Record):
+    filename: str
+    lineno: int
+    function: str
+    end_lineno: int  # this and the columns are -1 if not known
+    column: int
+    end_column: int
+
+@final
+class ArrayDescription(_Record):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    span: int
+    device: int
+
+@final
+class BadValue(_Record):
+    device: int
+    replaced: bool
+    spec: CheckSpec
+    stack: _Stack
+    thread: int  # 0 in a graph
+    order: int
+    dtype: str
+    shape: tuple[int, ...]
+    position: int
+    bad_count: int
+    nans: int
+    value: float
+    bad_range: tuple[float, float] | None
+    good_range: tuple[float, float] | None
+
+@final
+class DriverState(_Record):
+    code: int
+    device_count: int
+    cuda_version: int
+
+@final
+class DeviceIdentity(_Record):
+    name: str
+    bus_id: str
+    total_memory: int
+    compute_capability: tuple[int, int]
+
+@final
+class RecordedLaunch(_Record):
+    name: str
+    stream: int
+    is_kernel: bool
+    in_backward: bool
+    stack: _Stack
+    backward_call: _Stack
+    other_backward_call: _Stack
+
+@final
+class Attribution(_Record):
+    device: int
+    other_devices: int  # bit n stands for cuda:n
+    certainty: Certainty
+    suspects: tuple[RecordedLaunch, ...]
+    earlier: tuple[RecordedLaunch, ...]
+    elsewhere: tuple[RecordedLaunch, ...]
+    first_refused: RecordedLaunch | None
+    unmarked: bool
+    overwritten: bool
 
 def announce_launch(stream: int, /) -> None: ...
 def announce_launched(name: str, /) -> None: ...
@@ -74,16 +130,17 @@ def arm_signal_reports(
     written: bytes,
     not_written: bytes,
     is_rank: bool,
-    elaborate: Callable[[], object],
+    report_from_python: Callable[[], object],
     /,
 ) -> None: ...
-def call_and_rearm(function: Callable[..., Any], number: int, handler: object, /) -> Any: ...
-def call_and_rescan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
-def call_as_backward(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+def attribute(dead: int, with_failed_check: int, noticed_on: int, /) -> Attribution: ...
+def call_and_rearm(function: Callable[..., _T], number: int, handler: object, /) -> _T: ...
+def call_and_rescan(function: Callable[..., _T], /, *args: object, **kwargs: object) -> _T: ...
+def call_as_backward(function: Callable[..., _T], /, *args: object, **kwargs: object) -> _T: ...
 def capture_is_open() -> bool: ...
 def check(
     array: object,
-    note: tuple[Any, ...],
+    spec: CheckSpec,
     defer: bool = ...,
     copy: object = ...,
     substitute: float | None = ...,
@@ -91,11 +148,14 @@ def check(
 ) -> BadValue | int | NotImplementedType | None: ...
 def choose_simd(name: str | None, /) -> bool: ...
 def collect() -> None: ...
-def current_stack() -> tuple[_Frame, ...]: ...
+def current_stack() -> _Stack: ...
+def dead_contexts() -> dict[int, int]: ...
+def device_count() -> int: ...
+def devices_with_failed_checks() -> int: ...
 def devices_with_graphs() -> tuple[int, ...]: ...
 def disarm_signal_reports() -> None: ...
 def download(array: Array, buffer: WriteableBuffer, /) -> None: ...
-def driver_state(start: bool, /) -> tuple[int, int, int] | None: ...
+def driver_state(start: bool, /) -> DriverState | None: ...
 def enable_numpy() -> None: ...
 def enable_tensors(*types: type) -> None: ...
 def error_name(code: int, /) -> str | None: ...
@@ -113,17 +173,16 @@ def from_device_pointer(
 def replace_is_neg(function: Callable[[Any], bool], /) -> None: ...
 def from_exchange(tensor: object, /) -> Array | None: ...
 def has_context(device: int, /) -> bool: ...
-def identity(device: int, /) -> tuple[str, str, int, tuple[int, int]]: ...
+def identity(device: int, /) -> DeviceIdentity: ...
 def is_capturing(device: int, stream: int, /) -> bool: ...
-def last_seen_alive(device: int, /) -> tuple[_Frame, ...]: ...
+def is_sticky(code: int, /) -> bool: ...
+def last_seen_alive(device: int, /) -> _Stack: ...
 def launch_returns_early(device: int, /) -> bool: ...
 def note_alive(device: int, /) -> None: ...
 def probe(device: int, /) -> int: ...
 def ptx() -> tuple[str, str]: ...
 def record(on: bool, sync: bool, listener: Callable[[int], object], /) -> int: ...
 def forget_fault() -> None: ...
-def likeliest_device(dead: int, /) -> int: ...
-def snapshot(device: int, /) -> tuple[list[tuple[int, int, int, int]], list[tuple[Any, ...]]]: ...
 def start_probe_thread() -> None: ...
 def synchronize(device: int, /) -> None: ...
 def wait_for_checks(seconds: float, /) -> bool: ...

@@ -5,22 +5,35 @@ import linecache
 import os
 import re
 import sys
-import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ._native import core
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+ABOVE_PACKAGE = os.path.dirname(os.path.dirname(__file__))  # where a child process finds cudadbg
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _FRAMEWORKS = ("torch", "triton", "cupy", "jax", "numpy")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
-_GENERATED = re.compile(r"^<eval_with_key>|/torchinductor_")  # by torch.fx and torch.compile
+# Also by pattern, as a report may come from a machine with other paths than this one.
+_PLUMBING = re.compile(
+    r"^<frozen |^<eval_with_key|/torchinductor_|/cudadbg/_|/lib(64)?/python3\.\d+/(?!\w+-packages)"
+    rf"|-packages/({'|'.join(_FRAMEWORKS)})/"
+)
 _IPYTHON = re.compile(r"[/\\]IPython[/\\]core[/\\]")
 _LONGEST_EXPRESSION = 60
 
-RawStack = Iterable[tuple[str, int, str, int, int, int]]
+RawStack = tuple[core.StackFrame, ...]
+
+
+class FrameLike(Protocol):
+    @property
+    def filename(self) -> str: ...
+
+
+AnyFrame = TypeVar("AnyFrame", bound=FrameLike)
 
 
 class Frame(NamedTuple):
@@ -41,6 +54,8 @@ _unpickled: dict[Frame, str] = {}
 class Origin:
     """A place in the program. `stack` has every frame, outermost first."""
 
+    __module__ = "cudadbg"
+
     filename: str
     lineno: int
     function: str
@@ -53,8 +68,7 @@ class Origin:
     @property
     def user_frame(self) -> Frame:
         """The innermost line of the user's own code, where `frame` is in a library."""
-        own = (frame for frame in reversed(self.stack) if not _is_library(frame.filename))
-        return next(own, self.frame)
+        return own_frame(self.stack) or self.frame
 
     def __repr__(self) -> str:
         return f"<{self.filename}:{self.lineno} in {self.function}>"
@@ -76,10 +90,7 @@ def is_ours(filename: str) -> bool:
 
 
 def _is_plumbing(filename: str) -> bool:
-    if (
-        filename.startswith((_PACKAGE, "<frozen ", "<eval_with_key>"))
-        or "/torchinductor_" in filename
-    ):
+    if is_ours(filename) or _PLUMBING.search(filename):
         return True
     if filename.startswith(_STANDARD_LIBRARY) and not _INSTALLED.search(filename):
         return True
@@ -87,51 +98,45 @@ def _is_plumbing(filename: str) -> bool:
     return any(file and filename.startswith(os.path.dirname(file) + os.sep) for file in packages)
 
 
-def _is_library(filename: str) -> bool:
-    return _is_plumbing(filename) or bool(_INSTALLED.search(filename))
+def calling_frame(stack: Sequence[AnyFrame]) -> AnyFrame | None:
+    """Finds the innermost frame outside cudadbg, the frameworks and the standard library."""
+    return next((frame for frame in reversed(stack) if not _is_plumbing(frame.filename)), None)
 
 
-def from_stack(raw: RawStack) -> Origin | None:
-    stack = tuple(Frame(*frame[:3]) for frame in raw)
-    outside = (frame for frame in reversed(stack) if not _is_plumbing(frame.filename))
-    frame = next(outside, None)
+def own_frame(stack: Sequence[AnyFrame]) -> AnyFrame | None:
+    """Finds the innermost frame that is in no installed library either."""
+    return calling_frame([frame for frame in stack if not _INSTALLED.search(frame.filename)])
+
+
+def from_stack(frames: Iterable[core.StackFrame | Frame]) -> Origin | None:
+    stack = tuple(Frame(frame.filename, frame.lineno, frame.function) for frame in frames)
+    frame = calling_frame(stack)
     # Between cells, none of the user's code is running.
-    if frame is None or _IPYTHON.search(frame.filename):
-        return None
-    return Origin(*frame, stack)
+    return None if frame is None or _IPYTHON.search(frame.filename) else Origin(*frame, stack)
+
+
+def from_walk(walk: Iterable[tuple[FrameType, int]]) -> Origin | None:
+    """Takes what traceback.walk_tb() yields."""
+    return from_stack(Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walk)
 
 
 def here() -> Origin | None:
     return from_stack(core.current_stack())
 
 
-def of_exception(error: BaseException | None) -> Origin | None:
-    """Where a CUDA error was first raised. Later ones in the chain come from clean-up code."""
-    first, seen = error, set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        first = error if isinstance(error, RuntimeError) else first
-        error = error.__cause__ or error.__context__
-    if first is None or first.__traceback__ is None:
-        return None
-    callers = first.__traceback__.tb_frame.f_back
-    frames = list(traceback.walk_stack(callers))[::-1] if callers else []
-    frames += traceback.walk_tb(first.__traceback__)
-    return from_stack((f.f_code.co_filename, n, f.f_code.co_name, -1, -1, -1) for f, n in frames)
-
-
 def argument_source(raw: RawStack, function: str) -> str | None:
     """The caller's own expression for the first argument of its call to `function`."""
-    callers = [frame for frame in raw if not frame[0].startswith(_PACKAGE)]
-    if not callers or min(callers[-1][3:]) < 0:
+    caller = next((frame for frame in reversed(raw) if not is_ours(frame.filename)), None)
+    if caller is None or min(caller.end_lineno, caller.column, caller.end_column) < 0:
         return None
-    filename, line, _, end_line, column, end_column = callers[-1]
-    source = linecache.getlines(filename)
-    lines = [text.encode(errors="replace") for text in source[line - 1 : end_line]]
+    source = linecache.getlines(caller.filename)
+    lines = [
+        line.encode(errors="replace") for line in source[caller.lineno - 1 : caller.end_lineno]
+    ]
     if not lines:
         return None
-    lines[-1] = lines[-1][:end_column]
-    lines[0] = lines[0][column:]
+    lines[-1] = lines[-1][: caller.end_column]
+    lines[0] = lines[0][caller.column :]
     try:
         text = f"({b''.join(lines).decode()})"
         call = ast.parse(text, mode="eval").body

@@ -1,3 +1,3 @@
 """Where pickles from release 0.1 look for DeviceHealth."""
 
-from ._health.probe import DeviceHealth as DeviceHealth
+from ._health.result import DeviceHealth as DeviceHealth

@@ -1,8 +1,9 @@
 #include "array.h"
-#include "gpu/device.h"
-#include "from_numpy.h"
 #include "from_dlpack.h"
+#include "from_numpy.h"
+#include "gpu/device.h"
 #include "os/system.h"
+#include "python/records.h"
 
 typedef struct {
     PyObject_HEAD
@@ -11,6 +12,7 @@ typedef struct {
 } Array;
 
 static PyTypeObject array_type;
+static PyTypeObject *description_type;
 
 /* torch.Tensor and Parameter, once Python has met one. Subclasses may have no memory behind them.
  */
@@ -125,9 +127,10 @@ static PyObject *array_describe(PyObject *self, PyObject *Py_UNUSED(args))
     const View *view = &((Array *)self)->view;
     PyObject *shape = sizes_to_python(view->shape, view->rank);
     PyObject *strides = shape ? sizes_to_python(view->strides, view->rank) : NULL;
-    PyObject *facts = strides ? Py_BuildValue("(sOOKKi)", view->dtype->name, shape, strides,
-                                              view->data - view->start, view->span, view->device)
-                              : NULL;
+    PyObject *facts = strides
+                          ? record_new(description_type, "sOOKKi", view->dtype->name, shape,
+                                       strides, view->data - view->start, view->span, view->device)
+                          : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(strides);
     return facts;
@@ -254,7 +257,15 @@ int array_init(PyObject *module)
 {
     is_neg_name = PyUnicode_InternFromString("is_neg");
     storage_offset_name = is_neg_name ? PyUnicode_InternFromString("storage_offset") : NULL;
-    if (!storage_offset_name || PyModule_AddIntConstant(module, "MAX_RANK", VIEW_MAX_RANK) < 0)
+    if (!storage_offset_name || from_dlpack_init() < 0)
+        return -1;
+    description_type = RECORD_TYPE(module, "ArrayDescription", "dtype", "shape", "strides",
+                                   "offset", "span", "device");
+    if (!description_type || PyModule_AddIntConstant(module, "MAX_RANK", VIEW_MAX_RANK) < 0 ||
+        PyModule_AddIntMacro(module, ON_HOST) < 0 || PyModule_AddIntMacro(module, KIND_BOOL) < 0 ||
+        PyModule_AddIntMacro(module, KIND_SIGNED) < 0 ||
+        PyModule_AddIntMacro(module, KIND_UNSIGNED) < 0 ||
+        PyModule_AddIntMacro(module, KIND_FLOAT) < 0)
         return -1;
     return PyModule_AddType(module, &array_type);
 }

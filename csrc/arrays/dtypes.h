@@ -2,8 +2,8 @@
 #ifndef CUDADBG_DTYPES_H
 #define CUDADBG_DTYPES_H
 
-#include "python/errors.h"
 #include "kernels/rule.h"
+#include "python/errors.h"
 
 /* Bits, so that a check can say which kinds it accepts. No check accepts complex numbers. */
 enum { KIND_BOOL = 1, KIND_SIGNED = 2, KIND_UNSIGNED = 4, KIND_FLOAT = 8, KIND_COMPLEX = 16 };

@@ -2,8 +2,8 @@
 #ifndef CUDADBG_VIEW_H
 #define CUDADBG_VIEW_H
 
-#include "gpu/driver.h"
 #include "dtypes.h"
+#include "gpu/driver.h"
 #include "kernels/parameters.h"
 
 enum { VIEW_MAX_RANK = 256, ON_HOST = -1 };

@@ -1,31 +1,33 @@
 #include "bad_value.h"
-
-static PyStructSequence_Field fields[] = {
-    {"note", NULL},       {"stack", NULL},    {"thread", NULL},
-    {"order", NULL},      {"dtype", NULL},    {"shape", NULL},
-    {"device", NULL},     {"position", NULL}, {"bad_count", NULL},
-    {"nans", NULL},       {"value", NULL},    {"bad_range", NULL},
-    {"good_range", NULL}, {"replaced", NULL}, {0},
-};
+#include "python/records.h"
 
 static PyTypeObject *bad_value_type;
 
 int bad_value_init(PyObject *module)
 {
-    static PyStructSequence_Desc description = {"cudadbg._core.BadValue", NULL, fields,
-                                                sizeof fields / sizeof *fields - 1};
-    bad_value_type = PyStructSequence_NewType(&description);
-    return bad_value_type ? PyModule_AddType(module, bad_value_type) : -1;
+    bad_value_type = RECORD_TYPE(module, "BadValue", "device", "replaced", "spec", "stack",
+                                 "thread", "order", "dtype", "shape", "position", "bad_count",
+                                 "nans", "value", "bad_range", "good_range");
+    return bad_value_type ? 0 : -1;
 }
 
-int subject_fill(Subject *subject, PyObject *note, const View *view, const Layout *layout)
+enum { FIELD_DEVICE, FIELD_REPLACED };
+
+int bad_value_exposed_device(PyObject *bad_value)
+{
+    bool replaced = PyStructSequence_GET_ITEM(bad_value, FIELD_REPLACED) == Py_True;
+    return replaced ? ON_HOST
+                    : (int)PyLong_AsLong(PyStructSequence_GET_ITEM(bad_value, FIELD_DEVICE));
+}
+
+int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layout *layout)
 {
     static u64 checks_made;
     PyObject *shape = sizes_to_python(view->shape, view->rank);
     if (!shape)
         return -1;
     *subject = (Subject){
-        .note = Py_NewRef(note),
+        .spec = (CheckSpec *)Py_NewRef(spec),
         .shape = shape,
         .stack = stack_capture(),
         .dtype = view->dtype,
@@ -42,7 +44,7 @@ void subject_clear(Subject *subject)
     stack_release(subject->stack);
     subject->stack = NULL;
     Py_CLEAR(subject->shape);
-    Py_CLEAR(subject->note);
+    Py_CLEAR(subject->spec);
 }
 
 /* (min, max), or None if no such value was seen. */
@@ -70,12 +72,11 @@ PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_ke
     PyObject *good = bad ? range_of(dtype, peaks[PEAK_GOOD_MIN], peaks[PEAK_GOOD_MAX]) : NULL;
     PyObject *bad_value = NULL;
     if (good)
-        bad_value =
-            PyObject_CallFunction((PyObject *)bad_value_type, "((OOkKsOiLKKOOOO))", subject->note,
-                                  stack, subject->thread, subject->order, dtype->name,
-                                  subject->shape, subject->device, min_of_peak(peaks[PEAK_FIRST]),
-                                  tally->bad * subject->repeats, tally->nans * subject->repeats,
-                                  value, bad, good, subject->replaced ? Py_True : Py_False);
+        bad_value = record_new(bad_value_type, "iOOOkKsOLKKOOO", subject->device,
+                               subject->replaced ? Py_True : Py_False, subject->spec, stack,
+                               subject->thread, subject->order, dtype->name, subject->shape,
+                               min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
+                               tally->nans * subject->repeats, value, bad, good);
     Py_XDECREF(stack);
     Py_XDECREF(value);
     Py_XDECREF(bad);

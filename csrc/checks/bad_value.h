@@ -2,12 +2,13 @@
 #ifndef CUDADBG_BAD_VALUE_H
 #define CUDADBG_BAD_VALUE_H
 
-#include "python/stacks.h"
 #include "arrays/view.h"
+#include "python/stacks.h"
+#include "spec.h"
 
 /* What is known of a check before its verdict. It holds no tensor and no frame. */
 typedef struct {
-    PyObject *note; /* Python's own description of the check */
+    CheckSpec *spec;
     PyObject *shape;
     Stack *stack;
     const Dtype *dtype;
@@ -21,10 +22,13 @@ typedef struct {
 int bad_value_init(PyObject *module);
 
 /* Describes the check that the calling line makes. */
-int subject_fill(Subject *subject, PyObject *note, const View *view, const Layout *layout);
+int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layout *layout);
 void subject_clear(Subject *subject);
 
 /* A _core.BadValue. */
 PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_key);
+
+/* The GPU whose kernels may meet a BadValue, or ON_HOST if a safe copy took its place. */
+int bad_value_exposed_device(PyObject *bad_value);
 
 #endif

@@ -1,9 +1,9 @@
 #include "check.h"
 #include "arrays/array.h"
+#include "request.h"
 #include "slots.h"
 
-enum { ARG_ARRAY, ARG_NOTE, ARG_DEFER, ARG_COPY, ARG_SUBSTITUTE, ARG_COUNT };
-enum { NOTE_KINDS, NOTE_LOW, NOTE_HIGH, NOTE_EXEMPT, NOTE_RULE_FIELDS };
+enum { ARG_ARRAY, ARG_SPEC, ARG_DEFER, ARG_COPY, ARG_SUBSTITUTE, ARG_COUNT };
 
 /* The kernel writes `copy` by row-major position, so it must match the array exactly. */
 static int read_copy(PyObject *copy, const View *source, u64 *address)
@@ -31,11 +31,8 @@ static int read_copy(PyObject *copy, const View *source, u64 *address)
 static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
 {
     const View *view = &check->view;
-    PyObject *const *note = &PyTuple_GET_ITEM(check->note, 0);
-    long kinds = PyLong_AsLong(note[NOTE_KINDS]);
-    if (kinds == -1 && PyErr_Occurred())
-        return NULL;
-    if (!(view->dtype->kind & kinds & ~KIND_COMPLEX)) {
+    const CheckSpec *spec = check->spec;
+    if (!(view->dtype->kind & spec->kinds & ~KIND_COMPLEX)) {
         refuse("kind", "%s", view->dtype->name);
         return NULL;
     }
@@ -46,25 +43,24 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
     bool copies = copy != Py_None && view->device != ON_HOST;
     launch->copy = 0;
     check->replaces = copies || substitute != Py_None;
-    if (rule_build(&launch->rule, view->dtype, note[NOTE_LOW], note[NOTE_HIGH], note[NOTE_EXEMPT],
-                   substitute) < 0 ||
+    if (rule_build(&launch->rule, view->dtype, spec->low, spec->high, spec->exempt, substitute) <
+            0 ||
         view_to_layout(view, copies, &launch->layout) < 0 ||
         (copies && read_copy(copy, view, &launch->copy) < 0))
         return NULL;
     return view->device == ON_HOST ? check_on_host(check) : check_on_gpu(check);
 }
 
-/* check(array, note, defer=False, copy=None, substitute=None) -> BadValue | None | int |
+/* check(array, spec, defer=False, copy=None, substitute=None) -> BadValue | None | int |
  * NotImplemented
  *
- * `note` is a tuple that starts (kinds, low, high, exempt); it comes back in the BadValue. A GPU
+ * `spec` comes back in the BadValue. A GPU
  * array's safe copy is written to `copy`. NotImplemented asks Python to adapt the array. Failures
  * of deferred checks that have finished by now are added to _core.failed. */
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    if (count <= ARG_NOTE || count > ARG_COUNT || !PyTuple_Check(args[ARG_NOTE]) ||
-        PyTuple_GET_SIZE(args[ARG_NOTE]) < NOTE_RULE_FIELDS) {
-        PyErr_SetString(PyExc_TypeError, "check needs an array and a note");
+    if (count <= ARG_SPEC || count > ARG_COUNT || !Py_IS_TYPE(args[ARG_SPEC], &spec_type)) {
+        PyErr_SetString(PyExc_TypeError, "check needs an array and a CheckSpec");
         return NULL;
     }
     int defer = count > ARG_DEFER ? PyObject_IsTrue(args[ARG_DEFER]) : 0;
@@ -72,7 +68,7 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
         return NULL;
     Check request;
     request.array = args[ARG_ARRAY];
-    request.note = args[ARG_NOTE];
+    request.spec = (CheckSpec *)args[ARG_SPEC];
     request.defer = defer;
     int viewed = array_view(request.array, &request.view);
     if (viewed <= 0)
@@ -83,6 +79,14 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     if (bad_value && slots_collect() < 0)
         Py_CLEAR(bad_value);
     return bad_value;
+}
+
+int check_init(PyObject *module)
+{
+    if (PyModule_AddIntMacro(module, QUEUED) < 0 || PyModule_AddIntMacro(module, CAPTURED) < 0 ||
+        PyModule_AddType(module, &spec_type) < 0 || bad_value_init(module) < 0)
+        return -1;
+    return slots_init(module);
 }
 
 PyMethodDef check_methods[] = {

@@ -1,24 +1,10 @@
-/* One check, on the host or on a GPU. */
+/* _core.check, which reads its arguments and sends the check to the host or to a GPU. */
 #ifndef CUDADBG_CHECK_H
 #define CUDADBG_CHECK_H
 
-#include "arrays/view.h"
+#include "python/errors.h"
 
-typedef struct {
-    PyObject *array;
-    PyObject *note;
-    bool defer;
-    bool replaces;      /* no later kernel will meet the bad values */
-    View view;          /* never empty */
-    CheckLaunch launch; /* with its rule, layout and copy filled in */
-} Check;
-
-/* A check whose verdict comes later: once, or after each replay of a graph. */
-enum { QUEUED = 1, CAPTURED };
-
-/* Each gives a BadValue, None if nothing is wrong, QUEUED, CAPTURED, or NULL with an exception. */
-PyObject *check_on_host(const Check *check);
-PyObject *check_on_gpu(Check *check);
+int check_init(PyObject *module);
 
 extern PyMethodDef check_methods[];
 

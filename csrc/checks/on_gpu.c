@@ -1,6 +1,6 @@
-#include "check.h"
-#include "gpu/queries.h"
 #include "arrays/array.h"
+#include "gpu/queries.h"
+#include "request.h"
 #include "slots.h"
 
 static bool is_aligned(const CheckLaunch *launch, int bytes)
@@ -119,7 +119,7 @@ static Slot *submit(Check *check, bool *capturing)
     Slot *slot = slot_take(scope.device, *capturing);
     if (!slot)
         return NULL;
-    if (subject_fill(&slot->subject, check->note, view, &check->launch.layout) < 0) {
+    if (subject_fill(&slot->subject, check->spec, view, &check->launch.layout) < 0) {
         slot_give_back(slot);
         return NULL;
     }

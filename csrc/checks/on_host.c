@@ -1,5 +1,5 @@
-#include "check.h"
 #include "bad_value.h"
+#include "request.h"
 #include "simd.h"
 
 enum {
@@ -105,7 +105,7 @@ PyObject *check_on_host(const Check *check)
     u64 first = layout_address(layout, (u64)min_of_peak(tally.peaks[PEAK_FIRST]));
     i64 first_key = rule_key(rule, read_bits(&scan, first, scan.bytes));
     Subject subject;
-    if (subject_fill(&subject, check->note, view, layout) < 0)
+    if (subject_fill(&subject, check->spec, view, layout) < 0)
         return NULL;
     PyObject *bad_value = bad_value_new(&subject, &tally, first_key);
     subject_clear(&subject);

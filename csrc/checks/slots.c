@@ -1,6 +1,6 @@
 #include "slots.h"
-#include "os/system.h"
 #include "gpu/wait.h"
+#include "os/system.h"
 
 #include <stddef.h>
 
@@ -52,7 +52,7 @@ static PyObject *take_bad_value(Slot *slot)
         Py_RETURN_NONE;
     Verdict verdict = *verdict_of(slot);
     __atomic_store_n(&verdict_of(slot)->failed, 0, __ATOMIC_RELEASE);
-    if (!slot->subject.note)
+    if (!slot->subject.spec)
         Py_RETURN_NONE;
     return bad_value_new(&slot->subject, &verdict.tally, verdict.first_key);
 }
@@ -235,7 +235,7 @@ static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
     for (Pool *pool = pools; pool; pool = pool->next) {
         Slot *slot = pool->oldest;
         while (slot) {
-            if (!has_failed(slot) || !slot->subject.note) {
+            if (!has_failed(slot) || !slot->subject.spec) {
                 slot = slot->next;
                 continue;
             }
@@ -294,6 +294,30 @@ static PyObject *devices_with_graphs(PyObject *Py_UNUSED(module), PyObject *Py_U
     return sizes_to_python(ordinals, count);
 }
 
+static bool exposes_bad_values(const Slot *slot)
+{
+    return slot->subject.spec && !slot->subject.replaced && has_failed(slot);
+}
+
+DeviceSet slots_devices_with_failed_checks(void)
+{
+    DeviceSet devices = 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(failed); i++) {
+        int device = bad_value_exposed_device(PyList_GET_ITEM(failed, i));
+        devices |= device == ON_HOST ? 0 : device_bit(device);
+    }
+    for (const Pool *pool = pools; pool; pool = pool->next) {
+        for (unsigned i = 0; i < pool->used; i++)
+            devices |= exposes_bad_values(&pool->slots[i]) ? device_bit(pool->device->ordinal) : 0;
+    }
+    return devices;
+}
+
+static PyObject *devices_with_failed_checks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromUnsignedLongLong(slots_devices_with_failed_checks());
+}
+
 void slots_after_fork(void)
 {
     /* The parent's checks are the parent's to report, and its pinned memory is not mapped here. */
@@ -308,6 +332,7 @@ int slots_init(PyObject *module)
 
 PyMethodDef slots_methods[] = {
     {"collect", collect, METH_NOARGS, NULL},
+    {"devices_with_failed_checks", devices_with_failed_checks, METH_NOARGS, NULL},
     {"devices_with_graphs", devices_with_graphs, METH_NOARGS, NULL},
     {"wait_for_checks", wait_for_checks, METH_O, NULL},
     {0},

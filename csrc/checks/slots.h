@@ -2,15 +2,15 @@
 #ifndef CUDADBG_SLOTS_H
 #define CUDADBG_SLOTS_H
 
-#include "gpu/device.h"
 #include "bad_value.h"
+#include "gpu/contexts.h"
 
 typedef struct Slot {
     Device *device;
     unsigned index;
     u64 ticket;
     CUevent event;   /* recorded behind the kernel; created on first use, and kept */
-    Subject subject; /* no note: nobody wants the verdict any more */
+    Subject subject; /* no spec: nobody wants the verdict any more */
     PyObject *kept;  /* an array that must outlive the kernel */
     struct Slot *next;
 } Slot;
@@ -36,6 +36,10 @@ PyObject *slot_await(Slot *slot);
 
 /* Collects finished checks from the front of each queue, with no driver call. */
 int slots_collect(void);
+
+/* The GPUs where a check has failed, unreported, and let its bad values through. A signal report
+ * calls this without the GIL, from a process that is allowed to crash. */
+DeviceSet slots_devices_with_failed_checks(void);
 
 void slots_after_fork(void);
 

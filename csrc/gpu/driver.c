@@ -32,7 +32,7 @@ bool driver_open(bool may_load)
 
 bool is_sticky(int code)
 {
-    /* By number, since older headers lack some. cudadbg/_catalog.py says what each means. */
+    /* By number, since older headers lack some. _catalog/error_codes.py words each. */
     return (code >= 714 && code <= 719) || code == 700 || code == 702 || code == 710 ||
            code == 721 || code == 214 || code == 220 || code == 226 || code == 810 || code == 911;
 }

@@ -1,7 +1,11 @@
 #include "queries.h"
-#include "python/stacks.h"
+#include "contexts.h"
 #include "os/system.h"
+#include "python/records.h"
+#include "python/stacks.h"
 #include "wait.h"
+
+static PyTypeObject *driver_state_type, *identity_type;
 
 static Stack *last_alive[MAX_DEVICES];
 
@@ -34,7 +38,7 @@ static PyObject *last_seen_alive(PyObject *Py_UNUSED(module), PyObject *args)
     return frames;
 }
 
-/* driver_state(start) -> (code, device_count, version), or None without a driver. Unless `start`,
+/* driver_state(start) -> DriverState, or None without a driver. Unless `start`,
  * the driver is neither loaded nor initialised: after cuInit, no forked child can use CUDA. */
 static PyObject *driver_state(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -55,7 +59,45 @@ static PyObject *driver_state(PyObject *Py_UNUSED(module), PyObject *args)
             status = CU(cuDeviceGetCount, &count);
     }
     Py_END_ALLOW_THREADS
-    return found ? Py_BuildValue("(iii)", status.code, count, version) : Py_NewRef(Py_None);
+    return found ? record_new(driver_state_type, "iii", status.code, count, version)
+                 : Py_NewRef(Py_None);
+}
+
+static PyObject *device_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    int count = 0;
+    Status status;
+    Py_BEGIN_ALLOW_THREADS
+    status = contexts_count(&count);
+    Py_END_ALLOW_THREADS
+    if (!status.code)
+        return PyLong_FromLong(count);
+    raise_driver_error(status, 0);
+    return NULL;
+}
+
+/* dead_contexts() -> {ordinal: the error that it keeps returning} */
+static PyObject *dead_contexts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    DeadContexts dead = {0};
+    Py_BEGIN_ALLOW_THREADS
+    contexts_probe(&dead);
+    Py_END_ALLOW_THREADS
+    PyObject *codes = PyDict_New();
+    for (DeviceSet rest = dead.devices; codes && rest; rest &= rest - 1) {
+        int ordinal = __builtin_ctzll(rest);
+        PyObject *item = Py_BuildValue("{ii}", ordinal, (int)dead.codes[ordinal]);
+        if (!item || PyDict_Update(codes, item) < 0)
+            Py_CLEAR(codes);
+        Py_XDECREF(item);
+    }
+    return codes;
+}
+
+static PyObject *code_is_sticky(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int code = 0;
+    return PyArg_ParseTuple(args, "i", &code) ? PyBool_FromLong(is_sticky(code)) : NULL;
 }
 
 static PyObject *error_name(PyObject *Py_UNUSED(module), PyObject *args)
@@ -120,13 +162,14 @@ static Status read_identity(Question *q)
               handle);
 }
 
-/* identity(ordinal) -> (name, pci_bus_id, total_bytes, (major, minor)) */
+/* identity(ordinal) -> DeviceIdentity */
 static PyObject *identity(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Question q;
     if (ask_about(args, &q, NO_CONTEXT, read_identity) < 0)
         return NULL;
-    return Py_BuildValue("(ssK(ii))", q.name, q.bus_id, (u64)q.total_bytes, q.major, q.minor);
+    return record_new(identity_type, "ssK(ii)", q.name, q.bus_id, (u64)q.total_bytes, q.major,
+                      q.minor);
 }
 
 static Status read_has_context(Question *q)
@@ -211,12 +254,25 @@ static PyObject *launch_returns_early(PyObject *Py_UNUSED(module), PyObject *arg
     return PyBool_FromLong(q.yes);
 }
 
+int queries_init(PyObject *module)
+{
+    driver_state_type = RECORD_TYPE(module, "DriverState", "code", "device_count", "cuda_version");
+    if (!driver_state_type)
+        return -1;
+    identity_type = RECORD_TYPE(module, "DeviceIdentity", "name", "bus_id", "total_memory",
+                                "compute_capability");
+    return identity_type ? 0 : -1;
+}
+
 PyMethodDef queries_methods[] = {
+    {"dead_contexts", dead_contexts, METH_NOARGS, NULL},
+    {"device_count", device_count, METH_NOARGS, NULL},
     {"driver_state", driver_state, METH_VARARGS, NULL},
     {"error_name", error_name, METH_VARARGS, NULL},
     {"has_context", has_context, METH_VARARGS, NULL},
     {"identity", identity, METH_VARARGS, NULL},
     {"is_capturing", is_capturing, METH_VARARGS, NULL},
+    {"is_sticky", code_is_sticky, METH_VARARGS, NULL},
     {"last_seen_alive", last_seen_alive, METH_VARARGS, NULL},
     {"launch_returns_early", launch_returns_early, METH_VARARGS, NULL},
     {"note_alive", note_alive, METH_VARARGS, NULL},

@@ -7,6 +7,8 @@
 /* Remembers the calling line as the last one at which this GPU was seen working. Needs the GIL. */
 void note_seen_alive(int ordinal);
 
+int queries_init(PyObject *module);
+
 extern PyMethodDef queries_methods[];
 
 #endif

@@ -32,7 +32,8 @@ void lock_release(Lock *lock);
 /* For a forked child, in which the lock's holder may not exist. */
 void lock_reset(Lock *lock);
 
-/* Any of the three may be NULL. Returns whether they were registered. */
+/* Returns whether the three were registered. Only module.c calls this, so that they have one order.
+ */
 bool system_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 #endif

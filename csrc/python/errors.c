@@ -12,18 +12,21 @@ int errors_init(PyObject *module)
     return refusal ? PyModule_AddObjectRef(module, "Refusal", refusal) : -1;
 }
 
-static int raise_with(PyObject *type, PyObject *args)
+/* Raises `type` with the items of `facts` as its attributes. It takes over that reference. */
+static int raise_with(PyObject *type, PyObject *facts)
 {
-    if (args) {
-        PyErr_SetObject(type, args);
-        Py_DECREF(args);
-    }
+    PyObject *error = facts ? PyObject_CallOneArg(type, facts) : NULL;
+    if (error && PyObject_GenericSetDict(error, facts, NULL) == 0)
+        PyErr_SetObject(type, error);
+    Py_XDECREF(error);
+    Py_XDECREF(facts);
     return -1;
 }
 
 int raise_driver_error(Status status, int device)
 {
-    return raise_with(driver_error, Py_BuildValue("(sii)", status.call, status.code, device));
+    return raise_with(driver_error, Py_BuildValue("{sssisi}", "call", status.call, "code",
+                                                  status.code, "device", device));
 }
 
 int refuse(const char *reason, const char *detail_format, ...)
@@ -32,5 +35,6 @@ int refuse(const char *reason, const char *detail_format, ...)
     va_start(values, detail_format);
     PyObject *detail = PyUnicode_FromFormatV(detail_format, values);
     va_end(values);
-    return detail ? raise_with(refusal, Py_BuildValue("(sN)", reason, detail)) : -1;
+    return detail ? raise_with(refusal, Py_BuildValue("{sssN}", "reason", reason, "detail", detail))
+                  : -1;
 }

@@ -28,10 +28,11 @@ static inline Status first_failure(Status earlier, Status later)
 
 int errors_init(PyObject *module);
 
-/* Raises _core.DriverError(call, code, device). Returns -1. */
+/* Raises _core.DriverError, which has `call`, `code` and `device`. Returns -1. */
 int raise_driver_error(Status status, int device);
 
-/* Raises _core.Refusal(reason, detail), for input that cannot be read safely. Returns -1. */
+/* Raises _core.Refusal, which has `reason` and `detail`, for input that cannot be read safely.
+ * Returns -1. */
 int refuse(const char *reason, const char *detail_format, ...);
 
 #endif

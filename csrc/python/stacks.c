@@ -5,6 +5,7 @@
 #define Py_BUILD_CORE_MODULE
 #include "stacks.h"
 #include "os/system.h"
+#include "records.h"
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -26,6 +27,8 @@ static Frame *frame_cache[CACHE_SETS][CACHE_WAYS];
 static Stack *stack_cache[CACHE_SETS][CACHE_WAYS];
 static unsigned evictions;
 static Lock cache_lock = LOCK_INITIALIZER;
+
+static PyTypeObject *frame_type;
 
 static uint64_t mix(uint64_t value)
 {
@@ -265,8 +268,8 @@ PyObject *stack_to_python(const Stack *stack)
     for (int i = 0; frames && i < depth; i++) {
         const Frame *frame = stack->frames[depth - 1 - i];
         PyObject *item =
-            Py_BuildValue("(O&iO&iii)", decode, frame->filename, frame->line, decode,
-                          frame->function, frame->end_line, frame->column, frame->end_column);
+            record_new(frame_type, "O&iO&iii", decode, frame->filename, frame->line, decode,
+                       frame->function, frame->end_line, frame->column, frame->end_column);
         if (item)
             PyTuple_SET_ITEM(frames, i, item);
         else
@@ -283,23 +286,21 @@ static PyObject *current_stack(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return frames;
 }
 
-static void lock_cache(void)
+void stacks_before_fork(void)
 {
     lock_acquire(&cache_lock);
 }
 
-static void unlock_cache(void)
+void stacks_after_fork(void)
 {
     lock_release(&cache_lock);
 }
 
-int stacks_init(void)
+int stacks_init(PyObject *module)
 {
-    /* Held across fork, so that the child's caches are not caught half updated. */
-    if (system_on_fork(lock_cache, unlock_cache, unlock_cache))
-        return 0;
-    PyErr_NoMemory();
-    return -1;
+    frame_type = RECORD_TYPE(module, "StackFrame", "filename", "lineno", "function", "end_lineno",
+                             "column", "end_column");
+    return frame_type ? 0 : -1;
 }
 
 PyMethodDef stacks_methods[] = {

@@ -32,7 +32,11 @@ typedef struct {
     Frame *frames[]; /* innermost first; then their keys again, side by side for comparing */
 } Stack;
 
-int stacks_init(void);
+int stacks_init(PyObject *module);
+
+/* These hold the caches' lock across a fork, so that the child never finds them half updated. */
+void stacks_before_fork(void);
+void stacks_after_fork(void);
 
 /* The calling thread's stack, as a new reference; NULL if it has no Python frames or memory is
  * short. It works with or without the GIL, and never takes it. */
@@ -46,7 +50,7 @@ int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH]);
 Stack *stack_retain(Stack *stack);
 void stack_release(Stack *stack);
 
-/* A tuple of (filename, line, function, end_line, column, end_column), outermost first. */
+/* A tuple of _core.StackFrame, outermost first. */
 PyObject *stack_to_python(const Stack *stack);
 
 extern PyMethodDef stacks_methods[];

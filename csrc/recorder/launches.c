@@ -104,7 +104,7 @@ void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
  * that they cannot push the evidence out of the ring. */
 static void commit(Entry *entry)
 {
-    bool refused = (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
+    bool refused = entry_was_refused(entry);
     if (refused != entry->markers->refused)
         entry->markers->refused = refused;
     else if (refused)

@@ -7,7 +7,7 @@
 #include "symbols.h"
 
 typedef struct {
-    Entry entry; /* no markers: this launch is not recorded */
+    Entry entry; /* its `markers` is NULL if this launch is not recorded */
     Role role;
     bool waits;   /* sync mode has emptied the context before it */
     u64 activity; /* in sync mode, how many launches had begun anywhere by then */

@@ -19,7 +19,7 @@ static bool matches(const StreamMarkers *markers, CUcontext context, CUstream st
            markers->thread == thread_key(stream);
 }
 
-/* Newest first: after a reset, the context has the same handle and a new markers. */
+/* Newest first: after a reset, the context has the same handle and new markers. */
 static StreamMarkers *search(CUcontext context, CUstream stream)
 {
     for (int i = count - 1; i >= 0; i--) {
@@ -126,6 +126,11 @@ int markers_count(void)
 StreamMarkers *markers_at(int index)
 {
     return &streams[index];
+}
+
+int markers_index(const StreamMarkers *markers)
+{
+    return (int)(markers - streams);
 }
 
 void markers_on_new_way(void (*callback)(MarkWay way))

@@ -35,11 +35,12 @@ int markers_write(StreamMarkers *markers, u64 value);
 /* The newest marker value that is known to have been reached. It makes no driver call. */
 u64 markers_progress(const StreamMarkers *markers);
 
-/* Tracks are numbered from 0 in the order they were made. */
+/* Streams are numbered from 0 in the order they were first seen. */
 int markers_count(void);
 StreamMarkers *markers_at(int index);
+int markers_index(const StreamMarkers *markers);
 
-/* `callback` runs, on any thread and without the GIL, when a markers is made or falls back. */
+/* `callback` runs, on any thread and without the GIL, when a stream is first seen or falls back. */
 void markers_on_new_way(void (*callback)(MarkWay way));
 
 void markers_after_fork(void);

@@ -1,7 +1,8 @@
 #include "recorder.h"
 #include "calls.h"
-#include "redirect.h"
 #include "launches.h"
+#include "redirect.h"
+#include "snapshot.h"
 
 static PyObject *listener;
 
@@ -99,19 +100,25 @@ static PyObject *forget_fault(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
 
 int recorder_init(PyObject *module)
 {
-    if (!redirect_init()) {
-        PyErr_NoMemory();
-        return -1;
-    }
     markers_on_new_way(note_way);
     if (PyModule_AddIntMacro(module, MARK_BY_KERNEL) < 0 ||
         PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0)
         return -1;
-    return ring_init(module);
+    return snapshot_init(module);
 }
 
-void recorder_after_fork(void)
+void recorder_before_fork(void)
 {
+    redirect_before_fork();
+    ring_before_fork();
+}
+
+void recorder_after_fork(bool in_child)
+{
+    ring_after_fork(in_child);
+    redirect_after_fork();
+    if (!in_child)
+        return;
     worst_way = NO_STREAM_YET;
     markers_after_fork();
     backward_after_fork();
@@ -121,14 +128,13 @@ void recorder_after_fork(void)
 PyMethodDef recorder_methods[] = {
     {"announce_launch", announce_launch, METH_VARARGS, NULL},
     {"announce_launched", announce_launched, METH_VARARGS, NULL},
+    {"attribute", snapshot_attribute, METH_VARARGS, NULL},
     {"call_and_rescan", (PyCFunction)(void (*)(void))call_and_rescan, METH_FASTCALL | METH_KEYWORDS,
      NULL},
     {"call_as_backward", (PyCFunction)(void (*)(void))call_as_backward,
      METH_FASTCALL | METH_KEYWORDS, NULL},
     {"capture_is_open", capture_is_open, METH_NOARGS, NULL},
     {"forget_fault", forget_fault, METH_NOARGS, NULL},
-    {"likeliest_device", likeliest_device, METH_VARARGS, NULL},
     {"record", record, METH_VARARGS, NULL},
-    {"snapshot", ring_snapshot, METH_VARARGS, NULL},
     {0},
 };

@@ -4,8 +4,11 @@
 
 #include "python/errors.h"
 
+#include <stdbool.h>
+
 int recorder_init(PyObject *module);
-void recorder_after_fork(void);
+void recorder_before_fork(void);
+void recorder_after_fork(bool in_child);
 
 extern PyMethodDef recorder_methods[];
 

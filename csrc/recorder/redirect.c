@@ -150,18 +150,12 @@ void redirect_rescan(void)
     lock_release(&patching);
 }
 
-static void lock_patching(void)
+void redirect_before_fork(void)
 {
     lock_acquire(&patching);
 }
 
-static void unlock_patching(void)
+void redirect_after_fork(void)
 {
     lock_release(&patching);
-}
-
-bool redirect_init(void)
-{
-    /* No scan may be under way at a fork: the child would inherit the loader's lock, held. */
-    return system_on_fork(lock_patching, unlock_patching, unlock_patching);
 }

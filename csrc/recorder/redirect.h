@@ -10,6 +10,8 @@ int redirect_enable(bool enable);
 /* Takes in the libraries that have been loaded since, if the hooks are enabled. */
 void redirect_rescan(void);
 
-bool redirect_init(void);
+/* These keep scans out of a fork: the child would inherit the loader's lock, held. */
+void redirect_before_fork(void);
+void redirect_after_fork(void);
 
 #endif

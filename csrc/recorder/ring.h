@@ -5,6 +5,9 @@
 #include "backward.h"
 #include "markers.h"
 
+/* A driver queues about a thousand launches on a stream before it makes the host wait. */
+enum { RING_SIZE = 16384 };
+
 enum {
     LAUNCH_ACCEPTED = 1,     /* the call succeeded */
     LAUNCH_MET_FAULT = 2,    /* the context was dead by the end of it */
@@ -17,13 +20,18 @@ enum {
 
 typedef struct {
     StreamMarkers *markers;
-    u64 number; /* within the markers, so that a launch lost from the ring is missed; 0 for a wait
-                 */
+    u64 number; /* within the stream, so that one lost from the ring is missed; 0 for a wait */
     const char *name;
     int flags;
     Stack *stack;
     Stack *backward[BACKWARD_CALLERS];
 } Entry;
+
+/* Whether a dead context turned the call away. */
+static inline bool entry_was_refused(const Entry *entry)
+{
+    return (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
+}
 
 /* Takes over the entry's references. Needs no GIL. */
 void ring_add(const Entry *entry);
@@ -31,24 +39,20 @@ void ring_add(const Entry *entry);
 /* `listener`, which may be NULL, is called by each ring_add. */
 void ring_on_add(void (*listener)(void));
 
-/* Bit n stands for cuda:n. */
-typedef u64 DeviceSet;
+/* A copy of the ring, oldest first. */
+typedef struct {
+    int count;
+    Entry entries[RING_SIZE];
+} Log;
 
-/* The launches that may have killed these contexts, for when Python cannot weigh a snapshot: the
- * proven one, or else the first unfinished one of each stream, oldest first. Returns how many. It
- * takes no lock, so the entries may change under the caller. */
-int ring_suspects(DeviceSet dead, const Entry **suspects, int most);
+/* Copies the ring, with references that ring_release_copy gives back. */
+void ring_copy(Log *log);
+void ring_release_copy(const Log *log);
 
-/* Which of these GPUs most likely had the fault that ended them all: that of the first suspect, or
- * else that of the newest launch. -1 if none of them has a recorded launch. It takes no lock. */
-int ring_likeliest_device(DeviceSet dead);
+/* Copies the ring with no lock and no references, so a stack may be freed under its reader. */
+void ring_peek(Log *log);
 
-/* likeliest_device(dead) -> the same, or with nothing recorded this thread's own device. */
-PyObject *likeliest_device(PyObject *module, PyObject *args);
-
-/* snapshot(device) -> (streams, entries), with no driver call. Entries are oldest first. */
-PyObject *ring_snapshot(PyObject *module, PyObject *args);
-
-int ring_init(PyObject *module);
+void ring_before_fork(void);
+void ring_after_fork(bool in_child);
 
 #endif

@@ -1,5 +1,4 @@
 #include "probe_thread.h"
-#include "gpu/device.h"
 #include "os/system.h"
 
 #include <semaphore.h>
@@ -11,38 +10,9 @@ typedef enum { ABSENT, STARTING, IDLE, PROBING, AWAITING_GIL, IN_PYTHON } Step;
 
 static _Atomic Step step;
 static sem_t request;
-/* Filled in as the probe goes, since one stuck GPU must not hide the death of another. */
 static _Atomic GpuState state;
-static _Atomic DeviceSet dead;
-static atomic_int codes[MAX_DEVICES];
+static DeadContexts dead;
 static PyObject *python_reporter;
-
-static GpuState probe_all(void)
-{
-    GpuState found = GPU_UNKNOWN;
-    int count = 0;
-    if (!driver_open(false) || CU(cuDeviceGetCount, &count).code)
-        return found;
-    bool doubtful = false;
-    for (int ordinal = 0; ordinal < Py_MIN(count, MAX_DEVICES); ordinal++) {
-        bool active = false;
-        Status status = device_has_context(ordinal, &active);
-        if (!status.code && active) {
-            size_t free_bytes = 0;
-            ContextScope scope;
-            status = device_enter(&scope, ordinal, NEED_STREAM);
-            status = device_leave(&scope,
-                                  status.code ? status : device_probe(scope.device, &free_bytes));
-            found = GPU_ALIVE;
-        }
-        if (is_sticky(status.code)) {
-            codes[ordinal] = status.code;
-            dead |= (DeviceSet)1 << ordinal;
-        }
-        doubtful |= status.code != 0;
-    }
-    return doubtful ? GPU_UNKNOWN : found;
-}
 
 static void report_from_python(void)
 {
@@ -63,7 +33,7 @@ static void *serve(void *Py_UNUSED(unused))
         if (sem_wait(&request) < 0)
             continue;
         if (step == PROBING)
-            state = probe_all();
+            state = contexts_probe(&dead);
         else
             report_from_python();
         step = IDLE;
@@ -112,10 +82,10 @@ static bool wait_for_end_of(Step task, int milliseconds)
 
 GpuVerdict probe_thread_probe(void)
 {
-    dead = 0;
+    dead.devices = 0;
     bool finished = ask(PROBING) && wait_for_end_of(PROBING, PROBE_MS);
-    if (dead)
-        return (GpuVerdict){GPU_DEAD, dead, codes};
+    if (dead.devices)
+        return (GpuVerdict){GPU_DEAD, dead.devices, dead.codes};
     return (GpuVerdict){.state = finished ? state : GPU_UNKNOWN};
 }
 

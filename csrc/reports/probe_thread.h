@@ -4,9 +4,7 @@
 #ifndef CUDADBG_PROBE_THREAD_H
 #define CUDADBG_PROBE_THREAD_H
 
-#include "recorder/ring.h"
-
-typedef enum { GPU_UNKNOWN, GPU_ALIVE, GPU_DEAD } GpuState;
+#include "gpu/contexts.h"
 
 typedef struct {
     GpuState state;

@@ -2,10 +2,10 @@
  * What cannot be done that way is left to others: CUDA and Python to the probe thread, and files
  * and other threads' frames to the writer. Afterwards the signal does what it would have done. */
 #include "signals.h"
+#include "os/system.h"
 #include "probe_thread.h"
 #include "recorder/ring.h"
 #include "writer_process.h"
-#include "os/system.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -2,10 +2,11 @@
  * entries that running threads may be changing, and writes to a disk that may hang. If it crashes
  * or is stuck, that ends only the writer, and the program still dies of its own signal. */
 #include "writer_process.h"
+#include "checks/slots.h"
 #include "frames.h"
 #include "json.h"
-#include "recorder/ring.h"
 #include "os/system.h"
+#include "recorder/attribution.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -61,45 +62,45 @@ static void put_recorded_frames(Json *out, const Stack *stack)
     }
 }
 
-/* Returns the GPUs that have a suspect. */
-static DeviceSet put_suspects(Json *out, DeviceSet dead)
+static void put_suspects(Json *out, const Evidence *evidence)
 {
-    const Entry *suspects[MOST_SUSPECTS];
-    int count = ring_suspects(dead, suspects, MOST_SUSPECTS);
-    DeviceSet suspected = 0;
-    const Entry *only = count == 1 && !suspects[0]->backward[1] ? suspects[0] : NULL;
-    const char *certainty = count ? "window" : "unknown";
-    if (only && only->flags & LAUNCH_PROVEN)
-        certainty = "exact";
-    else if (only && !(only->flags & LAUNCH_RACED) && only->markers->way != MARK_NOT_AT_ALL)
-        certainty = "likely";
     json_raw(out, ", \"certainty\": ");
-    json_string(out, certainty);
+    json_string(out, certainty_name(evidence->certainty));
     json_raw(out, ", \"launches\": [");
+    /* If the faulting launch may have left the ring, those that remain would mislead. */
+    int count = evidence->overwritten ? 0 : Py_MIN(evidence->suspects.count, MOST_SUSPECTS);
     for (int i = 0; i < count; i++) {
-        suspected |= (DeviceSet)1 << suspects[i]->markers->device->ordinal;
+        const Entry *suspect = evidence->suspects.items[i];
         json_item(out, "{\"name\": ");
-        json_string(out, suspects[i]->name ? suspects[i]->name : "");
+        json_string(out, suspect->name ?: "");
         json_raw(out, ", \"stack\": [");
-        put_recorded_frames(out, suspects[i]->backward[0]);
-        put_recorded_frames(out, suspects[i]->stack);
+        put_recorded_frames(out, suspect->backward[0]);
+        put_recorded_frames(out, suspect->stack);
         json_raw(out, "]}");
     }
     json_raw(out, "]");
-    return suspected;
 }
 
 static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
 {
-    int device = may_read_ring ? ring_likeliest_device(gpu->dead) : -1;
-    device = device < 0 ? __builtin_ctzll(gpu->dead) : device;
+    static Attribution attribution; /* too large for any stack */
+    int device = __builtin_ctzll(gpu->dead);
+    DeviceSet others = gpu->dead & ~device_bit(device);
+    if (may_read_ring) {
+        ring_peek(&attribution.log);
+        attribution.dead = gpu->dead;
+        attribution.with_failed_check = slots_devices_with_failed_checks();
+        attribution.default_device = device;
+        attribute_fault(&attribution);
+        put_suspects(out, &attribution.evidence);
+        device = attribution.device;
+        others = attribution.other_devices;
+    }
     json_number(out, ", \"device\": ", device);
     json_number(out, ", \"code\": ", gpu->codes[device]);
-    DeviceSet suspected = may_read_ring ? put_suspects(out, gpu->dead) : 0;
-    DeviceSet rivals = (suspected ? suspected : gpu->dead) & ~((DeviceSet)1 << device);
     json_raw(out, ", \"other_devices\": [");
-    for (const char *separator = ""; rivals; rivals &= rivals - 1, separator = ", ")
-        json_number(out, separator, __builtin_ctzll(rivals));
+    for (const char *separator = ""; others; others &= others - 1, separator = ", ")
+        json_number(out, separator, __builtin_ctzll(others));
     json_raw(out, "]");
 }
 

@@ -3,67 +3,26 @@
 import numbers
 import operator
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._faults.investigate import LEGACY_STREAM
+from .._gpu import streams
 from .._native import core
 from .._torch import state as torch_state
+from .refusals import BROKEN, UnusableArray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
 _NUMPY_MAX_RANK = 64
 _TYPESTR_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
-_BROKEN = "The library that made it describes it wrongly: "
-_REFUSALS: dict[str, tuple[type[Exception], str]] = {
-    "dtype": (TypeError, "Its dtype ({}) is not a bool, an integer or a float of 16 to 64 bits."),
-    "device": (TypeError, "It is on neither the host nor an NVIDIA GPU (DLPack device {})."),
-    "capsule": (TypeError, "Its __dlpack__ returned {}, not an unused DLPack capsule."),
-    "version": (TypeError, "It uses DLPack {}, and cudadbg reads version 1."),
-    "silent_producer": (TypeError, "Its DLPack export failed without giving a reason."),
-    "rank": (ValueError, f"It has {{}} dimensions, and cudadbg reads 0 to {core.MAX_RANK}."),
-    "null": (ValueError, "It has elements but no memory: its data pointer is null."),
-    "no_shape": (ValueError, _BROKEN + "the shape is missing."),
-    "negative_size": (ValueError, _BROKEN + "a dimension has the size {}."),
-    "strides": (ValueError, _BROKEN + "the strides {} do not match the shape."),
-    "too_large": (ValueError, "Its shape and strides are too large for any real array."),
-    "misaligned": (ValueError, "Its elements are not aligned to {} bytes, which a GPU requires."),
-    "not_device_memory": (ValueError, "Its address is not GPU memory. Was it freed?"),
-    "past_allocation": (ValueError, _BROKEN + "it runs past the end of its GPU memory."),
-    "other_context": (ValueError, "It belongs to a CUDA context other than the GPU's primary one."),
-    "capturing": (RuntimeError, "Reading it now would spoil the CUDA graph capture in progress."),
-    "first_use_in_capture": (
-        RuntimeError,
-        "This is the first check on this GPU, and an NVIDIA driver older than CUDA 12.3 cannot "
-        "load cudadbg's kernels during a CUDA graph capture. Run the same code once before the "
-        "capture.",
-    ),
-    "graph_slots": (RuntimeError, "Captured graphs already hold {} checks on this GPU, the limit."),
-    "slots": (RuntimeError, "All {} result slots on this GPU were lost to earlier driver errors."),
-}
-
-
-class Unreadable(Exception):
-    """args: the type of error to raise, and a sentence on the cause that starts with "It"."""
-
-
-def word_refusal(refusal: core.Refusal | Unreadable, action: str) -> Exception:
-    """`action` is what could not be done, such as "check y"."""
-    if isinstance(refusal, Unreadable):
-        kind, cause = refusal.args
-    else:
-        kind, template = _REFUSALS[refusal.args[0]]
-        cause = template.format(refusal.args[1])
-    error: Exception = kind(f"Cannot {action}. {cause}")
-    error.__cause__ = refusal.__cause__
-    return error
-
 
 def is_ndarray(x: object) -> bool:
-    """NumPy may be absent, or half imported by another thread."""
+    """Tests without importing NumPy, which may be half imported by another thread."""
     return isinstance(x, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
@@ -77,12 +36,12 @@ def is_foreign(x: object) -> bool:
 
 
 def adapt(x: object) -> object:
-    """Raises Unreadable, core.Refusal or core.DriverError."""
+    """Gives what core.check reads. Raises UnusableArray, core.Refusal or core.DriverError."""
     if torch_state.is_tensor(x):
         from . import torch_tensors
 
         if cause := torch_tensors.why_unreadable(x):
-            raise Unreadable(TypeError, cause)
+            raise UnusableArray(TypeError, cause)
         return _guarded(torch_tensors.export, x)
     if is_foreign(x):
         return export(x)
@@ -92,9 +51,8 @@ def adapt(x: object) -> object:
     return x if isinstance(x, numpy.ndarray) else from_values(x)
 
 
-def export(x: Any) -> core.Array:
-    array: core.Array = _guarded(_export_foreign, x)
-    return array
+def export(x: object) -> core.Array:
+    return _guarded(_export_foreign, x)
 
 
 def download(x: object) -> "tuple[NDArray[Any], str]":
@@ -102,30 +60,30 @@ def download(x: object) -> "tuple[NDArray[Any], str]":
     import numpy
 
     exported = export(x)
-    dtype, shape, strides, offset, span, _ = exported.describe()
-    stored = "uint16" if dtype == "bfloat16" else dtype
-    if span == 0:
-        return numpy.empty(shape, stored), dtype
-    memory = numpy.empty(span, "uint8")
+    facts = exported.describe()
+    stored = "uint16" if facts.dtype == "bfloat16" else facts.dtype
+    if facts.span == 0:
+        return numpy.empty(facts.shape, stored), facts.dtype
+    memory = numpy.empty(facts.span, "uint8")
     core.download(exported, memory.data)
-    array: NDArray[Any] = numpy.ndarray(shape, stored, memory, offset, strides)
-    return (array if array.flags.forc else array.copy()), dtype
+    array: NDArray[Any] = numpy.ndarray(facts.shape, stored, memory, facts.offset, facts.strides)
+    return (array if array.flags.forc else array.copy()), facts.dtype
 
 
-def _guarded(exporter: Any, x: object) -> Any:
+def _guarded(exporter: Callable[[T], core.Array], x: T) -> core.Array:
     try:
         return exporter(x)
-    except (core.Refusal, core.DriverError, Unreadable, MemoryError):
+    except (core.Refusal, core.DriverError, UnusableArray, MemoryError):
         raise
     except Exception as error:
         cause = _why_jax_cannot_export(x) or (
             f"Its type, {type(x).__name__}, failed to export it: {type(error).__name__}: {error}"
         )
-        raise Unreadable(TypeError, cause) from error
+        raise UnusableArray(TypeError, cause) from error
 
 
 def _why_jax_cannot_export(x: Any) -> str | None:
-    """JAX's own errors for these name only its internals."""
+    """Words the usual reasons, as JAX's own errors name only its internals."""
     jax: Any = sys.modules.get("jax")
     if not hasattr(jax, "Array") or not isinstance(x, jax.Array):
         return None
@@ -150,36 +108,36 @@ def _export_foreign(x: Any) -> core.Array:
         capsule = x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = x.__dlpack__(**options)
-    return core.from_capsule(capsule, options.get("stream", LEGACY_STREAM))
+    return core.from_capsule(capsule, options.get("stream", streams.LEGACY))
 
 
 def _producer_stream(x: Any) -> int:
-    """DLPack cannot tell the producer's current stream, but the CUDA array interface may."""
+    """Asks the CUDA array interface for the producer's stream, which DLPack cannot tell."""
     try:
         return _stream_of(x.__cuda_array_interface__)
     except Exception:  # no such interface, or none for this dtype; __dlpack__ then orders the work
-        return LEGACY_STREAM
+        return streams.LEGACY
 
 
 def _stream_of(interface: Mapping[str, Any]) -> int:
     stream = interface.get("stream")
     if stream is not None and not 0 < operator.index(stream) < 2**64:
-        raise Unreadable(ValueError, f"{_BROKEN}{stream} is not a stream.")
-    return LEGACY_STREAM if stream is None else operator.index(stream)
+        raise UnusableArray(ValueError, f"{BROKEN}{stream} is not a stream.")
+    return streams.LEGACY if stream is None else operator.index(stream)
 
 
 def _from_cuda_interface(x: object, interface: Mapping[str, Any]) -> core.Array:
     if absent := [key for key in ("shape", "typestr", "data") if key not in interface]:
-        raise Unreadable(ValueError, f"{_BROKEN}__cuda_array_interface__ has no {absent[0]!r}.")
+        raise UnusableArray(ValueError, f"{BROKEN}__cuda_array_interface__ has no {absent[0]!r}.")
     if interface.get("mask") is not None:
-        raise Unreadable(TypeError, "It has a mask. Fill in the masked values first.")
+        raise UnusableArray(TypeError, "It has a mask. Fill in the masked values first.")
     typestr = interface["typestr"]
     dtype = "bool" if typestr[1:] == "b1" else typestr
     if typestr[:1] in "<|=" and typestr[1:2] in _TYPESTR_KINDS and typestr[2:].isdecimal():
         dtype = f"{_TYPESTR_KINDS[typestr[1]]}{8 * int(typestr[2:])}"
     address = operator.index(interface["data"][0] or 0)
     if not 0 <= address < 2**64:
-        raise Unreadable(ValueError, f"{_BROKEN}{address} is not an address.")
+        raise UnusableArray(ValueError, f"{BROKEN}{address} is not an address.")
     shape, strides = tuple(interface["shape"]), interface.get("strides")
     strides = None if strides is None else tuple(strides)
     return core.from_device_pointer(x, address, dtype, shape, strides, _stream_of(interface))
@@ -190,19 +148,19 @@ def from_values(x: object) -> "NDArray[Any]":
     import numpy
 
     if isinstance(x, Mapping):
-        raise Unreadable(
+        raise UnusableArray(
             TypeError, 'It is a dict. Pass one of its arrays, such as batch["labels"].'
         )
     is_values = isinstance(x, Sequence | numbers.Number) and not isinstance(x, str)
     if not (is_values or hasattr(x, "__array__") or hasattr(x, "__array_interface__")):
         kind = "None" if x is None else f"of type {type(x).__name__}"
-        raise Unreadable(TypeError, f"It is {kind}, not a tensor, an array, a list or a number.")
+        raise UnusableArray(TypeError, f"It is {kind}, not a tensor, an array, a list or a number.")
     _refuse_endless(x)
     try:
         array = numpy.asarray(memoryview(x) if isinstance(x, bytes) else x)
     except (TypeError, ValueError, RuntimeError) as error:
         cause = f"It does not form one array ({error}). Pass its items one by one."
-        raise Unreadable(TypeError, cause) from error
+        raise UnusableArray(TypeError, cause) from error
     if is_values and array.size == 0:
         return array.astype(numpy.int64)
     if is_values and array.dtype.kind in "fO":
@@ -211,12 +169,14 @@ def from_values(x: object) -> "NDArray[Any]":
 
 
 def _refuse_endless(x: object) -> None:
-    """NumPy can take exponential time over a list that contains itself."""
+    """Refuses a list that contains itself, over which NumPy can take exponential time."""
     for _ in range(_NUMPY_MAX_RANK + 1):
         if not isinstance(x, list | tuple) or not x:
             return
         x = x[0]
-    raise Unreadable(ValueError, f"It contains itself, or is nested over {_NUMPY_MAX_RANK} deep.")
+    raise UnusableArray(
+        ValueError, f"It contains itself, or is nested over {_NUMPY_MAX_RANK} deep."
+    )
 
 
 def _refuse_rounded_integers(x: object, array: "NDArray[Any]") -> None:
@@ -230,4 +190,6 @@ def _refuse_rounded_integers(x: object, array: "NDArray[Any]") -> None:
     if whole and (only_ints or array.dtype.kind == "O" or any(float(n) != n for n in whole)):
         largest = max(whole, key=abs)
         shown = largest if largest.bit_length() < 200 else "an enormous integer"
-        raise Unreadable(ValueError, f"It holds {shown}, and no 64-bit dtype fits all its values.")
+        raise UnusableArray(
+            ValueError, f"It holds {shown}, and no 64-bit dtype fits all its values."
+        )

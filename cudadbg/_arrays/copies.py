@@ -6,13 +6,13 @@ from typing import Any
 
 from .._torch import state as torch_state
 from .._torch.internals import private
-from . import adapt
+from . import adapt, refusals
 
 _NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer=True on a check."
 
 
 def make(x: Any) -> tuple[Any, bool]:
-    """The copy, and whether the check's kernel is to fill it. Raises Unreadable."""
+    """The copy, and whether the check's kernel is to fill it. Raises a refusal."""
     if torch_state.is_tensor(x):
         torch = sys.modules["torch"]
         try:
@@ -31,10 +31,10 @@ def make(x: Any) -> tuple[Any, bool]:
         return copy.deepcopy(x), False
     if not callable(getattr(x, "copy", None)):
         reason = "has no copy() method to make the safe copy with"
-        raise adapt.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+        raise refusals.UnusableArray(TypeError, _NO_COPY.format(type(x).__name__, reason))
     result = x.copy()
     interface = getattr(result, "__cuda_array_interface__", None)
     if result is x or (interface and interface["data"][1]):
         reason = "is read-only, so the safe values cannot be written to a copy"
-        raise adapt.Unreadable(TypeError, _NO_COPY.format(type(x).__name__, reason))
+        raise refusals.UnusableArray(TypeError, _NO_COPY.format(type(x).__name__, reason))
     return result, True

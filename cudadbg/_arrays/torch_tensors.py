@@ -1,11 +1,11 @@
 """Reading PyTorch's tensors, whose DLPack export accepts some that have no readable memory."""
 
-import atexit
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .._native import core
+from .._process import lifecycle
 from .._torch.internals import private
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ def _is_neg_holding_the_gil(x: torch.Tensor) -> bool:
 
 
 core.enable_tensors(torch.Tensor, torch.nn.Parameter)
-atexit.register(core.replace_is_neg, _is_neg_holding_the_gil)
+lifecycle.at_exit(
+    lifecycle.ExitStep.TENSOR_READS, lambda: core.replace_is_neg(_is_neg_holding_the_gil)
+)
 
 
 def why_valueless(x: torch.Tensor) -> str | None:
@@ -75,7 +77,7 @@ def export(x: torch.Tensor) -> core.Array:
 
 
 def to_numpy(x: torch.Tensor) -> "NDArray[Any]":
-    """For a tensor on the host."""
+    """Converts a tensor that is on the host."""
     if x.is_floating_point() and x.dtype not in _NUMPY_FLOATS:
         x = x.float()
     elif x.dtype == torch.complex32:

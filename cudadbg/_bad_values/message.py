@@ -1,85 +1,16 @@
-"""A failed check's facts -> CheckError."""
+"""The text of a CheckError."""
 
 import collections
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from .. import _origin
-from .._catalog import hints
-from .._errors import latest
+from .._errors import types
 from .._errors.types import CheckError
 from .._native import core
-from .._text import layout
-
-
-class Passed(NamedTuple):
-    """The array as the caller passed it, where the check saw it reshaped."""
-
-    first_bad: tuple[int, ...]
-    shape: tuple[int, ...]
-    repeats: int = 1  # how many of its elements each checked one stands for
-
-
-class Wording(NamedTuple):
-    """What only the maker of a check knows about it."""
-
-    name: str
-    requirement: str  # follows "x[3] = 7, but "
-    hint: str | None
-    min: float | None
-    max: float | None
-    trouble: str = "out of range"
-    op: str | None = None  # set by a guard, and by nothing else
-    module: str | None = None
-    rule: str | None = None  # a line under the headline
-    passed: Passed | None = None
-    has_extremes: bool = True
-
-
-# A note is what core.check takes, and hands back in a BadValue:
-#     (kinds, low, high, exempt, word, function, name, ...)
-# It is a plain tuple, since one is made for every check. `word` runs only on failure.
-# `function` is what the user called, and `name` is their name for the array, or None.
-Note = tuple[Any, ...]
-Word = Callable[[core.BadValue], Wording]
-WORD, FUNCTION, NAME = 4, 5, 6
-
+from .._text import call_sites, layout
+from .spec import Passed, Wording, stack_of, unravel, values_of
 
 _MOST_PLACES_LISTED = 5
-
-
-class Traced(NamedTuple):
-    """Ends the note of a compiled check: the frames that torch.compile traced to reach it."""
-
-    frames: tuple[tuple[Any, ...], ...]
-
-
-def stack_of(note: Note, running: _origin.RawStack) -> _origin.RawStack:
-    if not isinstance(note[-1], Traced) or not note[-1].frames:
-        return running
-    # The compiled function is both running and traced, and only the trace knows its line.
-    traced, outer = note[-1].frames, list(running)
-    same = [i for i, frame in enumerate(outer) if (frame[0], frame[2]) == traced[0][0:3:2]]
-    return (*outer[: same[-1] if same else None], *traced)
-
-
-def name_of(note: Note, stack: _origin.RawStack, default: str) -> str:
-    return str(
-        note[NAME] or _origin.argument_source(stack_of(note, stack), note[FUNCTION]) or default
-    )
-
-
-def values_of(bad_value: core.BadValue) -> hints.Values:
-    return hints.Values(bad_value.bad_range, bad_value.good_range, bad_value.nans, bad_value.dtype)
-
-
-def unravel(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    index = []
-    for size in reversed(shape):
-        position, step = divmod(position, size)
-        index.append(step)
-    return tuple(reversed(index))
 
 
 def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
@@ -98,45 +29,38 @@ def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
     return text
 
 
-def _origin_of(bad_value: core.BadValue) -> _origin.Origin | None:
-    return _origin.from_stack(stack_of(bad_value.note, bad_value.stack))
-
-
-def _closing(bad_value: core.BadValue, origin: _origin.Origin | None, late: bool) -> str | None:
-    lines = []
+def _closing(
+    bad_value: core.BadValue, origin: _origin.Origin | None, late: bool
+) -> list[layout.Part]:
+    where = outcome = None
     if late and bad_value.thread == 0:
-        lines.append("This check failed in a replay of a CUDA graph.")
+        where = "This check failed in a replay of a CUDA graph."
     elif late:
-        lines.append("This check was deferred.")
-    elif isinstance(bad_value.note[-1], Traced):
-        lines.append("This check is in compiled code.")
-    if lines and origin:
-        lines[0] += f" It was made at:\n{layout.call_site(origin)}"
+        where = "This check was deferred."
+    elif bad_value.spec.traced_stack is not None:
+        where = "This check is in compiled code."
     if not late and bad_value.device != core.ON_HOST:
-        lines.append("The GPU is unharmed; no restart is needed.")
+        outcome = "The GPU is unharmed; no restart is needed."
     elif bad_value.replaced:
-        lines.append("The bad values were replaced in a copy, so results made from it are wrong.")
-    return "\n".join(lines)
+        outcome = "The bad values were replaced in a copy, so results made from it are wrong."
+    if where and origin:
+        return [f"{where} It was made at:", call_sites.call_site(origin), outcome]
+    return [where, outcome]
 
 
 def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
-    return latest.note(describe(bad_value, late=late))
-
-
-def describe(bad_value: core.BadValue, *, late: bool) -> CheckError:
-    """`late`: the error is not raised on the line that made the check, so it must name it."""
-    wording: Wording = bad_value.note[WORD](bad_value)
+    """Words it. A `late` error is not raised on the line that made the check, so it names that."""
+    wording = bad_value.spec.wording(bad_value)
     passed = wording.passed or Passed(unravel(bad_value.position, bad_value.shape), bad_value.shape)
     index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
     value = layout.number(bad_value.value, (wording.min, wording.max))
-    origin = _origin_of(bad_value)
-    text = layout.message(
-        f"{element} = {value}, but {wording.requirement}",
+    origin = _origin.from_stack(stack_of(bad_value.spec, bad_value.stack))
+    text = layout.Message(f"{element} = {value}, but {wording.requirement}").plus(
         wording.rule,
         _summary(bad_value, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
-        _closing(bad_value, origin, late),
+        *_closing(bad_value, origin, late),
     )
     return CheckError(
         text,
@@ -152,38 +76,30 @@ def describe(bad_value: core.BadValue, *, late: bool) -> CheckError:
     )
 
 
-def headline(error: CheckError) -> str:
-    return str(error).partition("\n")[0]
+def is_repeat(bad_value: core.BadValue, error: CheckError) -> bool:
+    """Whether it only repeats a guard's error. An op's backward fails on the same value."""
+    if error.op is None or (bad_value.value, bad_value.bad_count) != (error.value, error.count):
+        return False
+    other = to_error(bad_value, late=True)
+    return types.message_of(other).headline == types.message_of(error).headline
 
 
-def is_echo(bad_value: core.BadValue, error: CheckError) -> bool:
-    """An op's backward is guarded too, and fails on the same value."""
-    same_value = error.op is not None and (bad_value.value, bad_value.bad_count) == (
-        error.value,
-        error.count,
-    )
-    return same_value and headline(describe(bad_value, late=True)) == headline(error)
-
-
-def also_failed(bad_values: list[core.BadValue]) -> list[str]:
-    """Lines for the failures that are reported along with another: one for each call site."""
-    if not bad_values:
-        return []
+def also_failed(bad_values: list[core.BadValue]) -> list[str | layout.Code]:
+    """Lists the failures that are reported along with another, one for each call site."""
     by_stack = collections.defaultdict(list)
     for bad_value in bad_values:
-        by_stack[tuple(stack_of(bad_value.note, bad_value.stack))].append(bad_value)
-    checks = "check" if len(bad_values) == 1 else "checks"
-    lines = [f"{len(bad_values):,} other deferred {checks} failed too:"]
+        by_stack[stack_of(bad_value.spec, bad_value.stack)].append(bad_value)
+    lines = []
     for first, *repeats in list(by_stack.values())[:_MOST_PLACES_LISTED]:
-        error = describe(first, late=True)
-        place = f"{layout.place(error.origin.user_frame)}: " if error.origin else ""
+        error = to_error(first, late=True)
+        place = f"{call_sites.place(error.origin.user_frame)}: " if error.origin else ""
         more = f" (and {len(repeats):,} more there)" if repeats else ""
-        lines.append(f"  {place}{headline(error)}{more}")
+        lines.append(f"{place}{types.message_of(error).headline}{more}")
     if len(by_stack) > _MOST_PLACES_LISTED:
-        lines.append(f"  and at {len(by_stack) - _MOST_PLACES_LISTED:,} more places")
-    return lines
+        lines.append(f"and at {len(by_stack) - _MOST_PLACES_LISTED:,} more places")
+    lead = f"{len(bad_values):,} other deferred check{'s' * (len(bad_values) > 1)} failed too:"
+    return [lead, *map(layout.Code, lines)] if bad_values else []
 
 
-def extend(error: CheckError, *lines: str | None) -> CheckError:
-    error.args = (layout.message(str(error), *lines),)
-    return error
+def extend(error: CheckError, *parts: layout.Part) -> None:
+    types.set_message(error, types.message_of(error).plus(*parts))

@@ -1,5 +1,6 @@
 """What CUDA's error codes mean, for live reports and for explain()."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -16,8 +17,8 @@ ILLEGAL_ADDRESS = 700
 ECC_UNCORRECTABLE = 214
 ASSERT = 710
 
-# After any of these the process cannot use the GPU again.
-STICKY = {
+# The words for each code that core.is_sticky() accepts: after it, the GPU cannot be used again.
+FATAL = {
     214: Code("uncorrectable ECC error", "The GPU's memory returned damaged data.", hardware=True),
     220: Code("uncorrectable NVLink error", "A link between GPUs failed.", hardware=True),
     226: Code(
@@ -131,5 +132,16 @@ FORK_ADVICE = (
 )
 
 
-def sticky(code: int) -> Code:
-    return STICKY.get(code) or Code("GPU error", "The driver keeps returning this error.")
+def fatal(code: int) -> Code:
+    return FATAL.get(code) or Code("GPU error", "The driver keeps returning this error.")
+
+
+def headline(code: int, device: int | None) -> str:
+    return f"{fatal(code).title} on cuda:{device} (CUDA error {code})"
+
+
+def other_gpus(devices: Sequence[int]) -> str | None:
+    """Admits that a fault may have come from these GPUs instead, if there are any."""
+    others = " or ".join(f"cuda:{device}" for device in devices)
+    text = f"One fault stops every GPU that a process uses, so it may have come from {others}."
+    return text if devices else None

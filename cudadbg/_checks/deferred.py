@@ -1,266 +1,214 @@
 """Which call raises a deferred failure, and what else goes into its error."""
 
+import contextlib
 import math
-import os
 import threading
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from .._bad_values import message as bad_value_message
+from .._bad_values import message, pending
 from .._errors import latest
-from .._errors.types import CheckError, DeviceFault, Error
+from .._errors.raising import Problem
+from .._errors.types import CheckError, DeviceFault
 from .._faults import investigate
+from .._gpu import streams
 from .._native import core
-from .._process import after_import
+from .._process import after_import, lifecycle
 from .._torch import state as torch_state
 from . import at_exit
 
-Problem = Callable[[], Exception]
-Owner = Callable[[core.BadValue], bool]
+if TYPE_CHECKING:
+    from .torch_optimizer import Gate
 
 _SECONDS_TO_SEE_A_FAULT = 2.0
+# An exception that is already on its way out is not held up for long by a stuck GPU.
+_SECONDS_TO_WAIT_AFTER_AN_ERROR = 10.0
 _STEP_STOPPED = (
     "The optimizer step was stopped before it changed a weight. To skip this batch, catch this "
     "error, zero the gradients and go on."
 )
 
-# Whether a failure found later is sure to stop the optimizer and to be reported at exit.
-armed = False
-_has_deferred = False
-_arming = threading.RLock()
+
+class _State(lifecycle.State):
+    is_armed = False  # a failure found later is sure to stop the optimizer, and to show at exit
+    has_deferred = False
+    gate: "Gate | None" = None
+
+
+state = _State()
 
 
 def arm() -> bool:
     """Sets up the gate and the report at exit. False: too late for the check just queued."""
-    global armed, _has_deferred
-    with _arming:
-        if not _has_deferred:
+    with state.lock:
+        if not state.has_deferred:
             after_import.call("torch", _install_gate)
-            _has_deferred = True
-        gate = torch_state.gate_if_installed()
-        armed = at_exit.start() and not (gate and gate.has_ungated_step())
-        return armed
-
-
-def _install_gate() -> None:
-    from . import torch_optimizer
-
-    torch_optimizer.install(_at_the_gate)
+            state.has_deferred = True
+        if lifecycle.is_exiting():
+            return False
+        lifecycle.at_exit(lifecycle.ExitStep.STOP_DEFERRING, _disarm)
+        at_exit.start()
+        state.is_armed = not (state.gate and state.gate.has_ungated_step())
+        return state.is_armed
 
 
 def _disarm() -> None:
-    global armed, _arming
-    armed, _arming = False, threading.RLock()
+    state.is_armed = False
 
 
-at_exit.after_report.append(_disarm)
-os.register_at_fork(after_in_child=_disarm)
+lifecycle.in_forked_child.append(_disarm)
 
 
-def _anyone(bad_value: core.BadValue) -> bool:
-    return True
+def _install_gate() -> None:
+    from .torch_optimizer import Gate
+
+    state.gate = Gate(_stop_step_if_failed)
 
 
-def _all_but(threads: set[int]) -> Owner:
-    return lambda bad_value: bad_value.thread not in threads
+def _stop_step_if_failed() -> None:
+    if problem := wait_for_failure("optimizer step", at_gate=True):
+        raise problem.take()
 
 
 def _other_threads() -> set[int]:
-    """Those that can raise their own failures: not autograd's, which Python did not start."""
+    """Lists those that can raise their own failures: not autograd's, which Python did not start."""
     if torch_state.is_in_backward():
         return set()  # autograd does not say which thread it is working for
     started = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
     return {t.ident for t in started if t.ident} - {threading.get_ident()}
 
 
-def _this_thread() -> Owner:
-    return _all_but(_other_threads())
+def _not_from(threads: set[int]) -> pending.Filter:
+    return lambda bad_value: bad_value.thread not in threads
 
 
-def _this_training_loop() -> Owner:
-    """Also a thread that only prepares batches, if this is the only loop it can be feeding."""
-    others, gate = _other_threads(), torch_state.gate_if_installed()
-    matters = any(bad_value.thread in others for bad_value in latest.pending())
-    if matters and not (gate and gate.has_optimizers(2)):
-        others &= gate.training_threads() if gate else set()
-    return _all_but(others)
-
-
-def _is_capturing() -> bool:
-    """Whether this thread is. Another's capture is no reason to hold an error back."""
-    try:
-        return any(
-            core.is_capturing(device, stream)
-            for device in investigate.devices_in_use()
-            for stream in torch_state.current_streams(device)
-        )
-    except core.DriverError:
-        return False  # a dead context, which whoever asked is about to meet
+def _from_this_training_loop() -> pending.Filter:
+    """Includes a thread that only prepares batches, if it can be feeding no other loop."""
+    others = _other_threads()
+    if pending.peek(lambda bad_value: bad_value.thread in others):
+        others = state.gate.possible_trainers(others) if state.gate else set()
+    return _not_from(others)
 
 
 def _wait_for_verdicts() -> None:
     core.wait_for_checks(math.inf)
     # A replay leaves no event behind its checks, but this thread's work is queued after it.
     for device in core.devices_with_graphs():
-        for stream in torch_state.current_streams(device):
-            core.wait_stream(device, stream, math.inf)
+        streams.wait_for_current(device)
     core.collect()
 
 
-def _wait_for_harm(owner: Owner) -> None:
-    """A kernel may be about to die of a bad value, and DeviceFault should then carry its check."""
-    unprotected = {f.device for f in latest.pending() if owner(f) and not f.replaced}
-    for device in unprotected:
-        for stream in torch_state.current_streams(device):
-            core.wait_stream(device, stream, _SECONDS_TO_SEE_A_FAULT)
+def _takes_the_others(error: CheckError) -> bool:
+    """Whether it is a batch's error. The batch's other failures would stop the next batch."""
+    return error.op is not None or bool(state.gate and state.gate.is_training())
 
 
-def _is_whole_step(error: CheckError) -> bool:
-    """One bad batch can fail several checks, and those left over would stop the next batch."""
-    gate = torch_state.gate_if_installed()
-    return error.op is not None or bool(gate and gate.has_optimizers(1))
-
-
-def _finish(error: CheckError, others: list[core.BadValue], advice: str | None) -> CheckError:
-    if gate := torch_state.gate_if_installed():
-        gate.abandon_step()
-    if len(others) == 1 and bad_value_message.is_echo(others[0], error):
+def _with_others(error: CheckError, others: list[core.BadValue], advice: str | None) -> CheckError:
+    if state.gate:
+        state.gate.abandon_step()
+    if len(others) == 1 and message.is_repeat(others[0], error):
         others = []
-    return latest.note(
-        bad_value_message.extend(error, *bad_value_message.also_failed(others), advice)
-    )
+    message.extend(error, *message.also_failed(others), advice)
+    return latest.record(error)
 
 
-def _claim(owner: Owner, noticer: str, *, at_gate: bool = False) -> Error | None:
-    """Every wait comes before a failure is taken, so that Ctrl-C loses none."""
-    while first := next(filter(owner, latest.pending()), None):
-        error = bad_value_message.describe(first, late=True)
-        whole_step = at_gate or _is_whole_step(error)
+def _take_earliest(ours: pending.Filter, noticer: str, *, at_gate: bool = False) -> Problem | None:
+    """Takes the earliest failure. Every wait comes before that, so that Ctrl-C loses none."""
+    while first := next(iter(pending.peek(ours)), None):
+        error = message.to_error(first, late=True)
+        takes_the_others = at_gate or _takes_the_others(error)
         try:
-            if whole_step:
+            if takes_the_others:
                 _wait_for_verdicts()
-            _wait_for_harm(owner)
+            # A kernel may be about to die of a bad value, and its fault should carry the check.
+            for device in {bad.device for bad in pending.peek(ours) if not bad.replaced}:
+                streams.wait_for_current(device, _SECONDS_TO_SEE_A_FAULT)
         except core.DriverError as failure:
-            call, code, device = failure.args
-            return investigate.from_driver_error(call, code, device, noticer)
-        if dead := investigate.find_dead():
-            return investigate.build(*dead, noticer)
-        if latest.take_one(first):  # or another thread was quicker
-            others = latest.take(owner) if whole_step else []
-            return _finish(error, others, _STEP_STOPPED if at_gate else None)
+            return Problem(investigate.from_driver_error(failure, noticer))
+        if fault := investigate.find(noticer):
+            return Problem(fault)
+        if pending.take_one(first):  # or another thread was quicker
+            others = pending.take(ours) if takes_the_others else []
+            return Problem(_with_others(error, others, _STEP_STOPPED if at_gate else None))
     return None
 
 
-def _as_problem(error: Error | None) -> Problem | None:
-    return None if error is None else [error].pop
-
-
-def due(noticer: str) -> Problem | None:
-    """What makes the error for a failure that has been collected, if this call should raise one."""
+def collected_failure(noticer: str) -> Problem | None:
+    """Takes a failure that the core has already collected, if this call should raise one."""
     if not core.failed or torch_state.is_in_backward():
         return None
-    owner = _this_thread()
-    if not any(map(owner, latest.pending())) or _is_capturing():
+    ours = _not_from(_other_threads())
+    if not pending.peek(ours) or streams.this_thread_is_capturing():
         return None
-    return _as_problem(_claim(owner, noticer))
+    return _take_earliest(ours, noticer)
 
 
-def poll(noticer: str) -> Problem | None:
-    """The same, for a call that has made no check, and so has collected nothing."""
-    if not _has_deferred:
+def finished_failure(noticer: str) -> Problem | None:
+    """Does the same for a call that has made no check, and so has collected nothing."""
+    if not state.has_deferred:
         return None
     core.collect()
-    return due(noticer)
+    return collected_failure(noticer)
 
 
-def own_error(bad_value: core.BadValue) -> CheckError:
-    """For a check that waited. It is raised on its own line, whatever failed before it."""
-    error = bad_value_message.describe(bad_value, late=False)
-    # A host check is often caught on the spot, to skip one sample, and must not hide the others.
-    on_gpu = bad_value.device != core.ON_HOST
-    if not (_has_deferred and on_gpu and _is_whole_step(error)) or _is_capturing():
-        return latest.note(error)
-    try:
-        _wait_for_verdicts()
-    except core.DriverError:
-        return latest.note(error)  # the next call meets that, with the failures still queued
-    others = latest.take(_this_thread())
-    return _finish(error, others, None) if others else latest.note(error)
-
-
-def wait_and_claim(noticer: str, *, at_gate: bool = False) -> Problem | None:
-    if _is_capturing():
+def wait_for_failure(noticer: str, *, at_gate: bool = False) -> Problem | None:
+    """Waits for the deferred checks, and takes this training loop's earliest failure."""
+    if not state.has_deferred or streams.this_thread_is_capturing():
         return None
     try:
         _wait_for_verdicts()
     except core.DriverError as error:
-        call, code, device = error.args
-    else:
-        if not core.failed:
-            return None
-        return _as_problem(_claim(_this_training_loop(), noticer, at_gate=at_gate))
-    return _as_problem(investigate.from_driver_error(call, code, device, noticer))
-
-
-def _at_the_gate() -> None:
-    if problem := wait_and_claim("optimizer step", at_gate=True):
-        raise problem()
-
-
-def leave_block() -> None:
-    investigate.wait_for_all("with block")
-    if _has_deferred and (problem := wait_and_claim("with block")):
-        raise problem()
-
-
-def settle(noticer: str) -> Error | None:
-    """Waits for this thread's deferred checks, and gives their error instead of raising it."""
-    problem = wait_and_claim(noticer) if _has_deferred else None
-    error = problem and problem()
-    assert error is None or isinstance(error, Error)
-    return error
-
-
-def behind(error: BaseException) -> Error | None:
-    """What an exception leaving a block may be only the effect of, such as a substituted value."""
-    if isinstance(error, DeviceFault) or not isinstance(error, Exception):
+        return Problem(investigate.from_driver_error(error, noticer))
+    if not core.failed:
         return None
-    if fault := investigate.behind(error, wait=True):
-        return fault
-    if isinstance(error, CheckError) or not (problem := poll("with block")):
+    return _take_earliest(_from_this_training_loop(), noticer, at_gate=at_gate)
+
+
+def wait_for_any_failure() -> Problem | None:
+    """Waits for every thread's deferred checks, and takes the earliest failure."""
+    if streams.this_thread_is_capturing():
         return None
-    cause = problem()
-    assert isinstance(cause, Error)
-    return cause
-
-
-def ensure_healthy() -> None:
-    """Wait for all queued GPU work, and raise DeviceFault if a context is dead.
-
-    It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
-    """
-    investigate.wait_for_all("health check")
-    if problem := poll("health check"):
-        raise problem()
-
-
-def flush() -> None:
-    """Wait for every deferred check, from any thread, and raise the earliest failure.
-
-    During a graph capture it does nothing.
-    """
-    if _is_capturing():
-        return
     try:
         _wait_for_verdicts()
         for device in core.devices_with_graphs():
-            investigate.wait_for_device(device)  # a replay may be on any stream
+            streams.wait_for_device(device)  # a replay may be on any stream
         core.collect()
     except core.DriverError as error:
-        call, code, device = error.args
-    else:
-        if dead := investigate.find_dead():
-            raise investigate.build(*dead, "flush")
-        if problem := _as_problem(_claim(_anyone, "flush")):
-            raise problem()
-        return
-    raise investigate.from_driver_error(call, code, device, "flush")
+        return Problem(investigate.from_driver_error(error, "flush"))
+    if fault := investigate.find("flush"):
+        return Problem(fault)
+    return _take_earliest(_not_from(set()), "flush")
+
+
+def wait_for_fault(noticer: str) -> Problem | None:
+    """Waits for all queued GPU work."""
+    try:
+        streams.wait_for_all()
+    except core.DriverError as error:
+        return Problem(investigate.from_driver_error(error, noticer))
+    return None
+
+
+def own_error(bad_value: core.BadValue) -> CheckError:
+    """Makes the error of a check that waited. It is raised there, whatever failed before it."""
+    error = message.to_error(bad_value, late=False)
+    # A host check is often caught on the spot, to skip one sample, and must not hide the others.
+    may_take = state.has_deferred and bad_value.device != core.ON_HOST
+    if may_take and _takes_the_others(error) and not streams.this_thread_is_capturing():
+        with contextlib.suppress(core.DriverError):  # the next call meets that, and the failures
+            _wait_for_verdicts()
+            if others := pending.take(_not_from(_other_threads())):
+                return _with_others(error, others, None)
+    return latest.record(error)
+
+
+def at_end_of_block(error: BaseException | None) -> Problem | None:
+    """Finds what a `with` block must raise. `error` may be the effect of a substituted value."""
+    if error is None:
+        return wait_for_fault("with block") or wait_for_failure("with block")
+    if isinstance(error, DeviceFault) or not isinstance(error, Exception):
+        return None
+    with contextlib.suppress(core.DriverError):  # the probe tells whether that was a fault
+        streams.wait_for_all(_SECONDS_TO_WAIT_AFTER_AN_ERROR)
+    if fault := investigate.find(error=error):
+        return Problem(fault)
+    return None if isinstance(error, CheckError) else finished_failure("with block")

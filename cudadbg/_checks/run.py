@@ -1,97 +1,76 @@
 """Running one check. The public checks and the guards all come through here."""
 
-import functools
-from typing import Any
+from typing import TypeVar
 
-from .._arrays import adapt, copies
-from .._bad_values import message as bad_value_message
-from .._bad_values.message import Note
+from .._arrays import adapt, copies, refusals
+from .._bad_values import spec as naming
+from .._errors.raising import Problem
 from .._faults import investigate
 from .._native import core
-from .._torch import internals
-from . import deferred
-from .deferred import Problem
+from . import deferred, specs
+
+T = TypeVar("T")
 
 _failed = core.failed
 
 
+class OwnFailure(Problem):
+    """The check that was just made has failed, rather than an earlier one or the driver.
+
+    Its error is made only when it is taken, as that takes the deferred failures along.
+    """
+
+    def __init__(self, bad_value: core.BadValue) -> None:
+        self._bad_value = bad_value
+
+    def take(self) -> Exception:
+        return deferred.own_error(self._bad_value)
+
+
 def submit(
-    x: object, note: Note, defer: bool = False, copy: object = None, substitute: float | None = None
+    x: object,
+    spec: core.CheckSpec,
+    defer: bool = False,
+    copy: object = None,
+    substitute: float | None = None,
 ) -> Problem | None:
-    """Returns what makes the error to raise now: this check's own, or an earlier deferred one.
+    """Checks x, and returns what to raise now: this check's own failure, or an earlier one.
 
     The caller must raise it, and first deletes x, so that no frame of ours keeps a tensor alive.
     A GPU array is copied to the contiguous `copy`, with `substitute` for each bad value.
     A `substitute` with no `copy` says that the caller is replacing the values itself.
     """
     try:
-        bad_value = core.check(x, note, defer, copy, substitute)
-        if bad_value is NotImplemented:
+        result = core.check(x, spec, defer, copy, substitute)
+        if result is NotImplemented:
             target = None if copy is None else adapt.adapt(copy)
-            bad_value = core.check(adapt.adapt(x), note, defer, target, substitute)
+            result = core.check(adapt.adapt(x), spec, defer, target, substitute)
     except core.DriverError as error:
-        call, code, device = error.args
-        return functools.partial(investigate.from_driver_error, call, code, device, "check")
-    except (core.Refusal, adapt.Unreadable) as refusal:
-        worded = [word_refusal(refusal, note)]
-        return worded.pop
-    if bad_value is None:
-        return deferred.due("check") if _failed else None
-    if type(bad_value) is core.BadValue:
-        return functools.partial(deferred.own_error, bad_value)
-    is_armed = deferred.armed or deferred.arm()
-    if bad_value == core.CAPTURED:
-        return None
-    if not is_armed:
-        return deferred.wait_and_claim("check")
-    return deferred.due("check") if _failed else None
+        return Problem(investigate.from_driver_error(error, "check"))
+    except refusals.REFUSALS as refusal:
+        return _refused(refusal, spec)
+    if result is not None:
+        if type(result) is core.BadValue:
+            return OwnFailure(result)
+        is_armed = deferred.state.is_armed or deferred.arm()
+        if result == core.CAPTURED:
+            return None
+        if not is_armed:
+            return deferred.wait_for_failure("check")
+    return deferred.collected_failure("check") if _failed else None
 
 
-def is_own_failure(problem: Problem) -> bool:
-    """Whether the check that was just made has failed, rather than an earlier one or the driver."""
-    return isinstance(problem, functools.partial) and problem.func is deferred.own_error
-
-
-def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
-    """A deferred check, and a safe copy of x. With no `substitute` to make it safe, it waits."""
+def submit_and_copy(x: T, spec: core.CheckSpec, substitute: int | None) -> tuple[T, Problem | None]:
+    """Defers a check, and makes a safe copy of x. With no `substitute` to put in it, it waits."""
     try:
         copy, is_blank = copies.make(x)
-    except (core.Refusal, adapt.Unreadable) as refusal:
-        return None, [word_refusal(refusal, note)].pop
-    return copy, submit(x, note, substitute is not None, copy if is_blank else None, substitute)
+    except refusals.REFUSALS as refusal:
+        return x, _refused(refusal, spec)
+    return copy, submit(x, spec, substitute is not None, copy if is_blank else None, substitute)
 
 
-def _submit_traced(x: object, note: Note, defer: bool = False) -> Problem | None:
-    from . import torch_ops
-
-    return torch_ops.submit(x, note, defer)
-
-
-def _copy_traced(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
-    from . import torch_ops
-
-    return torch_ops.submit_and_copy(x, note, substitute)
-
-
-# torch.compile traces these instead. Asking "is this being compiled?" would slow every check.
-internals.trace_instead(submit, _submit_traced)
-internals.trace_instead(submit_and_copy, _copy_traced)
-
-
-def word_refusal(refusal: core.Refusal | adapt.Unreadable, note: Note) -> Exception:
-    action = f"check {bad_value_message.name_of(note, core.current_stack(), 'this input')}"
-    if refusal.args[0] != "kind":
-        return adapt.word_refusal(refusal, action)
-    dtype = refusal.args[1]
-    if dtype.startswith("complex"):
-        cause = "complex numbers have no order. Check its real and imaginary parts."
-    elif dtype == "bool":
-        cause = "a bool array is a mask, not a list of indices."
-    elif str(note[bad_value_message.FUNCTION]).endswith("_targets"):
-        cause = (
-            "class targets must be integers. Convert whole numbers with .long(); check "
-            "probabilities with check_range(x, 0, 1)."
-        )
-    else:
-        cause = "indices must be integers. Convert whole numbers with .long()."
-    return TypeError(f"Cannot {action}. Its dtype is {dtype}, but {cause}")
+def _refused(refusal: core.Refusal | refusals.UnusableArray, spec: core.CheckSpec) -> Problem:
+    action = f"check {naming.name_of(spec, core.current_stack(), 'this input')}"
+    if isinstance(refusal, core.Refusal) and refusal.reason == "kind":
+        refusal = refusals.UnusableArray(TypeError, specs.wrong_dtype(refusal.detail, spec))
+    return Problem(refusals.to_error(refusal, action))

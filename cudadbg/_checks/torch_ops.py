@@ -9,46 +9,48 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .. import _origin
-from .._bad_values import message as bad_value_message
-from .._bad_values.message import Note
+from .._errors.raising import Problem
+from .._native import core
 from .._torch import internals
-from . import api, run
-from .deferred import Problem
+from . import run, specs
+from .specs import Bound
 
 _RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
 _library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
-_untraced: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.disable
+_untraced: Callable[[Callable[..., object]], Callable[..., Any]] = torch.compiler.disable
 
 
 @functools.lru_cache(maxsize=4096)
-def _frames(site: str) -> tuple[tuple[Any, ...], ...]:
-    return tuple(map(tuple, json.loads(site)))
+def _frames(site: str) -> tuple[core.StackFrame, ...]:
+    return tuple(map(core.StackFrame, json.loads(site)))
 
 
-def _note(function: str, low: Any, high: Any, exempt: Any, name: str | None, site: str) -> Note:
-    kinds, word = api.FUNCTIONS[function]
-    return (kinds, low, high, exempt, word, function, name, bad_value_message.Traced(_frames(site)))
+def _spec(
+    function: str, low: Bound, high: Bound, exempt: int | None, name: str | None, site: str
+) -> core.CheckSpec:
+    return specs.make(function, low, high, exempt, name, _frames(site))
 
 
-def _check(x: torch.Tensor, *arguments: Any) -> None:
+def _check(x: Tensor, *arguments: Any) -> None:
     *rule, defer = arguments
-    if problem := run.submit(x, _note(*rule), defer):
+    if problem := run.submit(x, _spec(*rule), defer):
         del x
-        raise problem()
+        raise problem.take()
 
 
-def _safe_copy(x: torch.Tensor, *arguments: Any) -> Any:
+def _safe_copy(x: Tensor, *arguments: Any) -> Tensor:
     *rule, substitute = arguments
-    copy, problem = run.submit_and_copy(x, _note(*rule), substitute)
+    copy, problem = run.submit_and_copy(x, _spec(*rule), substitute)
     if problem:
         del x, copy
-        raise problem()
+        raise problem.take()
     return copy.contiguous()
 
 
-def _define(schema: str, kernel: Any, fake: Any) -> None:
+def _define(schema: str, kernel: Callable[..., object], fake: Callable[..., object]) -> None:
     name = _library.define(schema)  # type: ignore[no-untyped-call]
     _library.impl(name, _untraced(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"cudadbg::{name}", fake, lib=_library)
@@ -70,7 +72,7 @@ _define(
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _site() -> str:
-    """The frames being traced, which will not exist when the graph runs.
+    """Describes the frames being traced, which will not exist when the graph runs.
 
     As text, they are part of the graph, and stay right when it comes from a cache.
     """
@@ -83,26 +85,28 @@ def _site() -> str:
     return json.dumps(frames)
 
 
-def _rule(note: Note) -> tuple[Any, ...]:
-    _, low, high, exempt, _, function, name = note
-    return (function, low, high, exempt, None if name is None else str(name), _site())
-
-
 # What is not a tensor cannot be in a graph.
-_submit_outside = _untraced(lambda *arguments: run.submit(*arguments))
-_copy_outside = _untraced(lambda *arguments: run.submit_and_copy(*arguments))
+_check_outside = _untraced(lambda x, rule, defer: run.submit(x, specs.make(*rule), defer))
+_copy_outside = _untraced(lambda x, rule, value: run.submit_and_copy(x, specs.make(*rule), value))
 
 
-def submit(x: object, note: Note, defer: bool) -> Problem | None:
-    if not isinstance(x, torch.Tensor):
-        problem: Problem | None = _submit_outside(x, note, defer)
+def _op_arguments(rule: specs.Rule) -> tuple[object, ...]:
+    *bounds, name = rule
+    return (*bounds, None if name is None else str(name), _site())
+
+
+def check(x: object, rule: specs.Rule, defer: bool) -> Problem | None:
+    if not isinstance(x, Tensor):
+        problem: Problem | None = _check_outside(x, rule, defer)
         return problem
-    torch.ops.cudadbg.check(x.detach(), *_rule(note), bool(defer))
+    torch.ops.cudadbg.check(x.detach(), *_op_arguments(rule), bool(defer))
     return None
 
 
-def submit_and_copy(x: Any, note: Note, substitute: int | None) -> tuple[Any, Problem | None]:
-    if not isinstance(x, torch.Tensor):
-        outcome: tuple[Any, Problem | None] = _copy_outside(x, note, substitute)
+def check_and_copy(
+    x: object, rule: specs.Rule, substitute: int | None
+) -> tuple[Any, Problem | None]:
+    if not isinstance(x, Tensor):
+        outcome: tuple[object, Problem | None] = _copy_outside(x, rule, substitute)
         return outcome
-    return torch.ops.cudadbg.safe_copy(x.detach(), *_rule(note), substitute), None
+    return torch.ops.cudadbg.safe_copy(x.detach(), *_op_arguments(rule), substitute), None

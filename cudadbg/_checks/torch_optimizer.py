@@ -1,110 +1,108 @@
-"""Stopping an optimizer step until the deferred checks have answered."""
+"""The gate, which holds an optimizer step back until the deferred checks have answered."""
 
 import functools
 import gc
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
+from .._process import patches
 from .._torch import internals
 
-_optimizers: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
-_trainers: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
-_this_thread = threading.local()
-_untraced = internals.private.untraced
+Arguments = tuple[tuple[object, ...], dict[str, Any]]
 
 
-def install(gate: Callable[[], None]) -> None:
-    """`gate` raises if the step must not happen. Call this once."""
+class Gate:
+    def __init__(self, raise_if_failed: Callable[[], None]) -> None:
+        """Installs the gate in front of every optimizer."""
+        untraced = internals.private.untraced
+        self._raise_if_failed = untraced(raise_if_failed)
+        self._trainers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._this_thread = threading.local()
+        # Through partial, since untraced() sets an attribute and a method takes none.
+        hook = untraced(functools.partial(Gate._before_step, self))
+        before_scaler = untraced(functools.partial(Gate._before_scaler, self))
+        patches.OPTIMIZER_STEP.install(lambda: register_optimizer_step_pre_hook(hook))
 
-    def before_step(
-        optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        _trainers.add(threading.current_thread())
-        gate()
+        def gated(
+            method: Callable[..., object], scaler: object, /, *args: object, **kwargs: object
+        ) -> object:
+            before_scaler(scaler)
+            return method(scaler, *args, **kwargs)
+
+        # The hook alone comes too late: by then the scaler has marked the gradients as unscaled.
+        for patch in (patches.SCALER_UNSCALE, patches.SCALER_STEP):
+            patch.wrap(gated, getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
+
+    def _before_step(
+        self, _: Optimizer, args: tuple[object, ...], kwargs: dict[str, Any]
+    ) -> Arguments:
+        self._trainers.add(threading.current_thread())
+        self._raise_if_failed()
         # A closure makes its checks inside the step. args[0] is the optimizer.
         if callable(kwargs.get("closure")):
-            kwargs = {**kwargs, "closure": _then(kwargs["closure"], untraced_gate)}
+            kwargs = {**kwargs, "closure": self._gated_closure(kwargs["closure"])}
         elif len(args) > 1 and callable(args[1]):
-            args = (args[0], _then(args[1], untraced_gate), *args[2:])
+            args = (args[0], self._gated_closure(args[1]), *args[2:])
         return args, kwargs
 
-    def before_scaler(scaler: Any) -> None:
+    def _gated_closure(self, closure: Callable[..., object]) -> Callable[..., object]:
+        raise_if_failed = self._raise_if_failed
+
+        def gated(*args: object, **kwargs: object) -> object:
+            loss = closure(*args, **kwargs)
+            raise_if_failed()
+            return loss
+
+        return gated
+
+    def _before_scaler(self, scaler: torch.amp.GradScaler) -> None:
         if scaler.is_enabled():
-            _this_thread.scaler = weakref.ref(scaler)
-            gate()
+            self._this_thread.scaler = weakref.ref(scaler)
+            self._raise_if_failed()
 
-    untraced_gate = _untraced(gate)
-    register_optimizer_step_pre_hook(_untraced(before_step))
-    # The hook alone comes too late: by then the scaler has marked the gradients as unscaled.
-    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
-    for name in ("unscale_", "step"):
-        setattr(scaler, name, _first(_untraced(before_scaler), getattr(scaler, name)))
+    def abandon_step(self) -> None:
+        """Resets the scaler, whose update() an error is about to skip."""
+        if (scaler := getattr(self._this_thread, "scaler", lambda: None)()) is not None:
+            internals.forget_unscaled_gradients(scaler)
 
+    def _threads_that_stepped(self) -> set[int]:
+        return {thread.ident for thread in list(self._trainers) if thread.ident}
 
-def _first(action: Callable[[Any], None], method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def gated(self: Any, *args: Any, **kwargs: Any) -> Any:
-        action(self)
-        return method(self, *args, **kwargs)
+    def has_ungated_step(self) -> bool:
+        """Whether some thread is in the closure of a step that began before there was a gate."""
+        step, gated = (
+            Optimizer.profile_hook_step(lambda: None).__code__,
+            self._threads_that_stepped(),
+        )
+        stacks = (top for thread, top in sys._current_frames().items() if thread not in gated)
+        return any(frame.f_code is step for top in stacks for frame, _ in traceback.walk_stack(top))
 
-    return gated
+    @staticmethod
+    def is_training() -> bool:
+        """Whether this process has made an optimizer."""
+        return any(_classes_in_use(Optimizer))
 
+    def possible_trainers(self, threads: set[int]) -> set[int]:
+        """Picks those that may have a step of their own coming: all, if optimizers are several.
 
-def _then(closure: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
-    def gated(*args: Any, **kwargs: Any) -> Any:
-        loss = closure(*args, **kwargs)
-        action()
-        return loss
-
-    return gated
-
-
-def abandon_step() -> None:
-    """An error is about to skip scaler.update(). The next gradients must not pass for unscaled."""
-    scaler = getattr(_this_thread, "scaler", lambda: None)()
-    if scaler is not None:
-        internals.forget_unscaled_gradients(scaler)
-
-
-def has_ungated_step() -> bool:
-    """Whether some thread is in the closure of a step that began before the gate was installed."""
-    step, gated = Optimizer.profile_hook_step(lambda: None).__code__, training_threads()
-    return any(
-        frame.f_code is step
-        for thread in sys._current_frames().keys() - gated
-        for frame in _frames_of(thread)
-    )
+        Before its first step an optimizer can be found only on the heap, so this is slow. It is
+        asked only when one of `threads` has a failed check.
+        """
+        classes = list(_classes_in_use(Optimizer))
+        count = sum(type(item) in classes for item in gc.get_referrers(*classes))
+        return threads if count > 1 else threads & self._threads_that_stepped()
 
 
-def _frames_of(thread: int) -> Iterator[FrameType]:
-    frame = sys._current_frames().get(thread)
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def training_threads() -> set[int]:
-    return {thread.ident for thread in list(_trainers) if thread.ident}
-
-
-def _subclasses(base: type) -> Iterator[type]:
+def _classes_in_use(base: type) -> Iterator[type]:
     subclass: type
     for subclass in base.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
-
-
-def has_optimizers(count: int) -> bool:
-    """Whether at least that many exist. It may search the heap, so ask only after a failure."""
-    if len(_optimizers) < count:
-        used = list(filter(internals.has_had_an_instance, _subclasses(Optimizer)))
-        referrers = gc.get_referrers(*used) if used else []
-        _optimizers.update(item for item in referrers if type(item) in used)
-    return len(_optimizers) >= count
+        if internals.has_had_an_instance(subclass):
+            yield subclass
+        yield from _classes_in_use(subclass)

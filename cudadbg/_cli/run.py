@@ -9,8 +9,8 @@ import subprocess
 import sys
 
 from .._reports import membership, writer
-from .._watch import api as watch_api
 from .._watch import inherited
+from .._watch.api import watch
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _DEFAULT_FOLDER = "cudadbg-reports"
@@ -23,7 +23,7 @@ _HELP = {
 
 
 def _switches() -> dict[str, bool]:
-    parameters = inspect.signature(watch_api.watch).parameters.values()
+    parameters = inspect.signature(watch).parameters.values()
     return {each.name: each.default for each in parameters if isinstance(each.default, bool)}
 
 

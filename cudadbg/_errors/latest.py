@@ -1,60 +1,53 @@
-"""The one owner of the failures that this process has met."""
+"""The last error that this process met, and who is told when one ends its use of the GPU."""
 
 import copy
-import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._native import core
-from .types import CheckError, DeviceFault
+from .._process import lifecycle
+from .types import CheckError, DeviceFault, Error
 
-Failure = TypeVar("Failure", CheckError, DeviceFault)
+Recorded = TypeVar("Recorded", CheckError, DeviceFault)
 
-# The raised error has a traceback, and so frames and tensors. Only a bare copy is held on to.
-_last: CheckError | DeviceFault | None = None
-_last_as_raised: "weakref.ref[CheckError | DeviceFault] | None" = None
-_lock = threading.RLock()
+_FROM_CHILD = "_cudadbg_isolated"
 
 
-def note(error: Failure) -> Failure:
-    """Makes this the last error, unless a fault already is: all that follows one is its echo."""
-    global _last, _last_as_raised
-    if not isinstance(_last, DeviceFault):
-        _last, _last_as_raised = copy.copy(error), weakref.ref(error)
+class _State(lifecycle.State):
+    # The raised error has a traceback, and so frames and tensors. Only a bare copy is held on to.
+    bare_copy: CheckError | DeviceFault | None = None
+    as_raised: "weakref.ref[CheckError | DeviceFault] | None" = None
+    isolated_calls = 0
+
+
+state = _State()
+lifecycle.on_reset.append(state.clear)
+
+# Each is called once with a fault, or with a check that failed the process. None may raise.
+listeners: list[Callable[[Error], None]] = []
+
+
+def record(error: Recorded) -> Recorded:
+    """Makes this the last error, unless a fault already is: all that follows one is its effect."""
+    if not isinstance(state.bare_copy, DeviceFault):
+        state.bare_copy, state.as_raised = copy.copy(error), weakref.ref(error)
     return error
 
 
 def last() -> CheckError | DeviceFault | None:
-    as_raised = _last_as_raised and _last_as_raised()
     # A copy again, as the caller may raise it.
-    return as_raised or copy.copy(_last)
+    return (state.as_raised and state.as_raised()) or copy.copy(state.bare_copy)
 
 
-def pending() -> list[core.BadValue]:
-    """The failed deferred checks that have been collected and not yet reported, earliest first."""
-    return sorted(core.failed, key=lambda bad_value: bad_value.order)
+def announce(error: Error) -> None:
+    for listener in listeners:
+        listener(error)
 
 
-def take(wanted: Callable[[core.BadValue], bool]) -> list[core.BadValue]:
-    """Removes those from the pending ones. The caller must report them."""
-    with _lock:
-        # The C core may append meanwhile, which moves nothing.
-        places = [place for place, bad_value in enumerate(core.failed) if wanted(bad_value)]
-        taken = [core.failed.pop(place) for place in reversed(places)]
-    return sorted(taken, key=lambda bad_value: bad_value.order)
+def mark_as_from_child(error: BaseException) -> None:
+    vars(error)[_FROM_CHILD] = True
 
 
-def take_one(bad_value: core.BadValue) -> bool:
-    return bool(take(lambda other: other is bad_value))
-
-
-def forget() -> None:
-    global _last, _last_as_raised, _lock
-    core.failed.clear()
-    _lock = threading.RLock()
-    _last = _last_as_raised = None
-
-
-os.register_at_fork(after_in_child=forget)
+def came_from_child(error: BaseException | None) -> bool:
+    """Whether isolated() raised it. Such an error says nothing of this process's own context."""
+    return hasattr(error, _FROM_CHILD)

@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from .._origin import Origin
 from .._process import identity
+from .._text import call_sites, error_card
+from .._text.layout import Message
 
 Certainty = Literal["exact", "likely", "window", "unknown"]
 
@@ -18,8 +20,10 @@ class Error(Exception):
     origin: Origin | None = None
     rank: int | None = None
 
-    def __init__(self, message: str = "", **facts: Any) -> None:
+    def __init__(self, message: str | Message = "", **facts: object) -> None:
         super().__init__(message)
+        if isinstance(message, Message):
+            set_message(self, message)
         if unknown := facts.keys() - self._FACTS:
             raise TypeError(f"{type(self).__name__} has no attribute {min(unknown)!r}")
         self.rank = identity.rank()
@@ -31,15 +35,13 @@ class Error(Exception):
         return {"type": type(self).__name__, "message": str(self), **facts}
 
     def _repr_html_(self) -> str:
-        from .._text import error_card
-
-        return error_card.card(self)
+        return card(self)
 
 
 class CheckError(Error, ValueError):
     """A value is out of range.
 
-    Deliberately no IndexError: one raised in Dataset.__getitem__ would silently end a for loop.
+    It does not derive from IndexError: one raised in Dataset.__getitem__ would end a for loop.
     """
 
     __module__ = "cudadbg"
@@ -70,11 +72,36 @@ class DeviceFault(Error, RuntimeError):
 
 
 class GpuUnavailable(Error, RuntimeError):
-    """The GPU could not be used, though no context has died. Callers catch one of its bases."""
+    """The GPU could not be used, though no context has died."""
 
+    __module__ = "cudadbg"
     _FACTS = (*Error._FACTS, "code")
 
     code: int | None = None
+
+
+def set_message(error: Error, message: Message) -> None:
+    error.args, vars(error)["_message"] = (str(message),), message
+
+
+def message_of(error: Error) -> Message:
+    """Gives its structured message, unless it was made from text or its text has been changed."""
+    message: Message | None = vars(error).get("_message")
+    return message if message and str(message) == str(error) else Message.from_text(str(error))
+
+
+def card(error: Error, *advice: str) -> str:
+    """Renders it as HTML. Most checks leave their place to the traceback, so the card adds it."""
+    message = message_of(error)
+    site = (
+        None
+        if isinstance(error, DeviceFault) or not error.origin
+        else call_sites.call_site(error.origin)
+    )
+    shown = Message(message.headline).plus(
+        None if site in message.parts else site, *message.parts, *advice
+    )
+    return error_card.card(type(error).__name__, shown, is_fatal=isinstance(error, RuntimeError))
 
 
 def _plain(value: object) -> object:

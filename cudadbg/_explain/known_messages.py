@@ -40,7 +40,7 @@ class Sign(NamedTuple):
 
 
 def _fault(code: int) -> Meaning:
-    title, meaning, is_hardware = error_codes.STICKY[code]
+    title, meaning, is_hardware = error_codes.FATAL[code]
     headline = f"The GPU stopped with this error: {title}."
     if is_hardware:
         return Meaning(
@@ -85,7 +85,7 @@ ASSERT = _fault(error_codes.ASSERT)._replace(
 ILLEGAL_ACCESS = _fault(error_codes.ILLEGAL_ADDRESS)._replace(
     headline="A GPU kernel touched memory that is not its own (an illegal memory access)."
 )
-_FAULTS = {code: _fault(code) for code in error_codes.STICKY} | {
+_FAULTS = {code: _fault(code) for code in error_codes.FATAL} | {
     error_codes.ASSERT: ASSERT,
     error_codes.ILLEGAL_ADDRESS: ILLEGAL_ACCESS,
 }
@@ -338,7 +338,7 @@ SANITIZER = Sign(
 )
 OWN_REPORTS = tuple(
     Sign(title, phrase(f"{title} on cuda:<n> (CUDA error"), _FAULTS[code])
-    for code, (title, *_) in error_codes.STICKY.items()
+    for code, (title, *_) in error_codes.FATAL.items()
 )
 
 

@@ -86,7 +86,7 @@ class Explanation:
             f"{label}:\n{layout.indent(text)}" if "\n" in text else f"{label}: {text}"
             for label, text in self._sections()
         )
-        return layout.message(f"{self.kind}: {self.summary}", *lines)
+        return layout.text(f"{self.kind}: {self.summary}", *lines)
 
     def _repr_html_(self) -> str:
         rows = "".join(

@@ -1,12 +1,13 @@
-"""The text of a DeviceFault. Its wording follows the certainty."""
+"""The text of a DeviceFault, whose wording follows its certainty, and of GpuUnavailable."""
 
 from .. import _origin
 from .._catalog import asserts, error_codes
-from .._errors.types import CheckError
+from .._errors.types import CheckError, GpuUnavailable
 from .._native import core
 from .._origin import Origin
-from .._recorder.suspects import Evidence, Launch
-from .._text import kernel_names, layout
+from .._recorder import suspects
+from .._text import call_sites, kernel_names, layout
+from .._text.layout import Code, Part
 
 _MOST_SUSPECTS_SHOWN = 6
 _OR_UNSEEN = (
@@ -16,56 +17,54 @@ _OR_UNSEEN = (
 _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=True):`."
 
 
-def _what(launch: Launch) -> str:
-    if not launch.has(core.LAUNCH_IS_KERNEL):
+def _what(launch: core.RecordedLaunch) -> str:
+    if not launch.is_kernel:
         return launch.name
     return kernel_names.shorten(launch.name) if launch.name else "(name not known)"
 
 
-def _brief(launch: Launch) -> str:
-    origins = launch.origins()
-    place = layout.place(origins[0].user_frame) if origins else "native code"
+def _brief(launch: core.RecordedLaunch) -> str:
+    origins = suspects.origins(launch)
+    place = call_sites.place(origins[0].user_frame) if origins else "native code"
     return f"{place} ({_what(launch).partition('<')[0]})"
 
 
-def _in_full(launch: Launch) -> str:
-    origins = launch.origins()
-    sites = [layout.call_site(origin) for origin in origins]
-    lines = sites or ["  a thread that was running no Python code"]
-    kind = "kernel" if launch.has(core.LAUNCH_IS_KERNEL) else "call"
-    lines.append(f"  {kind} {_what(launch)}")
-    if launch.has(core.LAUNCH_IN_BACKWARD):
-        lines[-1] += ", in the backward pass"
-        caller = _origin.from_stack(launch.backward_stacks[0])
+def _in_full(launch: core.RecordedLaunch) -> Code:
+    origins = suspects.origins(launch)
+    sites = [call_sites.call_site(origin).text for origin in origins]
+    what = f"{'kernel' if launch.is_kernel else 'call'} {_what(launch)}"
+    if launch.in_backward:
+        what += ", in the backward pass"
+        caller = _origin.from_stack(launch.backward_call)
         if caller and len(origins) == 1 and caller.user_frame != origins[0].user_frame:
-            lines[-1] += f" started at {layout.place_and_source(caller)}"
-    return "\n".join(lines)
+            what += f" started at {call_sites.place_and_source(caller)}"
+    return Code("\n".join([*(sites or ["a thread that was running no Python code"]), what]))
 
 
-def _several(evidence: Evidence) -> list[str | None]:
-    if evidence.unmarked:
+def _several(found: core.Attribution) -> list[Part]:
+    if found.unmarked:
         lead = "This driver gives no progress markers, so any launch since the last wait may be it:"
     else:
         lead = "These launches were all unfinished, and any of them may be it:"
-    by_place = {_brief(launch): launch for launch in evidence.suspects}
+    by_place = {_brief(launch): launch for launch in found.suspects}
     shown = list(by_place.values())[:_MOST_SUSPECTS_SHOWN]
     more = len(by_place) - len(shown)
-    rest = f"  and {more} more; see this error's .candidates" if more else None
+    rest = Code(f"and {more} more; see this error's .candidates") if more else None
     return [lead, *map(_in_full, shown), rest, _PIN_IT_DOWN]
 
 
-def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
-    briefs = list(map(_brief, evidence.earlier))
+def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
+    briefs = list(map(_brief, found.earlier))
     earlier = ("; " if any(", " in brief for brief in briefs) else ", ").join(briefs)
-    if culprit := evidence.culprit:
-        if evidence.certainty == "exact":
+    if culprit := suspects.culprit(found):
+        if found.certainty == "exact":
             return ["Launched by:", _in_full(culprit)]
         before = earlier and f"Launched just before it: {earlier}"
         return ["Most likely launched by:", _in_full(culprit), before, _OR_UNSEEN]
-    if evidence.overwritten:
+    if found.overwritten:
         return ["The faulting launch may be older than the recorder's memory.", _PIN_IT_DOWN]
-    if evidence.suspects:
-        return _several(evidence)
+    if found.suspects:
+        return _several(found)
     if earlier:
         return [
             "No recorded launch was running, so the fault probably came from one that the recorder "
@@ -74,34 +73,50 @@ def _blame(evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
         ]
     since = "at some point since this process started using the GPU"
     if alive_at:
-        since = f"after {layout.place_and_source(alive_at)}, where the GPU still worked"
+        since = f"after {call_sites.place_and_source(alive_at)}, where the GPU still worked"
     return [
         f"It happened {since}.",
         "To get the line that launched it, call cudadbg.watch() at the start of the next run.",
     ]
 
 
-def cause(code: int, evidence: Evidence, alive_at: Origin | None) -> list[str | None]:
-    """Where the fault came from. The last line says what that usually means."""
-    culprit = evidence.culprit
-    meaning = culprit and asserts.kernel_advice(kernel_names.demangle(culprit.name), code)
-    return [*_blame(evidence, alive_at), meaning or error_codes.sticky(code).meaning]
+def meaning(code: int, found: core.Attribution) -> str:
+    """Says what such a fault usually means, for the guilty kernel if that is known."""
+    culprit = suspects.culprit(found)
+    advice = asserts.kernel_advice(kernel_names.demangle(culprit.name), code) if culprit else None
+    return advice or error_codes.fatal(code).meaning
 
 
-def failed_check(check: CheckError) -> list[str | None]:
+def failed_check(check: CheckError) -> list[Part]:
     return [
         "A deferred check had already failed, which probably explains it:",
-        layout.indent(str(check)),
+        Code(str(check)),
         "A deferred check only reports. safe_targets and safe_indices also protect the GPU.",
     ]
 
 
-def noticing(first: Origin | None, culprit: Origin | None, noticer: str | None) -> list[str | None]:
+def noticing(first: Origin | None, culprit: Origin | None, noticer: str | None) -> list[Part]:
     here = _origin.here() if noticer else None
-    lines: list[str | None] = []
+    lines: list[Part] = []
     if first and first != culprit and not (here and first.frame == here.frame):
-        lines.append(f"Noticed later at {layout.place_and_source(first)}.")
+        lines.append(f"Noticed later at {call_sites.place_and_source(first)}.")
     if noticer:
-        at = f" at {layout.place_and_source(here)}" if here else ""
+        at = f" at {call_sites.place_and_source(here)}" if here else ""
         lines.append(f"This {noticer}{at} only noticed the fault: it came from earlier GPU work.")
     return lines
+
+
+def gpu_unavailable(error: core.DriverError, noticer: str) -> GpuUnavailable:
+    if error.call == "dlopen":
+        return GpuUnavailable(
+            "This array says that it is on a GPU, but no NVIDIA driver (libcuda.so.1) was found."
+        )
+    failure = f"{error.call} returned {core.error_name(error.code) or 'an error'} ({error.code})"
+    advice = error_codes.DRIVER_ADVICE.get(error.code, error_codes.UNKNOWN_DRIVER_ADVICE)
+    if error.code == error_codes.NOT_INITIALIZED:
+        advice = (
+            "CUDA has not been started in this process. If it was forked from one that used the "
+            "GPU, start it with multiprocessing's 'spawn' method instead."
+        )
+    text = layout.Message(f"The {noticer} could not use cuda:{error.device}: {failure}", (advice,))
+    return GpuUnavailable(text, origin=_origin.here(), code=error.code)

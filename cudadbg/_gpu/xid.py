@@ -1,9 +1,10 @@
 """Xid events, which tell a GPU that broke from a program that crashed on it."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._native import core
+from .._process import lifecycle
 
 # The rest, such as 13, 31 and 43, are what a program's own faults look like to the driver.
 HARDWARE_EVENTS = {
@@ -22,7 +23,13 @@ _SURVIVABLE = (64, 74, 94)
 _OFF_THE_BUS = 79
 _MOST_EVENTS = 256
 
-_events: Any = None
+
+class _State(lifecycle.State):
+    events: object = None  # NVML's event set, which does not survive a fork
+
+
+_state = _State()
+lifecycle.in_forked_child.append(_state.clear)
 _seen: dict[str | None, int] = {}  # by UUID; a lost GPU cannot say which it is
 
 
@@ -32,9 +39,8 @@ class Event(NamedTuple):
 
 
 def listen() -> None:
-    """NVML reports only the events that come after this. It does not start CUDA."""
-    global _events
-    if _events is not None:
+    """Subscribes to the events, as NVML reports only later ones. It does not start CUDA."""
+    if _state.events is not None:
         return
     try:
         import pynvml
@@ -42,17 +48,13 @@ def listen() -> None:
         return
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        _events = pynvml.nvmlEventSetCreate()
+        _state.events = pynvml.nvmlEventSetCreate()
         for index in range(pynvml.nvmlDeviceGetCount()):
             with contextlib.suppress(pynvml.NVMLError):
                 gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
-                pynvml.nvmlDeviceRegisterEvents(gpu, pynvml.nvmlEventTypeXidCriticalError, _events)
-
-
-def forget() -> None:
-    """An event set does not survive a fork."""
-    global _events
-    _events = None
+                pynvml.nvmlDeviceRegisterEvents(
+                    gpu, pynvml.nvmlEventTypeXidCriticalError, _state.events
+                )
 
 
 def _drain() -> None:
@@ -60,7 +62,7 @@ def _drain() -> None:
 
     for _ in range(_MOST_EVENTS):
         try:
-            event = pynvml.nvmlEventSetWait(_events, 0)
+            event = pynvml.nvmlEventSetWait(_state.events, 0)
         except pynvml.NVMLError as error:  # a timeout, when none is left
             if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
                 _seen[None] = _OFF_THE_BUS
@@ -74,7 +76,7 @@ def _drain() -> None:
 
 def hardware_event(device: int) -> Event | None:
     """What went wrong with this CUDA device's hardware since listen(), if anything did."""
-    if _events is None:
+    if _state.events is None:
         return None
     import pynvml
 
@@ -82,7 +84,7 @@ def hardware_event(device: int) -> Event | None:
     if not _seen:
         return None
     try:
-        gpu = pynvml.nvmlDeviceGetHandleByPciBusId(core.identity(device)[1])
+        gpu = pynvml.nvmlDeviceGetHandleByPciBusId(core.identity(device).bus_id)
         xid = _seen.get(pynvml.nvmlDeviceGetUUID(gpu)) or _seen.get(None)
     except (pynvml.NVMLError, core.DriverError):
         xid = next(iter(_seen.values()))

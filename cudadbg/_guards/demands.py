@@ -1,13 +1,14 @@
 """What a guard's rule asks of an operand."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
+from .._checks.specs import INTEGERS
 from .._native import core
+from .reasons import Reason
 
-INTEGERS = core.KIND_SIGNED | core.KIND_UNSIGNED
 FLOATS = core.KIND_FLOAT
 
 
@@ -23,16 +24,14 @@ class Demand(NamedTuple):
     low: float | None
     high: float | None
     # On failure, reason(case, *facts) words it.
-    reason: Callable[..., Any]
-    facts: tuple[Any, ...] = ()
+    reason: Callable[..., Reason]
+    facts: tuple[object, ...] = ()
     owner: int = 0  # id() of the tensor that sets the bound, to find its module by
     exempt: int | None = None
     shape: tuple[int, ...] | None = None  # the caller's, if PyTorch has since reshaped `values`
     kinds: int = INTEGERS
     composite: str | None = None  # the op that called this one, on a tensor of its own making
 
-
-TERMS = 2  # the fields from here on hold no tensor, so a deferred check may keep them
 
 # A rule's parameters are named as in the op's schema, and one with a default may be missing there.
 Demands = Sequence[Demand]

@@ -1,12 +1,13 @@
 """The wording of a guard's failure."""
 
 import math
+from collections.abc import Callable
+from typing import cast
 
-from .._bad_values import message as bad_value_message
-from .._bad_values.message import Wording
+from .._bad_values.spec import Passed, Wording, unravel, values_of
 from .._native import core
 from . import module_paths
-from .reasons import Case, Reason
+from .reasons import Case, Reason, Shape
 
 # These reach a guarded op of another name.
 _WRAPPERS = ("cross_entropy", "linear_cross_entropy", "max_unpool1d", "embedding", "embedding_bag")
@@ -19,58 +20,65 @@ def _name(argument: str | tuple[str, int]) -> str:
 
 
 def _shown(path: str | None) -> str | None:
-    """A bare number, as a Sequential's parts have, would not read as a name."""
+    """Makes a path read as a name. A Sequential's parts have bare numbers."""
     return f"module {path}" if path and path[0].isdigit() else path
 
 
 def _as_called(op: str, bad_value: core.BadValue) -> str:
-    names = [
-        name for file, _, name, *_ in bad_value.stack if file.endswith("torch/nn/functional.py")
-    ]
+    names = [f.function for f in bad_value.stack if f.filename.endswith("torch/nn/functional.py")]
     if names and names[-1] in _WRAPPERS and names[-1] != op:
         return f"{names[-1]} (through {op})"
     return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
 
 
-def word(bad_value: core.BadValue) -> Wording:
-    """After the fields of every note come a Demand's terms, and whether the check waited."""
-    terms, waited, *rest = bad_value.note[bad_value_message.NAME + 1 :]
-    argument, low, high, explain, facts, owner, exempt, passed, _, composite = terms
-    op = composite or bad_value.note[bad_value_message.FUNCTION]
+def word(
+    argument: str | tuple[str, int],
+    explain: Callable[..., Reason],
+    facts: tuple[object, ...],
+    owner: int,
+    passed: Shape | None,
+    expanded: Shape | None,
+    waited: bool,
+    bad_value: core.BadValue,
+) -> Wording:
+    """Words a failure. All but `bad_value` is bound as the check is made, and holds no tensor.
+
+    `expanded` is the operand's shape, if the check read it without its repeats.
+    """
+    spec = bad_value.spec
+    op, exempt = spec.function, spec.exempt
+    low, high = cast("tuple[float, float]", (spec.low, spec.high))  # no reason reads a None
     module, tensor = (
         module_paths.running(owner) if waited else module_paths.search(owner, bad_value.stack)
     )
     case = Case(
         bad_value,
-        bad_value_message.values_of(bad_value),
+        values_of(bad_value),
         low,
         high,
         exempt,
         _shown(module),
         _shown(tensor),
     )
-    reason: Reason = explain(case, *facts)
+    reason = explain(case, *facts)
     name = (reason.name or _name(argument)) + reason.derived
 
-    # The check may have read an expanded operand without its repeats.
-    shape = tuple(rest[0]) if rest else bad_value.shape
+    shape = tuple(expanded or bad_value.shape)
     repeats = math.prod(shape) // math.prod(bad_value.shape)
-    index = bad_value_message.unravel(bad_value.position, bad_value.shape)
+    index = unravel(bad_value.position, bad_value.shape)
     if passed is not None:
-        index, shape = bad_value_message.unravel(_ravel(index, shape), passed), tuple(passed)
+        index, shape = unravel(_ravel(index, shape), passed), tuple(passed)
 
-    low, high = reason.bounds or (low, high)
     place = f", in {case.module}," if module and not tensor else ""
     return Wording(
         name,
         reason.text,
         reason.hint,
-        low,
-        high,
+        *(reason.bounds or (low, high)),
         op=op,
         module=module,
         rule=f"{_as_called(op, bad_value)}{place} needs {name} to be {reason.allowed}.",
-        passed=bad_value_message.Passed(index, shape, repeats),
+        passed=Passed(index, shape, repeats),
         has_extremes=reason.has_extremes,
     )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torch.nn import Embedding, EmbeddingBag, Module
 
+from .._native import core
 from .._origin import RawStack
 from .._torch import internals
 
@@ -36,7 +37,7 @@ def _attribute(module: Module, tensor_id: int) -> str | None:
 
 
 def _paths(module: Module, roots: Iterable[Module], tensor_id: int) -> Paths:
-    """Under the first of `roots` that holds the module."""
+    """Names the module under the first of `roots` that holds it."""
     paths = (path for root in roots for path, part in root.named_modules() if part is module)
     path = next(paths, "") or type(module).__name__
     attribute = _attribute(module, tensor_id)
@@ -56,28 +57,28 @@ def running(tensor_id: int) -> Paths:
     return _paths(chain[0], reversed(chain), tensor_id) if chain else Paths()
 
 
-def _runs_at(module: Module, filename: str, line: int) -> bool:
+def _runs_at(module: Module, frame: core.StackFrame) -> bool:
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    if code is None or code.co_filename != filename:
+    if code is None or code.co_filename != frame.filename:
         return False
-    return any(number == line for _, _, number in code.co_lines())
+    return any(number == frame.lineno for _, _, number in code.co_lines())
 
 
 def search(tensor_id: int, stack: RawStack) -> Paths:
     """For a deferred check, whose frames are gone: among the live modules, the one that holds the
     tensor, or else those whose forward() is innermost on the stack, if they have one path."""
-    forwards = [frame[:2] for frame in stack if frame[2] == "forward"]
+    forwards = [frame for frame in stack if frame.function == "forward"]
     if not forwards:
         return Paths()
     alive: list[Module] = list(filter(_is_built_module, gc.get_objects()))
-    running = [module for module in alive if _runs_at(module, *forwards[-1])]
+    running = [module for module in alive if _runs_at(module, forwards[-1])]
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]
     holders.sort(key=lambda m: (m not in running, not isinstance(m, Embedding | EmbeddingBag)))
     children = {id(child) for module in alive for child in Module.children(module)}
     roots = [module for module in alive if id(module) not in children]
     # Of several models that share the module, prefer the one that was called.
-    roots.sort(key=lambda root: not _runs_at(root, *forwards[0]))
+    roots.sort(key=lambda root: not _runs_at(root, forwards[0]))
     found = (_paths(module, roots, tensor_id) for module in holders[:1] or running)
     first = next(found, Paths())
     return first if all(paths == first for paths in found) else Paths()

@@ -1,5 +1,6 @@
 """The kernels that stand in front of PyTorch's own, and check an op's operands first."""
 
+import functools
 import threading
 import warnings
 from typing import Any
@@ -9,16 +10,17 @@ from torch import Tensor
 
 from .._arrays import torch_tensors  # noqa: F401  # lets the core read tensors without a detour through Python
 from .._catalog import error_codes
-from .._checks.deferred import Problem
-from .._checks.run import is_own_failure, submit
+from .._checks.run import OwnFailure, submit
+from .._errors.raising import Problem
 from .._errors.types import CheckError, DeviceFault, GpuUnavailable
-from .._text import layout
+from .._native import core
+from .._process import notices
 from .._torch import internals
 from .._torch.internals import private
-from .demands import TERMS, Demand, Demands
+from .demands import Demand, Demands
 from .message import word
 from .schemas import Args, Kwargs, Signature
-from .switch import switch
+from .settings import settings
 from .table import GUARDS, Guard
 
 _is_capturing = private.is_capturing
@@ -61,7 +63,7 @@ class _Override:
 
     def kernel(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            if _thread.inside or not switch.on:
+            if _thread.inside or not settings.on:
                 return self._original(*args, **kwargs)
             if self._is_above_autograd and args[0].raw_repr() & _NOT_PLAIN:
                 return self._run_unread(args, kwargs)
@@ -102,23 +104,12 @@ class _Override:
             is_cuda = demand.values.is_cuda
             if not (is_cuda or guard.on_host):
                 continue
-            protects = (switch.defer or is_capturing) and is_cuda and self._may_substitute(demand)
-            waits = not is_cuda or not (protects or is_capturing)
-            note = (
-                demand.kinds,
-                demand.low,
-                demand.high,
-                demand.exempt,
-                word,
-                guard.op,
-                None,
-                demand[TERMS:],
-                waits,
-            )
+            protects = (settings.defer or is_capturing) and is_cuda and self._may_substitute(demand)
             if not protects:
-                problem = submit(demand.values, note)
+                waits = not (is_cuda and is_capturing)
+                problem = submit(demand.values, _spec(guard.op, demand, waits))
             else:
-                problem, safe = _submit_and_copy(demand, note)
+                problem, safe = _submit_and_copy(guard.op, demand)
                 if problem is None:
                     args = list(args)
                     self._signature.put(args, kwargs, demand.argument, safe)
@@ -139,24 +130,22 @@ class _Override:
         return not self._writes or demand.composite is not None or _graph_task() != -1
 
     def _raise(self, problem: Problem, demands: Demands, args: Args, kwargs: Kwargs) -> None:
-        """Returns if the values could not be read. Of a dead context, PyTorch tells by itself."""
+        """Raises it, unless the values were unreadable. PyTorch itself tells of a dead context."""
         __tracebackhide__ = True
         # Before the error is made, which takes deferred failures that must then be raised.
-        if is_own_failure(problem) and not switch.defer:
+        if isinstance(problem, OwnFailure) and not settings.defer:
             self._rehearse(demands, list(args), dict(kwargs))
-        error = problem()
+        error = problem.take()
         try:
-            if isinstance(error, GpuUnavailable):
-                # A lack of memory passes. With any other trouble, raising would stop every op.
-                if error.code == error_codes.OUT_OF_MEMORY:
-                    raise error
-                layout.say_once(f"a guard could not run, so its op went unchecked. {error}")
-            elif isinstance(error, DeviceFault) and error.check is not None:
-                raise error  # or that deferred failure might never be seen
-            elif isinstance(error, CheckError):
+            # A fault is raised for the failed check that it carries, which might never be seen.
+            if isinstance(error, CheckError) or (isinstance(error, DeviceFault) and error.check):
                 raise error
-            elif type(error) is RuntimeError:  # a limit of ours, not an operand that has no values
-                layout.say_once(f"a guard could not run, so its op went unchecked. {error}")
+            # A lack of memory passes. With any other trouble, raising would stop every op.
+            if isinstance(error, GpuUnavailable) and error.code == error_codes.OUT_OF_MEMORY:
+                raise error
+            # A plain RuntimeError is a limit of ours, not an operand that has no values.
+            if isinstance(error, GpuUnavailable) or type(error) is RuntimeError:
+                notices.say_once(f"a guard could not run, so its op went unchecked. {error}")
         finally:
             del error  # or the traceback and this frame would keep each other alive
 
@@ -178,21 +167,38 @@ class _Override:
             pass
 
 
-def _submit_and_copy(demand: Demand, note: tuple[Any, ...]) -> tuple[Problem | None, Tensor]:
-    """A deferred check, and an operand that is safe whatever it finds."""
+def _spec(
+    op: str, demand: Demand, waits: bool, expanded: torch.Size | None = None
+) -> core.CheckSpec:
+    wording = functools.partial(
+        word,
+        demand.argument,
+        demand.reason,
+        demand.facts,
+        demand.owner,
+        demand.shape,
+        expanded,
+        waits,
+    )
+    op = demand.composite or op
+    return core.CheckSpec(demand.kinds, demand.low, demand.high, demand.exempt, op, wording)
+
+
+def _submit_and_copy(op: str, demand: Demand) -> tuple[Problem | None, Tensor]:
+    """Defers the check, and makes an operand that is safe whatever it finds."""
     values, substitute = demand.values, demand.substitute
     if callable(substitute):
-        return submit(values, note, True, None, 0), substitute()
+        return submit(values, _spec(op, demand, False), True, None, 0), substitute()
     if values.is_contiguous():
         copy = torch.empty_like(values)
-        return submit(values, note, True, copy, substitute), copy
+        return submit(values, _spec(op, demand, False), True, copy, substitute), copy
     # An operand's strides decide those of the result, and which kernel runs, so the copy keeps
     # their order. What was expanded is expanded again, not written out.
     shape, strides = values.shape, values.stride()
     sizes = [size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True)]
     compact = values.as_strided(sizes, strides)
     copy = compact.new_empty(sizes)
-    problem = submit(compact, (*note, shape), True, copy, substitute)
+    problem = submit(compact, _spec(op, demand, False, shape), True, copy, substitute)
     if not compact.is_contiguous():
         copy = torch.empty_like(compact).copy_(copy)
     return problem, copy.expand(shape)
@@ -219,7 +225,7 @@ def install() -> None:
                 except (AttributeError, KeyError, RuntimeError):
                     missing.append(overload)
     if missing:
-        layout.say_once(
+        notices.say_once(
             f"these ops have changed in PyTorch {torch.__version__}, and go unguarded: "
             f"{', '.join(missing)}."
         )

@@ -1,20 +1,18 @@
 """health(): one status, and advice that works."""
 
 import copy
-import dataclasses
 import functools
 import os
 import time
-from typing import Any
 
 from .._catalog import error_codes
-from .._faults import guilty_gpu, investigate
+from .._faults import investigate
 from .._native import core
 from .._process import identity, threads
 from .._torch import state as torch_state
-from . import launch_blocking as _launch_blocking
-from . import result, torch_build
-from .probe import DeviceHealth, Survey
+from . import launch_blocking, torch_build
+from .probe import Survey
+from .result import DeviceHealth, Health, Status
 
 # The share of the timeout that the survey may use. The rest is for it to report back.
 _SURVEY_SHARE = 0.9
@@ -23,36 +21,6 @@ _GET_A_GPU = (
     "Colab: Runtime > Change runtime type > a GPU. Kaggle: Settings > Accelerator. Docker: start "
     "the container with --gpus all."
 )
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Health:
-    """The state of the CUDA runtime in this process. `launch_blocking` is None if not measured."""
-
-    __module__ = "cudadbg"
-
-    status: str
-    devices: tuple[DeviceHealth, ...] = ()
-    launch_blocking: bool | None = None
-    advice: str = ""
-    launch_blocking_variable: str | None = None
-
-    @property
-    def ok(self) -> bool:
-        return self.status in ("healthy", "unused")
-
-    def to_dict(self) -> dict[str, Any]:
-        devices = [
-            {**vars(device), "compute_capability": list(device.compute_capability)}
-            for device in self.devices
-        ]
-        return {**vars(self), "ok": self.ok, "devices": devices}
-
-    def __repr__(self) -> str:
-        return result.text(self)
-
-    def _repr_html_(self) -> str:
-        return result.html(self)
 
 
 _FORKED = Health("forked", advice=error_codes.FORK_ADVICE)
@@ -81,8 +49,8 @@ def health(*, timeout: float = 2.0) -> Health:
     )  # the disk may be slow
     status, advice = _judge(survey, timeout)
     others = _other_advice(survey, status, builds[0] if builds else None)
-    variable = os.environ.get(_launch_blocking.NAME)
-    notes = [advice, *others, _launch_blocking.mistake(survey.launch_blocking, variable)]
+    variable = os.environ.get(launch_blocking.NAME)
+    notes = [advice, *others, launch_blocking.mistake(survey.launch_blocking, variable)]
     text = "\n".join(filter(None, notes))
     return Health(status, tuple(survey.devices), survey.launch_blocking, text, variable)
 
@@ -122,11 +90,11 @@ def _hardware_advice(devices: list[DeviceHealth]) -> str | None:
     return " ".join([*troubles, error_codes.HARDWARE_ADVICE]) if troubles else None
 
 
-def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[str, str]:
-    """`codes` has the sticky error of each dead GPU."""
-    first, *rivals = investigate.possibly_guilty(list(codes))
-    code, doubt = codes[first], guilty_gpu.doubt(rivals)
-    known = error_codes.sticky(code)
+def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[Status, str]:
+    """Gives the status and its cause. `codes` has the sticky error of each dead GPU."""
+    first, *rivals = investigate.guilty_devices(list(codes))
+    code, doubt = codes[first], error_codes.other_gpus(rivals)
+    known = error_codes.fatal(code)
     # No bad memory explains an assert, or a program's fault on another GPU.
     suspects = [d for d in devices if known.hardware or d.index in (first, *rivals)]
     broken = _hardware_advice(suspects) if code != error_codes.ASSERT else None
@@ -144,15 +112,15 @@ def _judge_death(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[st
     return "poisoned", " ".join(filter(None, [stopped, doubt, known.meaning]))
 
 
-def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
+def _judge(survey: Survey, timeout: float) -> tuple[Status, str | None]:
     restart = "\n".join(identity.after_a_fault())
     if codes := {d.index: d.error_code for d in survey.devices if d.error_code}:
         status, what = _judge_death(survey.devices, codes)
         return status, f"{what}\n{restart}"
     if broken := _hardware_advice(survey.devices):
         return "hardware_error", broken
-    if survey.error_code in error_codes.STICKY:  # met before any one device was asked
-        known = error_codes.sticky(survey.error_code)
+    if core.is_sticky(survey.error_code):  # met before any one device was asked
+        known = error_codes.fatal(survey.error_code)
         what = f"A GPU stopped: {known.title} (CUDA error {survey.error_code}). {known.meaning}"
         return "hardware_error" if known.hardware else "poisoned", f"{what}\n{restart}"
     if not survey.finished:
@@ -188,7 +156,7 @@ def _judge(survey: Survey, timeout: float) -> tuple[str, str | None]:
 
 
 def _other_advice(
-    survey: Survey, status: str, pytorch: torch_build.Build | None
+    survey: Survey, status: Status, pytorch: torch_build.Build | None
 ) -> list[str | None]:
     notes = [torch_build.lacks_cuda(pytorch)] if pytorch else []
     for device in survey.devices:

@@ -1,77 +1,48 @@
 """Gathering the facts of a health report, on a thread that may never come back."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
+from .. import _origin
 from .._catalog import error_codes
-from .._faults import investigate
-from .._gpu import nvml
+from .._gpu import contexts, nvml, streams
 from .._native import core
-from .._torch import state as torch_state
+from .._process import identity
+from .result import DeviceHealth
 
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
 _LAUNCH_TRIALS = 3
 
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-
 _CHILD = (
     "import sys; sys.path.insert(0, sys.argv[1]);"
-    "from cudadbg._health import probe; probe.print_driver_facts()"
+    "from cudadbg._health import probe; probe.answer_parent()"
 )
 
 
-@dataclass
-class DeviceHealth:
-    """One GPU. None means that it is not known, or that this GPU keeps no such count."""
-
-    index: int
-    name: str
-    bus_id: str
-    total_memory: int
-    compute_capability: tuple[int, int]
-    free_memory: int | None = None
-    driver: str | None = None
-    driver_cuda: str | None = None  # the newest CUDA that the driver supports
-    context: str = "none"  # or "alive", "capturing", "unresponsive", "dead"
-    error_code: int | None = None
-    ecc_corrected: int | None = None
-    ecc_uncorrected: int | None = None
-    remapped_rows: int | None = None
-    remap_pending: bool | None = None
-    remap_failed: bool | None = None
-    lost: bool = False
+class _Driver(NamedTuple):
+    code: int
+    error_name: str | None
+    cuda_version: int
+    gpus: list[core.DeviceIdentity]
 
 
-def _driver_facts(start: bool) -> dict[str, Any] | None:
-    state = core.driver_state(start)
-    if state is None:
+def _ask_driver(start: bool) -> _Driver | None:
+    if (state := core.driver_state(start)) is None:
         return None
-    code, count, version = state
     try:
-        identities = [core.identity(device) for device in range(count)]
+        code, gpus = state.code, list(map(core.identity, range(state.device_count)))
     except core.DriverError as error:
-        code, identities = error.args[1], []
-    return {"code": code, "name": core.error_name(code), "cuda": version, "gpus": identities}
+        code, gpus = error.code, []
+    return _Driver(code, core.error_name(code), state.cuda_version, gpus)
 
 
-def print_driver_facts() -> None:
-    print(json.dumps(_driver_facts(start=True)))
-
-
-def _may_be_a_fork() -> bool:
-    try:
-        with open("/proc/self/stat", "rb") as stat:
-            flags = int(stat.read().rpartition(b")")[2].split()[6])
-    except OSError:
-        return True
-    return not flags or bool(flags & _FORKED_WITHOUT_EXEC)  # some sandboxes show no flags at all
+def answer_parent() -> None:
+    print(json.dumps(_ask_driver(start=True)))
 
 
 @dataclass
@@ -93,14 +64,14 @@ class Survey:
     devices: list[DeviceHealth] = field(default_factory=list)
 
     def run(self, stage: Callable[[], None]) -> None:
-        """Sets `finished` unless time runs out."""
+        """Runs a stage, and sets `finished` unless time runs out."""
         try:
             stage()
         except (TimeoutError, subprocess.TimeoutExpired):
             return
         except core.DriverError as error:
-            call, self.error_code, _ = error.args
-            self.error = f"{call} returned {core.error_name(self.error_code) or 'an error'}"
+            self.error_code = error.code
+            self.error = f"{error.call} returned {core.error_name(self.error_code) or 'an error'}"
         except Exception as error:  # health() never raises
             self.error = f"the probe failed with {type(error).__name__}: {error}"
         self.finished = True
@@ -123,53 +94,31 @@ class Survey:
         return left
 
     def _find_devices(self) -> None:
-        facts = _driver_facts(start=False)
-        if facts and facts["code"] != error_codes.NOT_INITIALIZED:
+        driver = _ask_driver(start=False)
+        if driver and driver.code != error_codes.NOT_INITIALIZED:
             self.started_here = True
-        elif facts and not torch_state.is_loaded() and _may_be_a_fork() and self._fork_is_cut_off():
+        elif driver and identity.is_unseen_bad_fork(self.deadline):
             self.forked = True
             return
         else:
             self.step = "The NVIDIA driver did not start"
-            facts = self._ask_a_child()
-        if facts is None:
+            driver = self._ask_a_child()
+        if driver is None:
             self.has_driver = False
             return
-        self.driver_cuda, self.error_code = facts["cuda"], facts["code"]
+        self.driver_cuda, self.error_code = driver.cuda_version, driver.code
         if self.error_code:
-            self.error = f"it returned {facts['name'] or 'an error'}"
+            self.error = f"it returned {driver.error_name or 'an error'}"
         cuda = f"{self.driver_cuda // 1000}.{self.driver_cuda % 1000 // 10}"
         self.devices = [
-            DeviceHealth(index, name, bus_id, memory, tuple(capability), driver_cuda=cuda)
-            for index, (name, bus_id, memory, capability) in enumerate(facts["gpus"])
+            DeviceHealth(index, name, bus_id, memory, (major, minor), driver_cuda=cuda)
+            for index, (name, bus_id, memory, (major, minor)) in enumerate(driver.gpus)
         ]
 
-    def _fork_is_cut_off(self) -> bool:
-        """For a fork that neither cudadbg nor PyTorch saw.
-
-        The driver answers alike before it has started and after a bad fork. Only starting it tells
-        the two apart, so a copy of this process does that.
-        """
-        if (copy := os.fork()) == 0:
-            try:
-                state = core.driver_state(True)
-                os._exit(bool(state and state[0] == error_codes.NOT_INITIALIZED))
-            finally:
-                os._exit(0)
-        try:
-            while not (ended := os.waitpid(copy, os.WNOHANG))[0]:
-                time.sleep(min(0.005, self._time_left()))
-        except TimeoutError:
-            os.kill(copy, signal.SIGKILL)
-            os.waitpid(copy, 0)
-            raise
-        return os.waitstatus_to_exitcode(ended[1]) == 1
-
-    def _ask_a_child(self) -> Any:
-        """Starting the driver here would fix CUDA's settings, and break every later fork."""
-        home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    def _ask_a_child(self) -> _Driver | None:
+        """Starts the driver in a child. Here it would fix CUDA's settings, and break any fork."""
         child = subprocess.run(
-            [sys.executable, "-S", "-P", "-c", _CHILD, home],
+            [sys.executable, "-S", "-P", "-c", _CHILD, _origin.ABOVE_PACKAGE],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=self._time_left(),
@@ -180,7 +129,8 @@ class Survey:
             raise RuntimeError(
                 f"starting the driver ended with status {child.returncode}. {reason}"
             )
-        return json.loads(child.stdout.splitlines()[-1])
+        answer = json.loads(child.stdout.splitlines()[-1])
+        return _Driver(*answer) if answer else None
 
     def _probe(self, device: DeviceHealth) -> None:
         try:
@@ -199,42 +149,34 @@ class Survey:
         index = device.index
         self.step = f"cuda:{index} did not finish its queued work"
         try:
-            if investigate.is_capturing(index, capturable):
+            if streams.anyone_is_capturing(index, capturable):
                 device.context = "capturing"
                 return
             device.context = "unresponsive"
-            for stream in (investigate.LEGACY_STREAM, *filter(None, current)):
+            for stream in (streams.LEGACY, *filter(None, current)):
                 if not core.wait_stream(index, stream, self._time_left()):
                     raise TimeoutError
             self._measure_launch_blocking(index)
             device.context = "alive"
         except core.DriverError as error:
             self._note_death(device, error)
-            for other in self.devices:  # one fault ends them all
-                if other.context in ("alive", "capturing"):
-                    self._probe_again(other)
-
-    def _probe_again(self, device: DeviceHealth) -> None:
-        if code := investigate.sticky_code(device.index):
-            device.context, device.error_code = "dead", code
 
     def _measure_launch_blocking(self, index: int) -> None:
         try:
             trials = (core.launch_returns_early(index) for _ in range(_LAUNCH_TRIALS))
             self.launch_blocking = not any(trials)
         except core.DriverError as error:
-            if error.args[1] in error_codes.STICKY or investigate.sticky_code(index):
+            if core.is_sticky(error.code) or index in contexts.dead():
                 raise
             # The program's own kernels may still run, as when only the PTX compiler is off.
-            self.launch_error = error.args[1]
+            self.launch_error = error.code
 
-    @staticmethod
-    def _note_death(device: DeviceHealth, error: core.DriverError) -> None:
-        code = error.args[1]
-        device.error_code = (
-            code if code in error_codes.STICKY else investigate.sticky_code(device.index)
-        )
-        if device.error_code is None:
+    def _note_death(self, device: DeviceHealth, error: core.DriverError) -> None:
+        """Marks every dead GPU, as one fault ends them all. Raises `error` if `device` lives."""
+        dead = contexts.dead() | ({device.index: error.code} if core.is_sticky(error.code) else {})
+        for each in self.devices:
+            if each.index in dead:
+                each.context, each.error_code = "dead", dead[each.index]
+        if device.index not in dead:
             device.context = "alive"
             raise error
-        device.context = "dead"

@@ -14,15 +14,6 @@ if TYPE_CHECKING:
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_MARK = "_cudadbg_isolated"
-
-calls = 0
-
-
-def came_from_child(error: BaseException | None) -> bool:
-    """Such an error says nothing about this process's own context."""
-    return hasattr(error, _MARK)
-
 
 def isolated(
     fn: Callable[Parameters, Result], /, *args: Parameters.args, **kwargs: Parameters.kwargs
@@ -33,13 +24,12 @@ def isolated(
     variables that fn uses, are copies: return whatever you want to keep, such as the model.
     """
     __tracebackhide__ = True
-    global calls
     if not callable(fn):
         raise TypeError(
             f"isolated needs a function, not {type(fn).__name__}. Write isolated(train, data), "
             "rather than isolated(train(data))."
         )
-    calls += 1
+    latest.state.isolated_calls += 1
     value, error = _run(fn, args, kwargs)
     if error is None:
         result: Result = value
@@ -51,7 +41,7 @@ def isolated(
 
 
 def _run(
-    fn: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    fn: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
 ) -> tuple[Any, BaseException | None]:
     from . import unsendable
     from .lifetime import Process
@@ -74,7 +64,9 @@ def _run(
     return outcome
 
 
-def _receive_outcome(wire: "Wire", sent: list[Any], name: str) -> tuple[Any, BaseException | None]:
+def _receive_outcome(
+    wire: "Wire", sent: list[object], name: str
+) -> tuple[Any, BaseException | None]:
     from .transport import Withdrawn
 
     try:
@@ -90,6 +82,6 @@ def _receive_outcome(wire: "Wire", sent: list[Any], name: str) -> tuple[Any, Bas
         raised, _ = wire.receive(sent)
     except Exception:
         raised = stand_in
-    vars(raised)[_MARK] = True
+    latest.mark_as_from_child(raised)
     # Not a DeviceFault: last_error() would take it for the end of this process's own context.
-    return None, latest.note(raised) if isinstance(raised, CheckError) else raised
+    return None, latest.record(raised) if isinstance(raised, CheckError) else raised

@@ -13,6 +13,8 @@ import time
 from types import TracebackType
 from typing import Any, Self
 
+from .. import _origin
+from .._process import notices
 from .._text import layout
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -41,7 +43,7 @@ def _oom_kills() -> int | None:
 def _search_path() -> list[str]:
     path = [entry for entry in sys.path if isinstance(entry, str)]
     # After a chdir, a relative entry no longer leads to this package.
-    return list(dict.fromkeys([*path, os.path.dirname(os.path.dirname(_HERE))]))
+    return list(dict.fromkeys([*path, _origin.ABOVE_PACKAGE]))
 
 
 class _Relay:
@@ -177,10 +179,9 @@ class Process:
     def let_finish(self, name: str) -> None:
         """Exit handlers run and files are flushed, as at the end of a script."""
         if not self._wait_for_end(_SECONDS_TO_EXIT):
-            print(
+            notices.say(
                 f"cudadbg: {name} has ended, but a thread or process that it started was still "
                 f"running {_SECONDS_TO_EXIT:.0f} s later, and is being stopped.",
-                file=sys.stderr,
             )
 
     def explain_death(self, name: str) -> str:
@@ -188,10 +189,10 @@ class Process:
         subject = f"The process that was running {name}"
         unaffected = "This process and its data are unaffected."
         if not self._wait_for_end(_SECONDS_TO_CLEAR_UP):
-            return layout.message(f"{subject} closed its connection to this one.", unaffected)
+            return layout.text(f"{subject} closed its connection to this one.", unaffected)
         code = int(self._report) if self._report else self._supervisor.wait()
         if code >= 0:
-            return layout.message(
+            return layout.text(
                 f"{subject} exited with status {code} before it had a result.",
                 "Anything that it printed is above.",
                 unaffected,
@@ -205,4 +206,4 @@ class Process:
             cause = _LESS_MEMORY
         elif -code == signal.SIGKILL:
             cause = f"Unless someone killed it, it probably used too much RAM. {_LESS_MEMORY}"
-        return layout.message(headline, cause, unaffected)
+        return layout.text(headline, cause, unaffected)

@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 
-from .._faults import investigate
+from .._gpu import contexts, streams
 from .._torch import internals
-from .._transfer import torch_moves
-from .transport import Unsendable
 
 
 def is_typed(storage: object) -> bool:
@@ -21,21 +19,20 @@ def _typed(storage: Any, dtype: torch.dtype) -> Any:
 
 
 def reduce_typed(storage: Any) -> tuple[Any, ...]:
-    """Tensors that share memory wrap the same untyped storage, which is then sent once."""
+    """Reduces it to its untyped storage, so that memory which tensors share is sent once."""
     return _typed, (internals.untyped_storage(storage), storage.dtype)
 
 
-def require_readable(device: torch.device) -> None:
-    if device.type != "cuda":
-        return
-    if investigate.sticky_code(device.index):
-        raise Unsendable(
+def why_unreadable(device: torch.device) -> str | None:
+    if device.type == "cuda" and device.index in contexts.dead():
+        return (
             f"It is on {device}, and its values were lost when a CUDA error ended this "
             "process's use of the GPU. Make it again inside the function, from host data or a "
             "checkpoint."
         )
-    if torch_moves.is_capturing():
-        raise Unsendable("Copying it would spoil the CUDA graph capture in progress.")
+    if device.type == "cuda" and streams.this_thread_is_capturing():
+        return "Copying it would spoil the CUDA graph capture in progress."
+    return None
 
 
 def allocate(size: int) -> Any:
@@ -47,7 +44,7 @@ def to_host(storage: Any) -> Any:
 
 
 def place(storage: Any, device: str) -> Any:
-    """Typed, as PyTorch's own unpickling gives it and its tensors expect it."""
+    """Puts it on `device`, and makes it typed, as PyTorch's own unpickling does."""
     if device != "cpu":
         on_device: Any = torch.empty(storage.nbytes(), dtype=torch.uint8, device=device)
         storage = on_device.untyped_storage().copy_(storage)
@@ -55,7 +52,7 @@ def place(storage: Any, device: str) -> Any:
 
 
 def memory(storage: Any) -> memoryview:
-    """The caller keeps `storage` alive. Going through NumPy would stop it from being resized."""
+    """Views its bytes, while the caller keeps it alive. NumPy would stop it from being resized."""
     if not storage.nbytes():
         return memoryview(bytearray())
     array = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())

@@ -139,7 +139,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if torch_state.is_tensor(item):
             from . import torch_storages
 
-            torch_storages.require_readable(item.device)
+            if reason := torch_storages.why_unreadable(item.device):
+                raise Unsendable(reason)
         elif self._is_reply and hasattr(kind, "__cuda_array_interface__"):
             moved = transfer.to_host(item)
             return NotImplemented if moved is item else (_same, (moved,))

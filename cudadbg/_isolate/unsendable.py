@@ -123,7 +123,7 @@ def _explain(
         what = part.role.format(part.path)
         reason = f"Its type is {type(part.value).__name__}, and pickling it failed: {error}."
     lines = [str(error)] if isinstance(error, Unsendable) else [reason, advice]
-    return TypeError(layout.message(f"isolated cannot send {what} {where}.", *lines))
+    return TypeError(layout.text(f"isolated cannot send {what} {where}.", *lines))
 
 
 def _arguments(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,7 @@ import types
 from multiprocessing import context, reduction
 from typing import Any
 
-from .._process import after_import, identity
-from .._process import cells as _cells
+from .._process import after_import, cells, identity, patches
 from .._watch.api import watch
 from . import unsendable
 from .transport import Hangup, Wire, Withdrawn
@@ -76,8 +75,8 @@ def _send_error(wire: Wire, error: BaseException, received: list[Any]) -> None:
 
 
 def _serve(wire: Wire) -> None:
-    (sys.argv, cells), _ = wire.receive()
-    _cells.adopt(cells)
+    (sys.argv, sources), _ = wire.receive()
+    cells.adopt(sources)
     try:
         (fn, args, kwargs), received = wire.receive()
     except Withdrawn:
@@ -102,10 +101,10 @@ def _serve(wire: Wire) -> None:
 
 
 def main(descriptor: int) -> None:
-    identity.is_isolated = True
+    identity.state.is_isolated = True
     faulthandler.enable()
-    _share_main_with_workers()
-    after_import.call("tqdm.notebook", _use_text_bars)
+    patches.WORKER_PICKLES.install(_share_main_with_workers)
+    after_import.call("tqdm.notebook", lambda: patches.PROGRESS_BARS.install(_use_text_bars))
     with socket.socket(fileno=descriptor) as connection:
         connection.set_inheritable(False)
         try:

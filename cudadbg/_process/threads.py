@@ -14,7 +14,15 @@ _SECONDS_BETWEEN_EXIT_CHECKS = 1e-5
 
 def run_until(deadline: float, work: Callable[[], object]) -> bool:
     """Whether `work` ended by that time.monotonic(). If not, or on Ctrl-C, it is left running."""
-    thread = threading.Thread(target=work, name="cudadbg-wait", daemon=True)
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, name="cudadbg-wait", daemon=True)
     try:
         thread.start()
     except RuntimeError:  # no new threads while the interpreter exits
@@ -25,6 +33,8 @@ def run_until(deadline: float, work: Callable[[], object]) -> bool:
     if thread.is_alive():
         return False
     _wait_for_exit(thread, min(deadline, time.monotonic() + _MOST_SECONDS_TO_EXIT))
+    if errors:
+        raise errors.pop()
     return True
 
 

@@ -1,21 +1,12 @@
 """Turning the flight recorder on and off, with the parts of it that live in Python."""
 
-import _imp
-import contextlib
-import ctypes
-import os
+import ctypes  # noqa: F401  # loaded now, so that it can be patched
 import sys
 from typing import Any
 
 from .._gpu import xid
 from .._native import core
-from .._process import after_import
-from .._process.patches import Patch
-from .._text import layout
-
-_after_extension_load = Patch("create_dynamic", core.call_and_rescan)
-_after_ctypes_load = Patch("_dlopen", core.call_and_rescan)
-_around_backward = Patch("_engine_run_backward", core.call_as_backward)
+from .._process import after_import, notices, patches
 
 _FALLBACKS = {
     core.MARK_BY_KERNEL: (
@@ -30,10 +21,10 @@ _FALLBACKS = {
 
 
 def _on_marking(way: int) -> None:
-    """First called once the program has a context of its own."""
+    """Hears how streams are marked. It is first called once the program has a context."""
     xid.listen()
     if way in _FALLBACKS:
-        layout.say_once(_FALLBACKS[way])
+        notices.say_once(_FALLBACKS[way])
 
 
 def _before_triton_launch(metadata: Any) -> None:
@@ -60,34 +51,24 @@ def _set_triton_hooks(on: bool) -> None:
 
 
 def _hook_triton() -> None:
-    try:
-        _set_triton_hooks(True)
-    except AttributeError:
-        layout.say_once("this version of Triton has no launch hook, so its kernels go unrecorded.")
+    patches.TRITON_LAUNCH.install(lambda: _set_triton_hooks(True), lambda: _set_triton_hooks(False))
 
 
 def _hook_torch() -> None:
-    _around_backward.apply(sys.modules.get("torch.autograd"))
+    patches.BACKWARD.wrap(core.call_as_backward)
 
 
 def start(*, sync: bool) -> None:
-    _after_extension_load.apply(_imp)
-    _after_ctypes_load.apply(ctypes)
+    patches.EXTENSION_LOAD.wrap(core.call_and_rescan)
+    patches.CTYPES_LOAD.wrap(core.call_and_rescan)
     if missed := core.record(True, sync, _on_marking):
-        layout.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
+        notices.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
     after_import.call("torch", _hook_torch)
     after_import.call("triton", _hook_triton)
 
 
 def stop() -> None:
     core.record(False, False, _on_marking)
-    for patch in (_after_extension_load, _after_ctypes_load, _around_backward):
-        patch.undo()
+    patches.undo("recording")
     after_import.cancel("torch", _hook_torch)
     after_import.cancel("triton", _hook_triton)
-    if sys.modules.get("triton") is not None:
-        with contextlib.suppress(AttributeError):
-            _set_triton_hooks(False)
-
-
-os.register_at_fork(after_in_child=xid.forget)

@@ -1,11 +1,11 @@
-"""An exception -> what a report says of it."""
+"""What a report says of an exception."""
 
 import re
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 from .. import _origin
+from .._errors.raising import chain
 from .._errors.types import CheckError, DeviceFault, Error
 
 _LONGEST_MESSAGE = 20_000
@@ -23,22 +23,8 @@ _PEER_IS_GONE = re.compile(
 )
 
 
-def chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, then what it was raised from or during."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-
-
 def _text(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
-
-
-def _raw_stack(error: BaseException) -> list[tuple[str, int, str, int, int, int]]:
-    frames = list(traceback.walk_tb(error.__traceback__))[-_MOST_FRAMES:]
-    return [(f.f_code.co_filename, line or 0, f.f_code.co_name, -1, -1, -1) for f, line in frames]
 
 
 def _blames_a_peer(error: BaseException) -> bool:
@@ -47,20 +33,21 @@ def _blames_a_peer(error: BaseException) -> bool:
     if not isinstance(error, RuntimeError) or isinstance(error, Error):
         return False
     text = _text(error)
-    raised_in = "".join(frame[0] for frame in _raw_stack(error)[-1:])
+    innermost = list(traceback.walk_tb(error.__traceback__))[-1:]
+    raised_in = "".join(frame.f_code.co_filename for frame, _ in innermost)
     return bool(_PEER_IS_GONE.search(text) and _FROM_COMMUNICATION.search(text + raised_in))
 
 
-def _place(origin: _origin.Origin | None) -> dict[str, Any] | None:
+def _place(origin: _origin.Origin | None) -> dict[str, object] | None:
     return {**origin.user_frame._asdict(), "source": origin.user_frame.source} if origin else None
 
 
-def _stack(origin: _origin.Origin | None) -> list[dict[str, Any]]:
+def _stack(origin: _origin.Origin | None) -> list[dict[str, object]]:
     return [frame._asdict() for frame in origin.stack[-_MOST_FRAMES:]] if origin else []
 
 
 def describe(error: BaseException) -> dict[str, Any] | None:
-    """None for what is not this process's failure."""
+    """Gives the report's fields, or None for what is not this process's failure."""
     if isinstance(error, DeviceFault):
         return {
             "kind": "fault",
@@ -85,5 +72,5 @@ def describe(error: BaseException) -> dict[str, Any] | None:
         kind, error = "peer", errors[-1]
     elif _blames_a_peer(error):
         error = next(each for each in errors if not _blames_a_peer(each))
-    origin = (check and check.origin) or _origin.from_stack(_raw_stack(error))
+    origin = (check and check.origin) or _origin.from_walk(traceback.walk_tb(error.__traceback__))
     return {"kind": kind, "message": _text(error), "place": _place(origin), "stack": _stack(origin)}

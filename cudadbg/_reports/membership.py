@@ -2,9 +2,9 @@
 
 import os
 import time
-from typing import Any
+from typing import NamedTuple
 
-from .._process import identity
+from .._process import identity, lifecycle
 
 # Both are inherited, which is how a spawned child learns that it is a child.
 _LAUNCH = "CUDADBG_LAUNCH"
@@ -20,39 +20,59 @@ _JOB_VARIABLES = (
     "MASTER_PORT",
 )
 
-_started = time.time()
-_is_worker: bool | None = None
-# Remembered, since a `finally` often destroys the process group before the error is reported.
-_group: tuple[int, int] | None = None
+
+class Process(NamedTuple):
+    host: str
+    pid: int
+    started: float
+    launch: str
+    job: str | None
+    rank: int | None
+    world_size: int | None
+    worker: bool
+
+    @property
+    def is_rank(self) -> bool:
+        return self.job is not None and not self.worker
+
+
+class _State(lifecycle.State):
+    started = time.time()
+    is_worker: bool | None = None
+    # Remembered, since a `finally` often destroys the process group before the error is reported.
+    group: tuple[int, int] | None = None
+
+
+_state = _State()
 
 
 def fresh_environment() -> dict[str, str]:
-    """For a program that is a run of its own."""
+    """Gives the environment for a program that is a run of its own."""
     return {name: value for name, value in os.environ.items() if name not in (_LAUNCH, _OWNER)}
 
 
 def introduce() -> None:
-    """A child that has its parent's rank, or like it has none, only works for that parent."""
-    global _is_worker
+    """Joins the run. A child with its parent's rank, or like it none, is only a worker."""
     os.environ.setdefault(_LAUNCH, os.urandom(8).hex())
-    if _is_worker is None:
+    if _state.is_worker is None:
         pid, _, rank = os.environ.get(_OWNER, "").partition(" ")
-        _is_worker = rank == str(identity.rank()) and pid != str(os.getpid())
-        if not _is_worker:
+        _state.is_worker = rank == str(identity.rank()) and pid != str(os.getpid())
+        if not _state.is_worker:
             os.environ[_OWNER] = f"{os.getpid()} {identity.rank()}"
 
 
 def joined_group(rank: int, size: int) -> None:
-    global _group, _is_worker
-    _group, _is_worker = (rank, size), False
+    _state.group, _state.is_worker = (rank, size), False
     os.environ[_OWNER] = f"{os.getpid()} {identity.rank()}"
 
 
-def after_fork() -> None:
-    global _started, _is_worker
-    _started = time.time()
-    if _is_worker is not None:
-        _is_worker = True
+def _after_fork() -> None:
+    _state.started = time.time()
+    if _state.is_worker is not None:
+        _state.is_worker = True
+
+
+lifecycle.in_forked_child.append(_after_fork)
 
 
 def _launch() -> str:
@@ -61,17 +81,20 @@ def _launch() -> str:
     return attempt or os.environ.get(_LAUNCH, "")
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Process:
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    rank, size = _group or (identity.rank(), next((int(n) for n in sizes if n.isdecimal()), None))
+    rank, size = _state.group or (
+        identity.rank(),
+        next((int(n) for n in sizes if n.isdecimal()), None),
+    )
     job = " ".join(f"{name}={os.environ[name]}" for name in _JOB_VARIABLES if name in os.environ)
-    return {
-        "host": os.uname().nodename,
-        "pid": os.getpid(),
-        "started": _started,
-        "launch": _launch(),
-        "job": job if rank is not None and (size or 0) > 1 else None,
-        "rank": rank,
-        "world_size": size,
-        "worker": bool(_is_worker),
-    }
+    return Process(
+        host=os.uname().nodename,
+        pid=os.getpid(),
+        started=_state.started,
+        launch=_launch(),
+        job=job if rank is not None and (size or 0) > 1 else None,
+        rank=rank,
+        world_size=size,
+        worker=bool(_state.is_worker),
+    )

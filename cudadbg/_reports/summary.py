@@ -11,28 +11,21 @@ from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import error_codes
-from .._faults import guilty_gpu
-from .._text import kernel_names, layout
+from .._text import call_sites, kernel_names, layout
 from . import reader, runs
 from .reader import Report, StoredFrame
 
 _MOST_GROUPS = 12
 _LARGEST_SOURCE = 4 * 2**20
-# By pattern, as the report may come from a machine with other paths than this one.
-_LIBRARY = re.compile(
-    r"[/\\](site|dist)-packages[/\\]|/lib(64)?/python3\.\d+/|/cudadbg/_|/torchinductor_"
-    r"|^<(frozen |eval_with_key)"
-)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def _own_frame(stack: Sequence[StoredFrame]) -> StoredFrame | None:
-    own = (frame for frame in reversed(stack) if not _LIBRARY.search(frame.filename))
-    return next(own, stack[-1] if stack else None)
+    return _origin.own_frame(stack) or _origin.calling_frame(stack) or next(reversed(stack), None)
 
 
 def _source(place: StoredFrame, report: Report) -> str:
-    """A signal handler reads no source. The file here serves, if it is still what ran."""
+    """Gives its source. A signal handler stores none, so the file serves if it is unchanged."""
     if place.source is not None:
         return place.source
     try:
@@ -48,19 +41,24 @@ def _at(place: StoredFrame | None, report: Report, lead: str = " at ") -> str:
     if place is None:
         return ""
     source = _source(place, report)
-    return lead + layout.place(_origin.Frame(*place[:3])) + (f", `{source}`" if source else "")
+    return (
+        lead
+        + call_sites.place(_origin.Frame(place.filename, place.lineno, place.function))
+        + (f", `{source}`" if source else "")
+    )
 
 
 def _culprit(report: Report) -> StoredFrame | None:
     if report.kind != "fault":
         return report.place or _own_frame(report.stack)
-    if report.launches and report.certainty in ("exact", "likely"):
+    is_hardware = error_codes.fatal(report.code or 0).hardware
+    if report.launches and report.certainty in ("exact", "likely") and not is_hardware:
         return _own_frame(report.launches[0].stack)
     return report.place
 
 
 def _spans(spans: Iterable[tuple[int, int]]) -> str:
-    """ "rank 2", or "ranks 0, 1, 3-7"."""
+    """Gives "rank 2", or "ranks 0, 1, 3-7"."""
     parts = [
         str(first) if first == last else f"{first}{', ' if last == first + 1 else '-'}{last}"
         for first, last in spans
@@ -98,14 +96,9 @@ def _signal_name(report: Report) -> str:
     return names.get(report.signal or 0, f"signal {report.signal}")
 
 
-def _fault_title(report: Report) -> str:
-    title = error_codes.sticky(report.code or 0).title
-    return f"{title} on cuda:{report.device} (CUDA error {report.code})"
-
-
 def _what(report: Report) -> str:
     if report.kind == "fault" and report.code is not None:
-        return _fault_title(report)
+        return error_codes.headline(report.code or 0, report.device)
     if report.kind == "terminated":
         return "stopped by " + (_signal_name(report) if report.signal else "Ctrl-C")
     if runs.standing(report) == runs.GAVE_UP_WAITING:
@@ -131,9 +124,17 @@ def _details(report: Report) -> list[str]:
         place = _at(_own_frame(launch.stack), report, "") or "native code"
         name = _UNPRINTABLE.sub("?", launch.name[:1024])
         lines.append(f"  {place} ({kernel_names.shorten(name) if name else 'name not known'})")
-    meaning = error_codes.sticky(report.code or 0).meaning
-    doubt = guilty_gpu.doubt(report.other_devices)
-    return [layout.message(_sentence(_fault_title(report)), *lines, doubt, meaning), *ending]
+    known = error_codes.fatal(report.code or 0)
+    meaning = known.meaning
+    if known.hardware:  # no launch is to blame
+        lines, meaning = [known.meaning], error_codes.HARDWARE_ADVICE
+    doubt = error_codes.other_gpus(report.other_devices)
+    return [
+        layout.text(
+            _sentence(error_codes.headline(report.code or 0, report.device)), *lines, doubt, meaning
+        ),
+        *ending,
+    ]
 
 
 def _verdict(run: list[Report]) -> str:
@@ -143,7 +144,7 @@ def _verdict(run: list[Report]) -> str:
         lead = ", most likely at " if first.certainty == "likely" else ", at "
         headline = f"{_who(first)} failed{' first' * is_job}{_at(_culprit(first), first, lead)}"
         where = f"On {first.host}, process {first.pid}, {_clock(first.time)}."
-        return layout.message(_sentence(headline), *_details(first), where)
+        return layout.text(_sentence(headline), *_details(first), where)
     if missing := _missing_ranks(run):
         advice = f"Suspect {missing}, which left no report."
     elif runs.standing(first) == runs.GAVE_UP_WAITING:
@@ -154,7 +155,7 @@ def _verdict(run: list[Report]) -> str:
             "lines below show where."
         )
     said = first.message if first.kind == "peer" else None
-    return layout.message(
+    return layout.text(
         "No process reported a failure of its own.",
         advice,
         said and f"{_sentence(_who(first))} was the first to give up: {said}",
@@ -174,7 +175,7 @@ def _listing(title: str, reports: list[Report]) -> str | None:
         lines.append(f"{', '.join(names + list(dict.fromkeys(others)))}: {text}")
     if len(groups) > _MOST_GROUPS:
         lines.append(f"and {len(groups) - _MOST_GROUPS} more; name a report's file to see it alone")
-    return layout.message(title, *lines) if lines else None
+    return layout.text(title, *lines) if lines else None
 
 
 def _doubts(run: list[Report]) -> str | None:
@@ -201,7 +202,7 @@ def _doubts(run: list[Report]) -> str | None:
             )
     if standing == runs.UNEXPLAINED_ABORT and (first.world_size or 0) > 1:
         lines.append("An abort can also be a watchdog that gave up waiting: see that rank's log.")
-    return layout.message("Not certain:", *lines) if lines else None
+    return layout.text("Not certain:", *lines) if lines else None
 
 
 def _clock(seconds: float) -> str:
@@ -220,7 +221,7 @@ def summary(run: list[Report]) -> str:
 
 
 def _print(text: str, *, is_problem: bool = False) -> None:
-    """What a file says must not drive the terminal, or fail to encode."""
+    """Prints text from a file, which must not drive the terminal or fail to encode."""
     stream = sys.stderr if is_problem else sys.stdout
     encoding = stream.encoding or "utf-8"
     text = _UNPRINTABLE.sub("?", f"cudadbg report: {text}" if is_problem else text)

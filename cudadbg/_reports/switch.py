@@ -1,51 +1,42 @@
-"""What the rest of cudadbg tells the reports. They are not loaded until a folder is named."""
+"""Turning the reports on and off. Their code is not loaded until a folder is named."""
 
-import sys
-from typing import Any
+from types import ModuleType
 
-from .._errors.types import Error
-
-_hooks: Any = None
-_default_folder: str | None = None
+from .._process import lifecycle
 
 
-def set_default_folder(folder: str | None) -> None:
-    """For `cudadbg run`, whose reports must go on when the program calls watch() itself."""
-    global _default_folder
-    _default_folder = folder
+class _State(lifecycle.State):
+    # `cudadbg run` sets this, as its reports must go on when the program calls watch() itself.
+    default_folder: str | None = None
+    triggers: ModuleType | None = None
+
+
+state = _State()
 
 
 def choose_folder(report_dir: object) -> str | None:
     if report_dir is None:
-        return _default_folder
+        return state.default_folder
     from .writer import usable_folder
 
     return usable_folder(report_dir)
 
 
 def send_to(folder: str | None) -> None:
-    global _hooks
     if folder is not None:
         from . import triggers
 
-        _hooks = triggers
+        state.triggers = triggers
         triggers.start(folder)
-    elif _hooks:
-        _hooks.stop()
-
-
-def failed(error: BaseException | None) -> None:
-    """This error ends the process, or its use of the GPU. It never raises."""
-    if _hooks:
-        _hooks.failed(error)
+    elif state.triggers:
+        state.triggers.stop()
 
 
 def uncaught(error: BaseException | None, *, in_main_thread: bool) -> None:
-    """A prompt outlives its errors, and a process outlives those of its other threads."""
-    if not hasattr(sys, "ps1") and (in_main_thread or isinstance(error, Error)):
-        failed(error)
+    if state.triggers:
+        state.triggers.uncaught(error, in_main_thread=in_main_thread)
 
 
 def leaving_block(error: BaseException | None) -> None:
-    if _hooks and error is not None:
-        _hooks.leaving_block(error)
+    if state.triggers and error is not None:
+        state.triggers.leaving_block(error)

@@ -1,7 +1,5 @@
 """When a process leaves a report. Nothing here may change or hide the program's own error."""
 
-import _signal  # type: ignore[import-not-found]
-import atexit
 import contextlib
 import functools
 import json
@@ -10,43 +8,46 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from .._errors.types import DeviceFault
+from .._errors import latest, raising
+from .._errors.types import DeviceFault, Error
 from .._faults import investigate
 from .._native import core
-from .._process import after_import
-from .._process.patches import Patch
+from .._process import after_import, lifecycle, notices, patches
+from .._torch import state as torch_state
+from .._torch.internals import private
 from . import classify, membership, writer
-from . import switch as reports
 
 _BY_SIGNAL = "-signal"
-_C10D = "torch.distributed.distributed_c10d"
-
-_folder: str | None = None
-_folder_existed = False
-_written: str | None = None  # the kind of this process's report
-# The mark of the last error to leave a `with` block, and that block's folder.
-_escaped: tuple[object, str] | None = None
-_is_hooked = False
 
 
-def _is_rank(process: dict[str, Any]) -> bool:
-    return process["job"] is not None and not process["worker"]
+class _State(lifecycle.State):
+    folder: str | None = None
+    folder_existed = False
+    written: writer.Kind | None = None  # the kind of this process's report
+    # The mark of the last error to leave a `with` block, and that block's folder.
+    escaped_mark: object = None
+    escaped_folder: str | None = None
 
 
-def _is_worth_writing(kind: str, process: dict[str, Any]) -> bool:
-    if _written is not None:
-        only_waited = _written in ("peer", "terminated")
+_state = _State()
+
+
+def _is_worth_writing(kind: writer.Kind, process: membership.Process) -> bool:
+    if _state.written is not None:
+        only_waited = _state.written in ("peer", "terminated")
         return kind == "fault" or (kind == "check" and only_waited)
     if kind == "terminated":
-        return _is_rank(process)
+        return process.is_rank
     # Whether a worker's ordinary error is a failure is for its parent to say.
-    return kind in ("fault", "check") or not process["worker"]
+    return kind in ("fault", "check") or not process.worker
 
 
-def _write(error: BaseException, folder: str) -> None:
-    global _written
+def _write(error: BaseException | None, folder: str | None) -> None:
+    if error is None or folder is None or _state.written == "fault":
+        return
     noticed = time.time()
     try:
         process = membership.describe()
@@ -55,95 +56,89 @@ def _write(error: BaseException, folder: str) -> None:
             return
         report = {**writer.opening(process), "time": noticed, **facts}
         writer.write(writer.path_for(folder, process), report)
-        _written = facts["kind"]
+        _state.written = facts["kind"]
         _arm()
-        if _written in ("fault", "check", "error"):
-            writer.say_once(writer.written_notice(folder))
+        if _state.written in ("fault", "check", "error"):
+            notices.say_once(writer.written_notice(folder))
     except Exception as trouble:
         reason = getattr(trouble, "strerror", None) or repr(trouble)
-        writer.say_once(writer.failure_notice(folder, reason))
+        notices.say_once(writer.failure_notice(folder, reason))
 
 
 def _mark(error: BaseException) -> object:
-    """Knows an error again without keeping it, and its tensors, alive. An id alone gets reused."""
+    """Identifies an error without keeping it, and its tensors, alive. An id alone gets reused."""
     innermost = list(traceback.walk_tb(error.__traceback__))[-1:]
     return id(error), type(error), [(frame.f_code, line) for frame, line in innermost]
 
 
-def failed(error: BaseException | None) -> None:
-    folder = _folder
-    if _escaped and _escaped[0] in map(_mark, classify.chain(error)):
-        folder = _escaped[1]
-    if error is None or folder is None:
-        return
-    if not isinstance(error, DeviceFault):
-        _look_for_fault(error)
-    if _written != "fault":
-        _write(error, folder)
+def _report_end(error: BaseException | None = None) -> None:
+    """Reports the process's fault if it has one, and otherwise the error that is ending it."""
+    has_escaped = _state.escaped_mark in map(_mark, raising.chain(error))
+    folder = _state.escaped_folder if has_escaped else _state.folder
+    if folder is not None and _state.written != "fault" and not isinstance(error, DeviceFault):
+        with contextlib.suppress(Exception):
+            error = investigate.find(error=error) or error
+    _write(error, folder)
+
+
+def uncaught(error: BaseException | None, *, in_main_thread: bool) -> None:
+    """Reports it, unless it is one that the process outlives: at a prompt, or in a thread."""
+    if not hasattr(sys, "ps1") and (in_main_thread or isinstance(error, Error)):
+        _report_end(error)
 
 
 def leaving_block(error: BaseException) -> None:
-    """The block's folder is about to be forgotten, before anyone knows if the error is caught."""
-    global _escaped
-    if _folder is not None:
-        _escaped = (_mark(error), _folder)
-
-
-def _look_for_fault(error: BaseException | None = None) -> None:
-    """Building the fault is what reports it."""
-    with contextlib.suppress(Exception):
-        if _written != "fault" and (dead := investigate.find_dead()):
-            investigate.build(*dead, None, error)
+    """Keeps the block's folder, which is forgotten before anyone knows if the error is caught."""
+    if _state.folder is not None:
+        _state.escaped_mark, _state.escaped_folder = _mark(error), _state.folder
 
 
 def _arm() -> None:
-    if _folder is None or _written is not None:
-        core.disarm_signal_reports()
-        return
+    """Gives the signal handler all that it needs, or takes it away if no report is wanted."""
+    if (folder := _state.folder) is None or _state.written is not None:
+        return core.disarm_signal_reports()
     process = membership.describe()
     core.arm_signal_reports(
-        os.fsencode(writer.path_for(_folder, process, _BY_SIGNAL)),
+        os.fsencode(writer.path_for(folder, process, _BY_SIGNAL)),
         json.dumps(writer.opening(process)).removesuffix("}").encode(),
-        os.fsencode(writer.written_notice(_folder)),
-        os.fsencode(writer.failure_notice(_folder)),
-        _is_rank(process),
-        _look_for_fault,
+        os.fsencode(f"cudadbg: {writer.written_notice(folder)}\n"),
+        os.fsencode(f"cudadbg: {writer.failure_notice(folder)}\n"),
+        process.is_rank,
+        _report_end,
     )
 
 
 def _error_that_ended_the_program() -> BaseException | None:
-    """For when another excepthook has replaced ours. Test runners set last_value too."""
+    """Finds it though another excepthook has replaced ours. Test runners set last_value too."""
     error: BaseException | None = getattr(sys, "last_value", None)
     outermost = getattr(error, "__traceback__", None)
-    if outermost is None or outermost.tb_frame.f_back is not None:
+    if outermost is None or outermost.tb_frame.f_back is not None or hasattr(sys, "ps1"):
         return None
     started_by = outermost.tb_frame.f_globals.get("__name__")
     return error if started_by in ("__main__", "runpy") else None
 
 
-def _withdraw_if_all_ended_well(folder: str) -> None:
-    """The program handled a SIGTERM and has come to its end. Alone, that is no failure."""
-    path = writer.path_for(folder, membership.describe(), _BY_SIGNAL)
-    if not os.path.exists(path):
-        return
-    from . import reader
-    from . import runs as grouping
+def _withdraw_if_only_stopped(folder: str) -> None:
+    """Removes the report of a SIGTERM that the program handled, unless another has failed since.
 
-    with contextlib.suppress(OSError, reader.Unreadable):
-        own = reader.read(path)
-        runs = grouping.split(reader.read_all(folder)[0])
-        ours = [each for run in runs if own in run for each in run]
-        if ours and all(each.kind == "terminated" for each in ours):
-            os.unlink(path)
-            if not _folder_existed:
-                os.rmdir(folder)
+    Only the names of the others' reports are looked at, as a job may have thousands of ranks.
+    """
+    process = membership.describe()
+    own = Path(writer.path_for(folder, process, _BY_SIGNAL))
+    with contextlib.suppress(OSError, ValueError):
+        if json.loads(own.read_bytes())["kind"] != "terminated":
+            return
+        errors = (path for path in own.parent.glob("*.json") if not path.stem.endswith(_BY_SIGNAL))
+        if not any(path.stat().st_mtime >= int(process.started) for path in errors):
+            own.unlink()
+            if not _state.folder_existed:
+                own.parent.rmdir()
 
 
 def _at_exit() -> None:
-    reports.uncaught(_error_that_ended_the_program(), in_main_thread=True)
-    if _folder is not None:
-        _look_for_fault()
-        _withdraw_if_all_ended_well(_folder)
+    _report_end(_error_that_ended_the_program())
+    if _state.folder is not None:
+        _withdraw_if_only_stopped(_state.folder)
 
 
 def _run_child(process: Any, run: Callable[[], None]) -> None:
@@ -152,76 +147,65 @@ def _run_child(process: Any, run: Callable[[], None]) -> None:
         run()
     except SystemExit as leaving:
         # torch.multiprocessing.spawn catches the error, and exits from the except clause.
-        if leaving.code and isinstance(leaving.__context__, Exception):
-            failed(leaving.__context__)
+        has_failed = leaving.code and isinstance(leaving.__context__, Exception)
+        _report_end(leaving.__context__ if has_failed else None)
         raise
     except BaseException as error:
-        failed(error)
+        _report_end(error)
         raise
-    finally:
-        if _folder is not None:
-            _look_for_fault()
+    _report_end()
 
 
-def _hook_multiprocessing() -> None:
-    """Its children call neither sys.excepthook nor atexit."""
-    base = sys.modules["multiprocessing.process"].BaseProcess
-    original = base._bootstrap
-
-    @functools.wraps(original)
-    def bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
-        if _folder is not None:
-            process.run = functools.partial(_run_child, process, process.run)
-        return original(process, *args, **kwargs)
-
-    base._bootstrap = bootstrap
+def _start_child(
+    bootstrap: Callable[..., int], process: Any, *args: object, **kwargs: object
+) -> int:
+    """Watches a multiprocessing child's run(), as it calls neither sys.excepthook nor atexit."""
+    if _state.folder is not None:
+        process.run = functools.partial(_run_child, process, process.run)
+    return bootstrap(process, *args, **kwargs)
 
 
-def _note_group(original: Callable[[Any], None], group: Any) -> None:
+def _note_group(original: Callable[[object], None], group: Any) -> None:
     original(group)
     if hasattr(group, "rank"):
         membership.joined_group(group.rank(), group.size())
         _arm()
 
 
-_after_signal_call = Patch("signal", core.call_and_rearm)
-_after_group_change = Patch("_update_default_pg", _note_group)
+def _hook_multiprocessing() -> None:
+    patches.CHILD_START.wrap(_start_child)
 
 
 def _hook_torch() -> None:
-    _after_group_change.apply(sys.modules.get(_C10D))
-    # The recorder starts it too, but may be off.
-    if once_cuda_starts := getattr(sys.modules.get("torch.cuda"), "_lazy_call", None):
-        once_cuda_starts(core.start_probe_thread)
+    patches.SET_GROUP.wrap(_note_group)
+    if torch_state.is_loaded():  # the recorder starts the thread too, but may be off
+        private.once_cuda_starts(core.start_probe_thread)
 
 
 def _after_fork() -> None:
-    global _written, _escaped
-    _written = _escaped = None
-    membership.after_fork()
+    _state.written = _state.escaped_mark = None
     _arm()
+
+
+lifecycle.in_forked_child.append(_after_fork)
+latest.listeners.append(lambda error: _write(error, _state.folder))
 
 
 def start(folder: str) -> None:
-    global _folder, _folder_existed, _is_hooked
-    if folder != _folder:
-        _folder, _folder_existed = folder, os.path.exists(folder)
+    if folder != _state.folder:
+        _state.folder, _state.folder_existed = folder, os.path.exists(folder)
     membership.introduce()
-    _after_signal_call.apply(_signal)
+    patches.SET_SIGNAL.wrap(core.call_and_rearm)
     _arm()
+    lifecycle.at_exit(lifecycle.ExitStep.REPORTS, _at_exit)
     after_import.call("torch", _hook_torch)
-    if not _is_hooked:
-        _is_hooked = True
-        atexit.register(_at_exit)
-        os.register_at_fork(after_in_child=_after_fork)
-        after_import.call("multiprocessing.process", _hook_multiprocessing)
+    after_import.call("multiprocessing.process", _hook_multiprocessing)
 
 
 def stop() -> None:
-    global _folder
-    if _folder is not None:
-        _folder = None
+    if _state.folder is not None:
+        _state.folder = None
         _arm()
-        _after_signal_call.undo()
-        _after_group_change.undo()
+        patches.undo("reporting")
         after_import.cancel("torch", _hook_torch)
+        after_import.cancel("multiprocessing.process", _hook_multiprocessing)

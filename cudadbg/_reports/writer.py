@@ -5,21 +5,20 @@ import json
 import os
 import re
 import shlex
-import sys
 import threading
 import time
-from typing import Any, Literal
+from typing import Literal
+
+from .membership import Process
 
 Kind = Literal["fault", "check", "error", "crash", "peer", "terminated"]
 
 FORMAT = "cudadbg-report"
 VERSION = 1
 
-_said: set[str] = set()
-
 
 def usable_folder(folder: object) -> str:
-    """Its absolute path. This creates nothing, but finds now what would fail in the night."""
+    """Gives its absolute path. This creates nothing, but finds now what would fail in the night."""
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"report_dir must be a folder's path or None, not {folder!r:.60}.")
     name = os.fsdecode(folder)
@@ -36,35 +35,26 @@ def usable_folder(folder: object) -> str:
     return path
 
 
-def path_for(folder: str, process: dict[str, Any], suffix: str = "") -> str:
-    started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(process["started"]))
-    rank = "" if process["rank"] is None else f"rank{process['rank']}-"
-    host = re.sub(r"[^A-Za-z0-9.-]", "_", process["host"])
-    return os.path.join(folder, f"{started}-{rank}{host}-{process['pid']}{suffix}.json")
+def path_for(folder: str, process: Process, suffix: str = "") -> str:
+    started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(process.started))
+    rank = "" if process.rank is None else f"rank{process.rank}-"
+    host = re.sub(r"[^A-Za-z0-9.-]", "_", process.host)
+    return os.path.join(folder, f"{started}-{rank}{host}-{process.pid}{suffix}.json")
 
 
-def opening(process: dict[str, Any]) -> dict[str, Any]:
-    return {"format": FORMAT, "version": VERSION, **process}
+def opening(process: Process) -> dict[str, object]:
+    return {"format": FORMAT, "version": VERSION, **process._asdict()}
 
 
 def written_notice(folder: str) -> str:
-    return f"cudadbg: left a report. To read it: cudadbg report {shlex.quote(folder)}\n"
+    return f"left a report. To read it: cudadbg report {shlex.quote(folder)}"
 
 
 def failure_notice(folder: str, reason: str = "") -> str:
-    return f"cudadbg: could not write a report to {folder}{reason and f' ({reason})'}.\n"
+    return f"could not write a report to {folder}{reason and f' ({reason})'}."
 
 
-def say_once(notice: str) -> None:
-    if notice in _said:
-        return
-    _said.add(notice)
-    with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr is None, or closed
-        sys.stderr.write(notice)
-        sys.stderr.flush()
-
-
-def write(path: str, report: dict[str, Any]) -> None:
+def write(path: str, report: dict[str, object]) -> None:
     draft = f"{path}.{threading.get_ident()}.draft"
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, SupportsIndex
 
-from .._checks.api import whole_number
+from .._checks.specs import whole_number
 from .result import ScanReport
 
 
@@ -22,12 +22,12 @@ def scan_targets(
     from tqdm import tqdm
 
     from . import sources
-    from .tally import Tally
+    from .tally import TargetTally
 
     classes = whole_number("n_classes", n_classes, 1)
     exempt = None if ignore_index is None else whole_number("ignore_index", ignore_index)
     source = sources.open_source(dataset, key)
-    tally = Tally(classes, exempt)
+    tally = TargetTally(classes, exempt)
     bar = tqdm(total=source.size, desc="Scanning targets", unit=" samples", delay=1, leave=False)
     with bar, contextlib.closing(source.blocks) as blocks:
         for numbers, targets in blocks:

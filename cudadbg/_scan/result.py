@@ -56,7 +56,7 @@ class ScanReport:
 
     def __repr__(self) -> str:
         samples = [f"sample {number}: {reason}" for number, reason in _shown_problems(self)]
-        return layout.message(
+        return layout.text(
             _headline(self), *samples, *_findings(self), _counts(self), *_footnotes(self)
         )
 

@@ -44,7 +44,7 @@ def _whole(value: float) -> float:
     )
 
 
-class Tally:
+class TargetTally:
     def __init__(self, n_classes: int, ignore_index: int | None) -> None:
         self.n_classes, self.ignore_index = n_classes, ignore_index
         self.counts = numpy.zeros(min(n_classes, MOST_COUNTED_CLASSES), numpy.int64)

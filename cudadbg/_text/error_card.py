@@ -1,12 +1,10 @@
-"""An error as a notebook card. The card is laid out from the message, so the two always agree."""
+"""An error's message as a notebook card."""
 
 import html
 import itertools
-import textwrap
 
-from .._errors.types import DeviceFault, Error
 from . import html as cards
-from . import layout
+from .layout import Code, Message
 
 _CODE_STYLE = (
     "margin:6px 0 0;padding:6px 10px;border-radius:4px;background:rgba(128,128,128,.12);"
@@ -15,33 +13,15 @@ _CODE_STYLE = (
 )
 
 
-def _code(text: str) -> str:
-    return f'<pre style="{_CODE_STYLE}">{html.escape(textwrap.dedent(text))}</pre>'
-
-
-def _call_site(error: Error) -> str | None:
-    """A message leaves its place to the traceback, unless it is raised somewhere else."""
-    if error.origin is None or isinstance(error, DeviceFault):
-        return None
-    site = layout.call_site(error.origin)
-    return None if site.split("\n")[0].strip() in str(error) else site
-
-
-def card(error: Error, *advice: str) -> str:
-    headline, *lines = str(error).split("\n")
-    body = _code(site) if (site := _call_site(error)) else ""
-    for is_code, group in itertools.groupby(lines, lambda line: line.startswith("    ")):
+def card(kind: str, message: Message, *, is_fatal: bool) -> str:
+    body = ""
+    for is_code, parts in itertools.groupby(message.parts, lambda part: isinstance(part, Code)):
+        text = "\n".join(part if isinstance(part, str) else part.text for part in parts)
         if is_code:
-            body += _code("\n".join(group))
+            body += f'<pre style="{_CODE_STYLE}">{html.escape(text)}</pre>'
         else:
-            body += "".join(cards.paragraph(line.strip()) for line in group if line.strip())
-    body += "".join(map(cards.paragraph, advice))
-    colour = cards.BAD if isinstance(error, RuntimeError) else cards.WARNING
-    return cards.card(colour, type(error).__name__, headline, body)
-
-
-def text(error: Error, *advice: str) -> str:
-    return "\n  ".join([f"cudadbg.{type(error).__name__}: {error}", *advice])
+            body += "".join(map(cards.paragraph, filter(None, text.split("\n"))))
+    return cards.card(cards.BAD if is_fatal else cards.WARNING, kind, message.headline, body)
 
 
 def reminder(text: str) -> str:

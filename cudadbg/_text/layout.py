@@ -1,29 +1,50 @@
-"""The layout of messages: a headline, then indented lines."""
+"""The structure of a message, and its layout as text: a headline, then indented lines."""
 
+import itertools
 import math
-import os
-import sys
-
-from .._origin import Frame, Origin
-from .._process import cells
-
-_said: set[str] = set()
+import textwrap
+from typing import NamedTuple
 
 
-def say_once(text: str) -> None:
-    """Not a warning: filters would hide it, or turn it into an error on some unrelated line."""
-    if text not in _said and sys.stderr is not None:
-        _said.add(text)
-        print(f"cudadbg: {text}", file=sys.stderr)
+class Code(NamedTuple):
+    """Lines that are set apart, such as a call site. Pickled errors name this class and Message."""
+
+    text: str
 
 
-def message(headline: str, *lines: str | None) -> str:
-    body = (part for line in lines if line for part in line.split("\n"))
-    return "\n  ".join([headline, *body])
+Part = str | Code | None
 
 
-def indent(text: str) -> str:
-    return "\n".join(f"  {line}" for line in text.split("\n"))
+class Message(NamedTuple):
+    headline: str
+    parts: tuple[str | Code, ...] = ()
+
+    def plus(self, *parts: Part) -> "Message":
+        """Adds those that are not empty."""
+        return Message(self.headline, (*self.parts, *filter(None, parts)))
+
+    def __str__(self) -> str:
+        return "\n".join([self.headline, *(indent(part_as_text(part)) for part in self.parts)])
+
+    @classmethod
+    def from_text(cls, text: str) -> "Message":
+        """Lays out text that came with no structure, as from a DataLoader's worker."""
+        headline, *lines = text.split("\n")
+        groups = itertools.groupby(lines, lambda line: line.startswith("    "))
+        blocks = ((is_code, textwrap.dedent("\n".join(group))) for is_code, group in groups)
+        return cls(headline).plus(*(Code(block) if is_code else block for is_code, block in blocks))
+
+
+def text(headline: str, *parts: Part) -> str:
+    return str(Message(headline).plus(*parts))
+
+
+def part_as_text(part: str | Code) -> str:
+    return indent(part.text) if isinstance(part, Code) else part
+
+
+def indent(lines: str) -> str:
+    return "  " + lines.replace("\n", "\n  ")
 
 
 def size(byte_count: float) -> str:
@@ -44,37 +65,3 @@ def number(value: float, bounds: tuple[float | None, ...] = ()) -> str:
         if all(sides):
             return repr(short)
     return repr(value)
-
-
-def _path(filename: str) -> str:
-    try:
-        return filename.removeprefix(os.getcwd() + os.sep)
-    except OSError:  # the working folder was deleted
-        return filename
-
-
-def _place_in_cell(frame: Frame) -> str | None:
-    cell = cells.number(frame.filename)
-    return None if cell is None else f"Cell In[{cell}], line {frame.lineno}"
-
-
-def place(frame: Frame) -> str:
-    return _place_in_cell(frame) or f"{_path(frame.filename)}:{frame.lineno}"
-
-
-def place_and_source(origin: Origin) -> str:
-    frame = origin.user_frame
-    return f"{place(frame)}, `{frame.source}`" if frame.source else place(frame)
-
-
-def _traceback_entry(frame: Frame) -> str:
-    entry = f'File "{_path(frame.filename)}", line {frame.lineno}, in {frame.function}'
-    if in_cell := _place_in_cell(frame):
-        entry = in_cell if frame.function.startswith("<") else f"{in_cell}, in {frame.function}"
-    return f"{entry}\n  {frame.source}" if frame.source else entry
-
-
-def call_site(origin: Origin) -> str:
-    """As a traceback shows it, with the user's own line first if the site is in a library."""
-    frames = dict.fromkeys([origin.user_frame, origin.frame])
-    return indent("\n".join(map(_traceback_entry, frames)))

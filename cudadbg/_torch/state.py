@@ -37,11 +37,6 @@ def is_in_backward() -> bool:
     return is_loaded() and private.backward_task() != -1
 
 
-def gate_if_installed() -> Any:
-    gate = _module("cudadbg._checks.torch_optimizer")
-    return gate if hasattr(gate, "has_optimizers") else None
-
-
 def current_streams(device: int) -> list[int]:
     """This thread's current stream on `device`, if PyTorch is using CUDA."""
     if not is_loaded() or not _module("torch.cuda").is_initialized():

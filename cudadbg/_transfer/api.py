@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import math
 import sys
 import traceback
 import warnings
@@ -11,11 +10,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _origin
-from .._arrays import adapt
+from .._arrays import adapt, refusals
 from .._catalog import error_codes
 from .._checks import deferred
+from .._errors import raising
+from .._errors.raising import Problem
 from .._errors.types import GpuUnavailable
 from .._faults import investigate
+from .._gpu import contexts, streams
 from .._health import api as health_api
 from .._native import core
 from .._process import identity
@@ -49,7 +51,7 @@ def to_device(
     if (problem := transfer.run(batch)) is None:
         return transfer.result
     del batch
-    raise problem()
+    raise problem.take()
 
 
 def to_host(batch: Any) -> Any:
@@ -58,7 +60,7 @@ def to_host(batch: Any) -> Any:
     if (problem := transfer.run(batch)) is None:
         return transfer.result
     del batch
-    raise problem()
+    raise problem.take()
 
 
 def to_numpy(x: Any) -> "NDArray[Any]":
@@ -68,7 +70,7 @@ def to_numpy(x: Any) -> "NDArray[Any]":
         array: NDArray[Any] = transfer.result
         return array
     del x
-    raise problem()
+    raise problem.take()
 
 
 class _Transfer:
@@ -83,8 +85,8 @@ class _Transfer:
         self.waited_for: set[int] = set()
         self.left_behind: list[str] = []
 
-    def run(self, batch: object, *, as_one_array: bool = False) -> Callable[[], Exception] | None:
-        """Returns what makes the error, if there is one; see _submit.submit."""
+    def run(self, batch: object, *, as_one_array: bool = False) -> Problem | None:
+        """Moves the batch to `result`, or returns what to raise."""
         move_array = self.as_numpy if as_one_array else self.move_array
         walk = nested.Walk(move_array, self.move_object, self.is_misplaced)
         callers_error = sys.exception()
@@ -96,10 +98,11 @@ class _Transfer:
         except Exception as error:
             problem = self.explain(error, walk)
             # What was moved so far must be free again when the caller retries with less.
-            _clear_frames(error, callers_error)
+            for each in raising.chain(error, hidden=True, stop=callers_error):
+                traceback.clear_frames(each.__traceback__)
             walk.forget()
             del batch
-            return [problem].pop
+            return Problem(problem)
         for device in self.waited_for:
             core.note_alive(device)
         if self.left_behind:
@@ -108,17 +111,17 @@ class _Transfer:
                 "Make each a buffer, with self.register_buffer(name, tensor).",
                 stacklevel=3,
             )
-        if earlier := deferred.poll("transfer"):
+        if earlier := deferred.finished_failure("transfer"):
             self.result = None
         return earlier
 
     def is_misplaced(self, x: Any) -> bool:
-        """A NumPy array hidden in some other object is taken to belong there."""
+        """Whether it should move. A NumPy array inside another object is taken to belong there."""
         if torch_state.is_tensor(x):
             from . import torch_moves
 
             return not torch_moves.is_on(x, self.target or torch_moves.HOST)
-        return adapt.is_foreign(x) and adapt.export(x).describe()[-1] != self.ordinal()
+        return adapt.is_foreign(x) and adapt.export(x).describe().device != self.ordinal()
 
     def ordinal(self) -> int | None:
         if self.target is None or self.target.type == "cpu":
@@ -135,7 +138,7 @@ class _Transfer:
             if self.target is None or not is_numeric:
                 return x
             if hasattr(x, "mask"):
-                raise adapt.Unreadable(TypeError, "It has a mask. Pass x.filled(value).")
+                raise refusals.UnusableArray(TypeError, "It has a mask. Pass x.filled(value).")
         elif not self.is_misplaced(x):
             return x
         elif self.target is None:
@@ -153,26 +156,24 @@ class _Transfer:
         if torch_moves.is_on(x, target):
             return x
         if x.is_meta:
-            raise adapt.Unreadable(TypeError, torch_tensors.why_valueless(x))
+            raise refusals.UnusableArray(TypeError, str(torch_tensors.why_valueless(x)))
         # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
         waits = not self.non_blocking and {x.device.type, target.type} == {"cpu", "cuda"}
-        if waits and torch_moves.is_capturing():
-            raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
+        if waits and streams.this_thread_is_capturing():
+            raise refusals.UnusableArray(RuntimeError, _WOULD_SPOIL_CAPTURE)
         if waits and x.numel():
             self.wait_for_earlier_work(x)
         return x.to(target, non_blocking=self.non_blocking)
 
     def wait_for_earlier_work(self, x: "torch.Tensor") -> None:
-        """A blocking copy would wait for it too, but deaf to Ctrl-C."""
+        """Waits in a way that Ctrl-C ends, which the blocking copy's own wait is not."""
         device = x.get_device() if x.is_cuda else self.ordinal()
         if device is None or device == core.ON_HOST or device in self.waited_for:
             return
         self.waited_for.add(device)
         with contextlib.suppress(core.DriverError):  # the copy will meet it too
-            if device in investigate.devices_in_use():
-                for stream in torch_state.current_streams(device):
-                    if not core.is_capturing(device, stream):
-                        core.wait_stream(device, stream, math.inf)
+            if device in contexts.in_use():
+                streams.wait_for_current(device)
 
     def move_object(self, item: Any) -> Any:
         if not torch_state.is_loaded():
@@ -183,8 +184,10 @@ class _Transfer:
         target = self.target or torch_moves.HOST
         if self.non_blocking and _takes_non_blocking(type(item).to):
             moved = item.to(target, non_blocking=True)
-        elif torch_moves.is_capturing() and any(map(self.is_misplaced, nested.arrays_within(item))):
-            raise adapt.Unreadable(RuntimeError, _WOULD_SPOIL_CAPTURE)
+        elif streams.this_thread_is_capturing() and any(
+            map(self.is_misplaced, nested.arrays_within(item))
+        ):
+            raise refusals.UnusableArray(RuntimeError, _WOULD_SPOIL_CAPTURE)
         else:
             moved = item.to(target)
         self.left_behind += torch_moves.left_in_module(moved, target)
@@ -195,7 +198,7 @@ class _Transfer:
             from .._arrays import torch_tensors
 
             if cause := torch_tensors.why_valueless(x):
-                raise adapt.Unreadable(TypeError, cause)
+                raise refusals.UnusableArray(TypeError, cause)
             return torch_tensors.to_numpy(self.move_tensor(x.detach()))
         if adapt.is_foreign(x):
             array, dtype = adapt.download(x)
@@ -209,16 +212,14 @@ class _Transfer:
         name = _origin.argument_source(core.current_stack(), self.function)
         item = (name or ("x" if self.function == "to_numpy" else "batch")) + walk.where
         action = f"move {item} to {self.target or 'the host'}"
-        if isinstance(error, core.Refusal | adapt.Unreadable):
+        if isinstance(error, refusals.REFUSALS):
             # A library may fail to export an array only because the context is dead.
-            if error.__cause__ and (dead := investigate.find_dead()):
-                fault = investigate.build(*dead, "transfer")
+            if error.__cause__ and (fault := investigate.find("transfer")):
                 fault.__cause__ = error.__cause__
                 return fault
-            return adapt.word_refusal(error, action)
+            return refusals.to_error(error, action)
         if isinstance(error, core.DriverError):
-            call, code, device = error.args
-            return investigate.from_driver_error(call, code, device, "transfer")
+            return investigate.from_driver_error(error, "transfer")
         problem = self.explain_framework_error(error, action, walk.item)
         if problem is None:
             error.add_note(f"cudadbg was trying to {action}.")
@@ -229,8 +230,8 @@ class _Transfer:
     def explain_framework_error(
         self, error: Exception, action: str, item: object
     ) -> Exception | None:
-        if dead := investigate.find_dead():
-            return investigate.build(*dead, "transfer")
+        if fault := investigate.find("transfer"):
+            return fault
         # PyTorch's CPU build answers with an AssertionError.
         if not isinstance(error, RuntimeError | AssertionError) or not torch_state.is_loaded():
             return None
@@ -252,18 +253,7 @@ class _Transfer:
         if torch_moves.can_use_a_gpu():
             return None
         advice = health_api.health(timeout=_SECONDS_TO_DIAGNOSE).advice
-        return GpuUnavailable(layout.message(f"Cannot {action}: no GPU can be used.", advice))
-
-
-def _clear_frames(error: BaseException, callers_error: BaseException | None) -> None:
-    """Drops the locals of every frame that `error` and the errors behind it have left."""
-    seen, waiting = {id(callers_error)}, [error]
-    while waiting:
-        error = waiting.pop()
-        seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
-        behind = (error.__cause__, error.__context__)
-        waiting += [other for other in behind if other is not None and id(other) not in seen]
+        return GpuUnavailable(layout.Message(f"Cannot {action}: no GPU can be used.").plus(advice))
 
 
 def _widen_bfloat16(bits: "NDArray[Any]") -> "NDArray[Any]":
@@ -286,14 +276,14 @@ def _word_out_of_memory(action: str, item: object, device: int) -> str:
 
     needed = sum(_size_of(array) for array in nested.arrays_within(item))
     try:
-        free, total = core.probe(device), core.identity(device)[2]
+        free, total = core.probe(device), core.identity(device).total_memory
         room = (
             f"only {layout.size(free)} of {layout.size(total)} is free. This process's tensors "
             f"hold {layout.size(torch_moves.bytes_in_tensors(device))}"
         )
     except core.DriverError:
         room = "the GPU is too full even to say how much is free"
-    return layout.message(
+    return layout.text(
         f"CUDA out of memory: cannot {action}. It needs {layout.size(needed)}, and {room}.",
         "Use a smaller batch, or free tensors that you no longer need. `nvidia-smi` shows what "
         "other processes hold.",

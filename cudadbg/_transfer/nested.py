@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
 from typing import Any
 
-from .._arrays import adapt
+from .._arrays import adapt, refusals
 from .._torch import state as torch_state
 
 MAX_DEPTH = 100
@@ -83,10 +83,10 @@ class Walk:
         if id(item) in self._done:
             return self._done[id(item)][1]
         if id(item) in self._open:
-            raise adapt.Unreadable(ValueError, "It contains itself, so it has no end.")
+            raise refusals.UnusableArray(ValueError, "It contains itself, so it has no end.")
         if len(self._path) > MAX_DEPTH:
             del self._path[3:]
-            raise adapt.Unreadable(ValueError, f"It is nested more than {MAX_DEPTH} deep.")
+            raise refusals.UnusableArray(ValueError, f"It is nested more than {MAX_DEPTH} deep.")
         self._open.add(id(item))
         self.item = item
         moved = self._convert(item)
@@ -113,14 +113,16 @@ class Walk:
         if isinstance(item, Sequence | Set):
             return self._attributes(item, self._sequence(item))
         if isinstance(item, Iterator):
-            raise adapt.Unreadable(TypeError, "It is an iterator. Move each batch that it yields.")
+            raise refusals.UnusableArray(
+                TypeError, "It is an iterator. Move each batch that it yields."
+            )
         self._refuse_left_behind(arrays_within(item), item)
         return item
 
     def _refuse_left_behind(self, arrays: Iterator[Any], holder: object, where: str = "") -> None:
         if any(map(self._is_misplaced, arrays)):
             self.item = holder
-            raise adapt.Unreadable(
+            raise refusals.UnusableArray(
                 TypeError,
                 f"Its type, {type(holder).__name__}, holds tensors{where} that would be left "
                 "behind. Give it a .to(device) method, or make them the values of a dict, list, "

@@ -42,10 +42,6 @@ def is_on(x: torch.Tensor, device: torch.device) -> bool:
     return x.device.type == device.type and ordinal(x.device) == ordinal(device)
 
 
-def is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
-
-
 def left_in_module(module: object, device: torch.device) -> Iterator[str]:
     """Names the tensors that Module.to() passed over, as they are no parameters or buffers."""
     if not isinstance(module, torch.nn.Module):

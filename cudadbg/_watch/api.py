@@ -9,9 +9,10 @@ from typing import Self
 
 from .._checks import deferred
 from .._guards import switch as guards
+from .._process import lifecycle, patches
 from .._recorder import switch as recorder
 from .._reports import switch as reports
-from . import excepthooks
+from . import excepthooks, notebook
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Watch:
     __module__ = "cudadbg"
 
     def __init__(self, settings: Settings | None) -> None:
-        """No settings: not watching."""
+        """`settings` is None for a layer that is not watching."""
         self._settings = settings
         self._thread = threading.get_ident()
         self._is_block = False
@@ -39,7 +40,7 @@ class Watch:
         return f"cudadbg.watch({', '.join(f'{name}={value!r}' for name, value in fields)})"
 
     def __enter__(self) -> Self:
-        with _lock:
+        with _state.lock:
             self._is_block = True
             if self not in _layers:
                 _layers.append(self)
@@ -53,19 +54,16 @@ class Watch:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if error is None:
-                deferred.leave_block()
-            elif cause := deferred.behind(error):
-                try:
-                    raise cause from error
-                finally:
-                    del cause  # or the traceback and this frame would keep each other alive
+            if problem := deferred.at_end_of_block(error):
+                if error is None:
+                    raise problem.take()
+                raise problem.take() from error
         finally:
             reports.leaving_block(sys.exception())
             self._leave()
 
     def _leave(self) -> None:
-        with _lock:
+        with _state.lock:
             self._is_block = False
             if self in _layers:
                 start = _layers.index(self)
@@ -81,7 +79,7 @@ class Watch:
 # The last one is in force. It is not a plain stack, as blocks in different threads can end in any
 # order.
 _layers: list[Watch] = []
-_lock = threading.RLock()
+_state = lifecycle.State()
 
 
 def _apply() -> None:
@@ -94,12 +92,17 @@ def _apply() -> None:
         guards.start(defer=settings.defer)
     else:
         guards.stop()
-    (excepthooks.start if settings else excepthooks.stop)()
+    if settings:
+        excepthooks.start()
+        notebook.start()
+    else:
+        patches.undo("watching")
+    excepthooks.state.is_on = settings is not None
     reports.send_to(settings.report_dir if settings else None)
 
 
 def _push(settings: Settings | None) -> Watch:
-    with _lock:
+    with _state.lock:
         # The last layer may be returned to, if the new one becomes a block. A bare one beneath a
         # bare one never is, so a cell can be rerun for ever.
         if len(_layers) > 1 and not (_layers[-1]._is_block or _layers[-2]._is_block):
@@ -138,9 +141,10 @@ def unwatch() -> None:
     _push(None)
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+def load_ipython_extension(shell: object) -> None:
+    """Starts watching, for `%load_ext cudadbg`."""
+    watch()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+def unload_ipython_extension(shell: object) -> None:
+    unwatch()

@@ -1,22 +1,24 @@
 """Showing the report beside an exception that nobody caught. The exception is left as it is."""
 
-import sys
 import threading
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any
 
 from .._faults import investigate
-from .._process.patches import Patch
+from .._process import lifecycle, notices, patches
 from .._reports import switch as reports
-from . import notebook
 
-_showing = False
+
+class _State(lifecycle.State):
+    is_on = False  # the hooks outlive unwatch() if someone has wrapped them
+
+
+state = _State()
 
 
 def _show(error: BaseException | None) -> None:
-    if _showing and (fault := investigate.behind(error)) and sys.stderr is not None:
-        print(f"\ncudadbg.DeviceFault: {fault}", file=sys.stderr, flush=True)
+    if state.is_on and (fault := investigate.fault_behind(error)):
+        notices.say(f"\ncudadbg.DeviceFault: {fault}")
 
 
 def _in_main_thread(
@@ -31,27 +33,12 @@ def _in_main_thread(
     _show(error)
 
 
-def _in_other_thread(original: Callable[..., object], details: Any) -> None:
+def _in_other_thread(original: Callable[..., object], details: threading.ExceptHookArgs) -> None:
     reports.uncaught(details.exc_value, in_main_thread=False)
     original(details)
     _show(details.exc_value)
 
 
-_main_hook = Patch("excepthook", _in_main_thread)
-_thread_hook = Patch("excepthook", _in_other_thread)
-
-
 def start() -> None:
-    global _showing
-    _showing = True
-    _main_hook.apply(sys)
-    _thread_hook.apply(threading)
-    notebook.start()
-
-
-def stop() -> None:
-    global _showing
-    _showing = False
-    _main_hook.undo()
-    _thread_hook.undo()
-    notebook.stop()
+    patches.MAIN_EXCEPTHOOK.wrap(_in_main_thread)
+    patches.THREAD_EXCEPTHOOK.wrap(_in_other_thread)

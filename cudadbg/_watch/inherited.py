@@ -12,5 +12,5 @@ SETTINGS = "CUDADBG_RUN"
 def watch_as_told() -> None:
     if SETTINGS in os.environ:
         settings = json.loads(os.environ[SETTINGS])
-        reports.set_default_folder(settings.pop("report_dir", None))
+        reports.state.default_folder = settings.pop("report_dir", None)
         watch_api.watch(**settings)

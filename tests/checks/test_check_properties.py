@@ -146,11 +146,13 @@ def run_on_device(base, dtype, rule, offset, copy_offset, view=None):
     memory = torch.from_numpy(with_margins(base, offset)).cuda()
     x = as_dlpack(view, dtype, memory.data_ptr() + MARGIN + offset + offset_of(view, base))
     if copy_offset is None:
-        return oracle.facts_of(_core.check(adapt.adapt(x), (KINDS, *rule))), None
+        return oracle.facts_of(_core.check(adapt.adapt(x), _core.CheckSpec(KINDS, *rule))), None
     blank = np.full(view.nbytes, 0xEE, "uint8").view(view.dtype).reshape(view.shape)
     target = torch.from_numpy(with_margins(blank, copy_offset)).cuda()
     copy = as_dlpack(blank, dtype, target.data_ptr() + MARGIN + copy_offset)
-    found = _core.check(adapt.adapt(x), (KINDS, *rule), False, adapt.adapt(copy), SUBSTITUTE)
+    found = _core.check(
+        adapt.adapt(x), _core.CheckSpec(KINDS, *rule), False, adapt.adapt(copy), SUBSTITUTE
+    )
     return oracle.facts_of(found), target.cpu().numpy()
 
 
@@ -300,7 +302,7 @@ def test_a_shifted_copy_reads_nothing_past_the_end_of_the_array(dtype):
         like = np.zeros((104 - offset) // size, dtype)
         x = adapt.adapt(as_dlpack(like, dtype, memory + offset))
         copy = adapt.adapt(as_dlpack(like, dtype, target.data_ptr()))
-        assert _core.check(x, (KINDS, 0, 0, None), False, copy, SUBSTITUTE) is None
+        assert _core.check(x, _core.CheckSpec(KINDS, 0, 0, None), False, copy, SUBSTITUTE) is None
     raw.call("cuMemFree_v2", memory)
 
 

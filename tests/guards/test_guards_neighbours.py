@@ -473,4 +473,4 @@ def test_running_out_of_captured_checks_is_said():
         for _ in range(4096):
             cudadbg.check_indices(index, 3)
         x.gather(0, index)
-    assert any("already hold 4096 checks" in text for text in cudadbg._text.layout._said)
+    assert any("already hold 4096 checks" in text for text in cudadbg._process.notices._said)

@@ -159,7 +159,7 @@ def test_any_error_keeps_its_type_chain_and_traceback():
         isolated(fail)
     assert isinstance(caught.value.__cause__, KeyError)
     text = "".join(traceback.format_exception(caught.value))
-    assert "in fail\n    raise Odd(1, 2) from error\ntest_isolated." in text and '{}["key"]' in text
+    assert f"in fail\n    raise Odd(1, 2) from error\n{__name__}." in text and '{}["key"]' in text
     with pytest.raises(SystemExit, match="3"):
         isolated(sys.exit, 3)
 

@@ -18,7 +18,7 @@ RELEASE = ROOT / "tests" / "data" / "release_0_1"
 CONTENTS = json.loads((RELEASE / "contents.json").read_text())
 API = json.loads((RELEASE / "api.json").read_text())
 
-ADDED_SINCE = set()
+ADDED_SINCE = {"DeviceHealth", "GpuUnavailable", "Origin"}
 RUN_SWITCHES = [f"--{no}{on}" for on in ("checks", "defer", "record", "sync") for no in ("", "no-")]
 FLAGS = {
     "health": ["--json", "--timeout"],
@@ -51,7 +51,7 @@ def narrowed(facts, released):
 def test_a_pickle_opens_whole_and_can_be_stored_again(name):
     released = CONTENTS[name]
     for item in (stored(name), pickle.loads(pickle.dumps(stored(name)))):
-        assert type(item) is getattr(cudadbg, name.partition("-")[0], type(item))
+        assert type(item) is getattr(cudadbg, name.partition("-")[0])
         assert str(item) == released["text"]
         facts = json.loads(json.dumps(facts_of(item)))
         assert narrowed(facts, released["facts"]) == released["facts"]
@@ -75,7 +75,7 @@ def test_an_error_can_be_built_from_its_message_and_attributes(name):
 
 @pytest.mark.parametrize("name", API["functions"])
 def test_a_signature_has_only_gained_optional_parameters(name):
-    function = getattr(cudadbg, name, None) or type(stored(name))
+    function = getattr(cudadbg, name)
     now = [
         [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
         for each in inspect.signature(function).parameters.values()

@@ -165,7 +165,7 @@ def test_a_driver_without_stream_writes_uses_a_kernel():
     cudasim.fault_on("softmax")
     fault = fault_in(run)
     assert (fault.certainty, fault.origin.lineno) == ("likely", body_line(run, 2))
-    assert any("refuses stream writes" in text for text in cudadbg._text.layout._said)
+    assert any("refuses stream writes" in text for text in cudadbg._process.notices._said)
 
 
 @simulator
@@ -185,7 +185,7 @@ def test_with_no_markers_the_ring_gives_a_window(refused):
     fault = fault_in(run)
     assert fault.certainty == "window" and "no progress markers" in str(fault)
     assert lines(fault.candidates[:3]) == [body_line(run, n) for n in (2, 3, 4)]
-    assert any("both kinds" in text for text in cudadbg._text.layout._said)
+    assert any("both kinds" in text for text in cudadbg._process.notices._said)
 
 
 @simulator

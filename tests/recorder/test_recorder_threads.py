@@ -8,6 +8,7 @@ import pytest
 
 import cudadbg
 from cudadbg import _core
+from cudadbg._recorder import suspects
 from support import children, faults
 
 
@@ -31,7 +32,8 @@ def start_and_stop_while_launching():
         for i in range(5000):
             cudadbg.watch(sync=i % 3 == 0)
             time.sleep(0.001)  # lets the others launch, however busy the machine is
-            streams = {entry[0] for entry in _core.snapshot(0)[1]}
+            found = suspects.attribute([0])
+            streams = {each.stream for each in found.suspects + found.earlier + found.elsewhere}
             cudadbg.unwatch()
             if i >= 100 and len(streams) == 3:
                 break

@@ -10,7 +10,7 @@ import torch
 
 import cudadbg
 from cudadbg import _core
-from cudadbg._checks import api
+from cudadbg._checks import specs
 from support import producers, resident_bytes
 
 pytestmark = pytest.mark.child
@@ -55,17 +55,17 @@ def test_a_million_calls_into_the_core(device):
     """Half fail, half of those with a refusal. Wording a failure is Python, and is tested below."""
     good, bad, wrong = (array(values, device) for values in ([1, 2], [1, 900], [0.5]))
     cudadbg.check_targets(good, 5)
-    note = api._targets_note("check_targets", 500, -100, None)
-    if _core.check(good, note) is NotImplemented:
+    spec = specs.make("check_targets", 0, 499, -100, None)
+    if _core.check(good, spec) is NotImplemented:
         good, bad, wrong = map(cudadbg._arrays.adapt.adapt, (good, bad, wrong))
 
     def four_calls():
-        assert _core.check(good, note) is _core.check(good, note) is None
-        assert _core.check(bad, note).value == 900
+        assert _core.check(good, spec) is _core.check(good, spec) is None
+        assert _core.check(bad, spec).value == 900
         with contextlib.suppress(_core.Refusal):
-            _core.check(wrong, note)
+            _core.check(wrong, spec)
 
-    assert_flat(four_calls, 250_000, [good, bad, wrong, note, *note[2:5:2]])
+    assert_flat(four_calls, 250_000, [good, bad, wrong, spec, spec.high, spec.wording])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -84,9 +84,7 @@ def revive():
     """Simulator only: undoes a fault, and makes cudadbg forget it, as a new process would."""
     import cudasim
 
-    from cudadbg._errors import latest
-    from cudadbg._faults import investigate
+    from cudadbg._process import lifecycle
 
     cudasim.revive()
-    investigate.forget()
-    latest.forget()
+    lifecycle.reset()

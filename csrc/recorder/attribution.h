@@ -1,0 +1,51 @@
+/* Which GPU and which launch a fault came from, and how sure that is. Python's reports and the
+ * signal handler's both come from here, so this takes no lock, allocates nothing and makes no
+ * driver call. */
+#ifndef CUDADBG_ATTRIBUTION_H
+#define CUDADBG_ATTRIBUTION_H
+
+#include "gpu/contexts.h"
+#include "ring.h"
+
+typedef enum { CERTAINTY_UNKNOWN, CERTAINTY_WINDOW, CERTAINTY_LIKELY, CERTAINTY_EXACT } Certainty;
+
+typedef struct {
+    int count;
+    const Entry *items[RING_SIZE];
+} EntryList;
+
+typedef struct {
+    Certainty certainty;
+    EntryList suspects;
+    /* Newest first. With no suspects, these are the last launches known to have finished. */
+    EntryList earlier;
+    EntryList elsewhere;        /* the last to finish on other streams */
+    const Entry *first_refused; /* the first call that met the fault, or NULL */
+    bool unmarked;              /* a stream with unfinished work has no progress markers */
+    bool overwritten;           /* an unfinished launch has left the ring */
+} Evidence;
+
+/* About 2 MiB, which is too much for a stack. */
+typedef struct {
+    /* The caller fills these in. */
+    Log log;
+    DeviceSet dead;              /* not empty; one fault ends every GPU of the process */
+    DeviceSet with_failed_check; /* where a bad value is known to have been let through */
+    int default_device;          /* chosen if nothing tells the dead ones apart */
+
+    /* The answer, which points into `log`. */
+    int device;
+    DeviceSet other_devices; /* that it may have come from instead */
+    Evidence evidence;
+
+    /* Working space. */
+    Evidence trial;
+    EntryList stream;
+} Attribution;
+
+void attribute_fault(Attribution *attribution);
+
+/* As DeviceFault.certainty and report files spell it. */
+const char *certainty_name(Certainty certainty);
+
+#endif

@@ -1,0 +1,110 @@
+#include "snapshot.h"
+#include "attribution.h"
+#include "python/records.h"
+
+static PyTypeObject *attribution_type, *launch_type;
+
+/* Converts a stack, and returns a borrowed reference. Thousands of entries share a few stacks, so
+ * `converted` keeps each. */
+static PyObject *shared_stack(PyObject *converted, const Stack *stack)
+{
+    PyObject *key = PyLong_FromUnsignedLongLong((uintptr_t)stack);
+    PyObject *frames = key ? PyDict_GetItemWithError(converted, key) : NULL;
+    if (!frames && !PyErr_Occurred()) {
+        PyObject *made = stack_to_python(stack);
+        frames = made ? PyDict_SetDefault(converted, key, made) : NULL;
+        Py_XDECREF(made);
+    }
+    Py_XDECREF(key);
+    return frames;
+}
+
+static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
+{
+    if (!entry)
+        Py_RETURN_NONE;
+    PyObject *stack = shared_stack(converted, entry->stack);
+    PyObject *first = stack ? shared_stack(converted, entry->backward[0]) : NULL;
+    PyObject *second = first ? shared_stack(converted, entry->backward[1]) : NULL;
+    PyObject *name = second ? PyUnicode_FromFormat("%s", entry->name ?: "") : NULL;
+    if (!name)
+        return NULL;
+    return record_new(launch_type, "NiOOOOO", name, markers_index(entry->markers),
+                      entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
+                      entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second);
+}
+
+static PyObject *list_to_python(const EntryList *list, PyObject *converted)
+{
+    PyObject *launches = PyTuple_New(list->count);
+    for (int i = 0; launches && i < list->count; i++) {
+        PyObject *launch = launch_to_python(list->items[i], converted);
+        if (launch)
+            PyTuple_SET_ITEM(launches, i, launch);
+        else
+            Py_CLEAR(launches);
+    }
+    return launches;
+}
+
+static PyObject *attribution_to_python(const Attribution *attribution)
+{
+    const Evidence *evidence = &attribution->evidence;
+    PyObject *converted = PyDict_New();
+    PyObject *suspects = converted ? list_to_python(&evidence->suspects, converted) : NULL;
+    PyObject *earlier = suspects ? list_to_python(&evidence->earlier, converted) : NULL;
+    PyObject *elsewhere = earlier ? list_to_python(&evidence->elsewhere, converted) : NULL;
+    PyObject *refused = elsewhere ? launch_to_python(evidence->first_refused, converted) : NULL;
+    PyObject *result = NULL;
+    if (refused)
+        result = record_new(
+            attribution_type, "iKsOOOOOO", attribution->device, attribution->other_devices,
+            certainty_name(evidence->certainty), suspects, earlier, elsewhere, refused,
+            evidence->unmarked ? Py_True : Py_False, evidence->overwritten ? Py_True : Py_False);
+    Py_XDECREF(converted);
+    Py_XDECREF(suspects);
+    Py_XDECREF(earlier);
+    Py_XDECREF(elsewhere);
+    Py_XDECREF(refused);
+    return result;
+}
+
+PyObject *snapshot_attribute(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    DeviceSet dead = 0;
+    DeviceSet with_failed_check = 0;
+    int noticed_on = 0;
+    if (!PyArg_ParseTuple(args, "KKi", &dead, &with_failed_check, &noticed_on))
+        return NULL;
+    if (!dead)
+        return PyErr_Format(PyExc_ValueError, "no GPU is dead");
+    Attribution *attribution = malloc(sizeof *attribution);
+    if (!attribution)
+        return PyErr_NoMemory();
+    int current = -1;
+    Py_BEGIN_ALLOW_THREADS
+    current = device_current();
+    /* Copied out: building Python objects can run code that launches. */
+    ring_copy(&attribution->log);
+    Py_END_ALLOW_THREADS
+    attribution->dead = dead;
+    attribution->with_failed_check = with_failed_check;
+    attribution->default_device = current >= 0 && dead & device_bit(current) ? current : noticed_on;
+    attribute_fault(attribution); /* with the GIL, as it reads the environment */
+    PyObject *result = attribution_to_python(attribution);
+    ring_release_copy(&attribution->log);
+    free(attribution);
+    return result;
+}
+
+int snapshot_init(PyObject *module)
+{
+    launch_type = RECORD_TYPE(module, "RecordedLaunch", "name", "stream", "is_kernel",
+                              "in_backward", "stack", "backward_call", "other_backward_call");
+    if (!launch_type)
+        return -1;
+    attribution_type =
+        RECORD_TYPE(module, "Attribution", "device", "other_devices", "certainty", "suspects",
+                    "earlier", "elsewhere", "first_refused", "unmarked", "overwritten");
+    return attribution_type ? 0 : -1;
+}
