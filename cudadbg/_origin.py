@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 from ._native import core
 
@@ -26,14 +26,6 @@ _IPYTHON = re.compile(r"[/\\]IPython[/\\]core[/\\]")
 _LONGEST_EXPRESSION = 60
 
 RawStack = tuple[core.StackFrame, ...]
-
-
-class FrameLike(Protocol):
-    @property
-    def filename(self) -> str: ...
-
-
-AnyFrame = TypeVar("AnyFrame", bound=FrameLike)
 
 
 class Frame(NamedTuple):
@@ -98,12 +90,12 @@ def _is_plumbing(filename: str) -> bool:
     return any(file and filename.startswith(os.path.dirname(file) + os.sep) for file in packages)
 
 
-def calling_frame(stack: Sequence[AnyFrame]) -> AnyFrame | None:
+def calling_frame(stack: Sequence[Frame]) -> Frame | None:
     """Finds the innermost frame outside cudadbg, the frameworks and the standard library."""
     return next((frame for frame in reversed(stack) if not _is_plumbing(frame.filename)), None)
 
 
-def own_frame(stack: Sequence[AnyFrame]) -> AnyFrame | None:
+def own_frame(stack: Sequence[Frame]) -> Frame | None:
     """Finds the innermost frame that is in no installed library either."""
     return calling_frame([frame for frame in stack if not _INSTALLED.search(frame.filename)])
 

@@ -130,12 +130,13 @@ static bool integer_key(const Dtype *dtype, long double value, i64 *key)
     return true;
 }
 
+/* The bounds are whole numbers, or infinite. */
 static void bound_integers(Rule *rule, const Dtype *dtype, long double low, long double high)
 {
     long double smallest = (long double)~largest_key(dtype) + (long double)integer_offset(dtype);
     long double largest = (long double)largest_key(dtype) + (long double)integer_offset(dtype);
-    if (!integer_key(dtype, low < smallest ? smallest : ceill(low), &rule->low) ||
-        !integer_key(dtype, high > largest ? largest : floorl(high), &rule->high)) {
+    if (!integer_key(dtype, low < smallest ? smallest : low, &rule->low) ||
+        !integer_key(dtype, high > largest ? largest : high, &rule->high)) {
         rule->low = 1;
         rule->high = 0;
     }
@@ -162,7 +163,9 @@ int rule_build(Rule *rule, const Dtype *dtype, PyObject *low, PyObject *high, Py
         substitute_key = replacement == 0 ? 0 : float_key_at_least(dtype, replacement);
     } else {
         rule->flip = dtype->kind == KIND_SIGNED ? 0 : ~largest_key(dtype);
-        bound_integers(rule, dtype, from, to);
+        /* Rounding a long double is slow, and nearly every bound is an int. */
+        bound_integers(rule, dtype, PyFloat_Check(low) ? ceill(from) : from,
+                       PyFloat_Check(high) ? floorl(to) : to);
         rule->has_exempt = integer_key(dtype, exempted, &rule->exempt);
         /* uint8 cannot hold ignore_index=-100. Zero is valid wherever anything is. */
         if (!integer_key(dtype, replacement, &substitute_key))

@@ -1,6 +1,5 @@
 #include "slots.h"
 #include "gpu/wait.h"
-#include "os/system.h"
 
 #include <stddef.h>
 
@@ -275,7 +274,7 @@ static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *limit)
     double seconds = PyFloat_AsDouble(limit);
     if (PyErr_Occurred())
         return NULL;
-    int64_t deadline_ns = seconds < 1e9 ? system_now_ns() + (int64_t)(seconds * 1e9) : WAIT_FOREVER;
+    int64_t deadline_ns = deadline_after(seconds);
     int done = 1;
     for (Pool *pool = pools; pool && done == 1; pool = pool->next)
         done = drain(pool, deadline_ns);

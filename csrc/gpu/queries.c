@@ -63,6 +63,29 @@ static PyObject *driver_state(PyObject *Py_UNUSED(module), PyObject *args)
                  : Py_NewRef(Py_None);
 }
 
+static bool driver_refuses_to_start(void)
+{
+    return CU(cuInit, 0).code == CUDA_ERROR_NOT_INITIALIZED;
+}
+
+/* fork_is_cut_off(seconds) -> whether this is a fork of a process that had started CUDA. The driver
+ * answers alike then and before it has started. Only starting it tells the two apart, so a copy of
+ * this process does that. Raises TimeoutError. */
+static PyObject *fork_is_cut_off(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    double seconds = 0;
+    if (!PyArg_ParseTuple(args, "d", &seconds))
+        return NULL;
+    int answer = 0;
+    Py_BEGIN_ALLOW_THREADS
+    if (driver_open(false) && system_may_be_a_fork())
+        answer = system_ask_a_copy(driver_refuses_to_start, deadline_after(seconds));
+    Py_END_ALLOW_THREADS
+    if (answer < 0)
+        return PyErr_Format(PyExc_TimeoutError, "the driver did not answer");
+    return PyBool_FromLong(answer);
+}
+
 static PyObject *device_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     int count = 0;
@@ -227,10 +250,7 @@ static PyObject *wait_stream(PyObject *Py_UNUSED(module), PyObject *args)
     double seconds = 0;
     if (!PyArg_ParseTuple(args, "iKd", &ordinal, &stream, &seconds))
         return NULL;
-    int64_t deadline = WAIT_FOREVER;
-    if (seconds < 1e9)
-        deadline = system_now_ns() + (seconds > 0 ? (int64_t)(seconds * 1e9) : 0);
-    int done = wait_for_stream(ordinal, (CUstream)(uintptr_t)stream, deadline);
+    int done = wait_for_stream(ordinal, (CUstream)(uintptr_t)stream, deadline_after(seconds));
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
@@ -269,6 +289,7 @@ PyMethodDef queries_methods[] = {
     {"device_count", device_count, METH_NOARGS, NULL},
     {"driver_state", driver_state, METH_VARARGS, NULL},
     {"error_name", error_name, METH_VARARGS, NULL},
+    {"fork_is_cut_off", fork_is_cut_off, METH_VARARGS, NULL},
     {"has_context", has_context, METH_VARARGS, NULL},
     {"identity", identity, METH_VARARGS, NULL},
     {"is_capturing", is_capturing, METH_VARARGS, NULL},

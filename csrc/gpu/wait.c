@@ -8,6 +8,11 @@ enum {
     SIGNAL_INTERVAL_NS = 20000000,
 };
 
+int64_t deadline_after(double seconds)
+{
+    return seconds < 1e9 ? system_now_ns() + (int64_t)(Py_MAX(seconds, 0) * 1e9) : WAIT_FOREVER;
+}
+
 static Status poll_until(Poll poll, void *subject, int64_t started, int64_t pause_at)
 {
     for (;;) {

@@ -6,6 +6,9 @@
 
 #define WAIT_FOREVER INT64_MAX
 
+/* The time that is `seconds` from now. Infinity gives WAIT_FOREVER. */
+int64_t deadline_after(double seconds);
+
 /* Runs inside a ContextScope, without the GIL. Gives CUDA_ERROR_NOT_READY while there is more to
  * wait. */
 typedef Status (*Poll)(void *subject);

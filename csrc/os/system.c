@@ -1,10 +1,15 @@
 #include "system.h"
 
 #include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { NS_PER_SECOND = 1000000000 };
 
@@ -51,6 +56,39 @@ bool system_thread_is_named(const char *prefix)
 {
     char name[17] = {0};
     return prctl(PR_GET_NAME, name) == 0 && strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool system_may_be_a_fork(void)
+{
+    enum { FIELDS_BEFORE_FLAGS = 7, FORKED_WITHOUT_EXEC = 0x40 };
+    char status[1024] = {0};
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (!file)
+        return true;
+    size_t length = fread(status, 1, sizeof status - 1, file);
+    (void)fclose(file);
+    const char *field = memrchr(status, ')', length); /* the end of the process's name */
+    for (int i = 0; field && i < FIELDS_BEFORE_FLAGS; i++)
+        field = strchr(field + 1, ' ');
+    unsigned long flags = field ? strtoul(field, NULL, 10) : 0;
+    return !flags || flags & FORKED_WITHOUT_EXEC; /* some sandboxes show no flags at all */
+}
+
+int system_ask_a_copy(bool (*test)(void), int64_t deadline_ns)
+{
+    pid_t copy = fork();
+    if (copy == 0)
+        _exit(test());
+    int status = 0;
+    while (copy > 0 && waitpid(copy, &status, WNOHANG) == 0) {
+        if (system_now_ns() >= deadline_ns) {
+            kill(copy, SIGKILL);
+            waitpid(copy, NULL, 0);
+            return -1;
+        }
+        system_sleep_ns(NS_PER_MS);
+    }
+    return WIFEXITED(status) && WEXITSTATUS(status) == 1;
 }
 
 void lock_acquire(Lock *lock)

@@ -22,6 +22,14 @@ void system_unmap(void *pages, size_t bytes);
 
 bool system_thread_is_named(const char *prefix);
 
+/* Whether this process was made by fork with no exec since. True also if the system will not say.
+ */
+bool system_may_be_a_fork(void);
+
+/* Runs `test` in a forked copy of this process. Returns its answer, or -1 at the deadline. A copy
+ * that crashes or cannot be made answers 0. */
+int system_ask_a_copy(bool (*test)(void), int64_t deadline_ns);
+
 typedef pthread_mutex_t Lock;
 #define LOCK_INITIALIZER PTHREAD_MUTEX_INITIALIZER
 

@@ -1,6 +1,7 @@
 #include "recorder.h"
 #include "calls.h"
 #include "launches.h"
+#include "os/system.h"
 #include "redirect.h"
 #include "snapshot.h"
 
@@ -98,6 +99,25 @@ static PyObject *forget_fault(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(a
     Py_RETURN_NONE;
 }
 
+/* demangle(name) -> the C++ name, or `name` itself if it has none or libstdc++ is missing. */
+static PyObject *demangle(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    char *text = NULL;
+    Py_BEGIN_ALLOW_THREADS
+    void *library = strncmp(name, "_Z", 2) == 0 ? system_library("libstdc++.so.6", true) : NULL;
+    char *(*function)(const char *, char *, size_t *, int *) = NULL;
+    if (library)
+        function = (__typeof__(function))system_symbol(library, "__cxa_demangle");
+    text = function ? function(name, NULL, NULL, NULL) : NULL;
+    Py_END_ALLOW_THREADS
+    PyObject *result = PyUnicode_FromFormat("%s", text ?: name);
+    free(text);
+    return result;
+}
+
 int recorder_init(PyObject *module)
 {
     markers_on_new_way(note_way);
@@ -134,6 +154,7 @@ PyMethodDef recorder_methods[] = {
     {"call_as_backward", (PyCFunction)(void (*)(void))call_as_backward,
      METH_FASTCALL | METH_KEYWORDS, NULL},
     {"capture_is_open", capture_is_open, METH_NOARGS, NULL},
+    {"demangle", demangle, METH_VARARGS, NULL},
     {"forget_fault", forget_fault, METH_NOARGS, NULL},
     {"record", record, METH_VARARGS, NULL},
     {0},

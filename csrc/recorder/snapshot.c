@@ -1,4 +1,5 @@
 #include "snapshot.h"
+#include "arrays/view.h"
 #include "attribution.h"
 #include "python/records.h"
 
@@ -47,6 +48,15 @@ static PyObject *list_to_python(const EntryList *list, PyObject *converted)
     return launches;
 }
 
+static PyObject *devices_to_python(const DeviceSet *devices)
+{
+    i64 ordinals[MAX_DEVICES];
+    int count = 0;
+    for (DeviceSet rest = *devices; rest; rest &= rest - 1)
+        ordinals[count++] = __builtin_ctzll(rest);
+    return sizes_to_python(ordinals, count);
+}
+
 static PyObject *attribution_to_python(const Attribution *attribution)
 {
     const Evidence *evidence = &attribution->evidence;
@@ -57,10 +67,11 @@ static PyObject *attribution_to_python(const Attribution *attribution)
     PyObject *refused = elsewhere ? launch_to_python(evidence->first_refused, converted) : NULL;
     PyObject *result = NULL;
     if (refused)
-        result = record_new(
-            attribution_type, "iKsOOOOOO", attribution->device, attribution->other_devices,
-            certainty_name(evidence->certainty), suspects, earlier, elsewhere, refused,
-            evidence->unmarked ? Py_True : Py_False, evidence->overwritten ? Py_True : Py_False);
+        result =
+            record_new(attribution_type, "iO&sOOOOOO", attribution->device, devices_to_python,
+                       &attribution->other_devices, certainty_name(evidence->certainty), suspects,
+                       earlier, elsewhere, refused, evidence->unmarked ? Py_True : Py_False,
+                       evidence->overwritten ? Py_True : Py_False);
     Py_XDECREF(converted);
     Py_XDECREF(suspects);
     Py_XDECREF(earlier);

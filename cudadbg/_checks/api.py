@@ -8,10 +8,11 @@ import math
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
 from .._errors.raising import Problem
+from .._native import core
 from .._torch import internals
 from . import deferred, specs
 from .run import submit, submit_and_copy
-from .specs import LARGEST_FLOAT, Bound, whole_number
+from .specs import FUNCTIONS, LARGEST_FLOAT, Bound, whole_number
 
 T = TypeVar("T")
 
@@ -139,7 +140,8 @@ def _check(
     name: str | None,
     defer: bool,
 ) -> Problem | None:
-    return submit(x, specs.make(function, low, high, exempt, name), defer)
+    kinds, wording = FUNCTIONS[function]  # as specs.make does, with one call less
+    return submit(x, core.CheckSpec(kinds, low, high, exempt, function, wording, name), defer)
 
 
 def _check_and_copy(x: T, rule: specs.Rule, substitute: int | None) -> tuple[T, Problem | None]:

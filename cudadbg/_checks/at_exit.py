@@ -16,14 +16,6 @@ _SECONDS_TO_WAIT_IF_FAILING = 2.0
 _MOST_SHOWN_IN_FULL = 3
 
 
-class _State(lifecycle.State):
-    has_failed = False
-
-
-_state = _State()
-lifecycle.on_reset.append(_state.clear)
-
-
 def _wait(seconds: float) -> bool:
     """Returns whether the checks finished in time. On a dead context, none is still running."""
     with contextlib.suppress(core.DriverError):
@@ -45,7 +37,6 @@ def _report(seconds: float = _SECONDS_TO_WAIT) -> None:
     core.collect()
     if not (failed := pending.take(lambda _: True)):
         return
-    _state.has_failed = True
     core.fail_at_exit()
     checks = "a deferred check" if len(failed) == 1 else f"{len(failed):,} deferred checks"
     notices.say(
@@ -65,7 +56,7 @@ def _exit_at_once(original: Callable[[int], object], status: int) -> None:
     try:
         _report(_SECONDS_TO_WAIT_IF_FAILING if status else _SECONDS_TO_WAIT)
     finally:
-        original(1 if status == 0 and _state.has_failed else status)
+        original(1 if status == 0 and core.fails_at_exit() else status)
 
 
 def start() -> None:

@@ -3,12 +3,13 @@
 import contextlib
 import math
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._bad_values import message, pending
 from .._errors import latest
 from .._errors.raising import Problem
-from .._errors.types import CheckError, DeviceFault
+from .._errors.types import CheckError, DeviceFault, Error
 from .._faults import investigate
 from .._gpu import streams
 from .._native import core
@@ -81,7 +82,7 @@ def _not_from(threads: set[int]) -> pending.Filter:
     return lambda bad_value: bad_value.thread not in threads
 
 
-def _from_this_training_loop() -> pending.Filter:
+def _from_this_loop() -> pending.Filter:
     """Includes a thread that only prepares batches, if it can be feeding no other loop."""
     others = _other_threads()
     if pending.peek(lambda bad_value: bad_value.thread in others):
@@ -111,24 +112,29 @@ def _with_others(error: CheckError, others: list[core.BadValue], advice: str | N
     return latest.record(error)
 
 
-def _take_earliest(ours: pending.Filter, noticer: str, *, at_gate: bool = False) -> Problem | None:
+def _as_problem(noticer: str, find: Callable[[], Error | None]) -> Problem | None:
+    """Runs a step that may wait. `noticer` names the cudadbg call, should it meet a fault."""
+    try:
+        error = find()
+    except core.DriverError as failure:
+        error = investigate.from_driver_error(failure, noticer)
+    return None if error is None else Problem(error)
+
+
+def _take_earliest(ours: pending.Filter, noticer: str, *, at_gate: bool = False) -> Error | None:
     """Takes the earliest failure. Every wait comes before that, so that Ctrl-C loses none."""
     while first := next(iter(pending.peek(ours)), None):
         error = message.to_error(first, late=True)
-        takes_the_others = at_gate or _takes_the_others(error)
-        try:
-            if takes_the_others:
-                _wait_for_verdicts()
-            # A kernel may be about to die of a bad value, and its fault should carry the check.
-            for device in {bad.device for bad in pending.peek(ours) if not bad.replaced}:
-                streams.wait_for_current(device, _SECONDS_TO_SEE_A_FAULT)
-        except core.DriverError as failure:
-            return Problem(investigate.from_driver_error(failure, noticer))
+        if takes_the_others := at_gate or _takes_the_others(error):
+            _wait_for_verdicts()
+        # A kernel may be about to die of a bad value, and its fault should carry the check.
+        for device in {bad.device for bad in pending.peek(ours) if not bad.replaced}:
+            streams.wait_for_current(device, _SECONDS_TO_SEE_A_FAULT)
         if fault := investigate.find(noticer):
-            return Problem(fault)
+            return fault
         if pending.take_one(first):  # or another thread was quicker
             others = pending.take(ours) if takes_the_others else []
-            return Problem(_with_others(error, others, _STEP_STOPPED if at_gate else None))
+            return _with_others(error, others, _STEP_STOPPED if at_gate else None)
     return None
 
 
@@ -136,56 +142,44 @@ def collected_failure(noticer: str) -> Problem | None:
     """Takes a failure that the core has already collected, if this call should raise one."""
     if not core.failed or torch_state.is_in_backward():
         return None
-    ours = _not_from(_other_threads())
-    if not pending.peek(ours) or streams.this_thread_is_capturing():
+    if not pending.peek(ours := _not_from(_other_threads())) or streams.this_thread_is_capturing():
         return None
-    return _take_earliest(ours, noticer)
+    return _as_problem(noticer, lambda: _take_earliest(ours, noticer))
 
 
 def finished_failure(noticer: str) -> Problem | None:
     """Does the same for a call that has made no check, and so has collected nothing."""
-    if not state.has_deferred:
-        return None
-    core.collect()
+    if state.has_deferred:
+        core.collect()
     return collected_failure(noticer)
 
 
 def wait_for_failure(noticer: str, *, at_gate: bool = False) -> Problem | None:
     """Waits for the deferred checks, and takes this training loop's earliest failure."""
-    if not state.has_deferred or streams.this_thread_is_capturing():
-        return None
-    try:
+
+    def find() -> Error | None:
         _wait_for_verdicts()
-    except core.DriverError as error:
-        return Problem(investigate.from_driver_error(error, noticer))
-    if not core.failed:
-        return None
-    return _take_earliest(_from_this_training_loop(), noticer, at_gate=at_gate)
+        return _take_earliest(_from_this_loop(), noticer, at_gate=at_gate) if core.failed else None
+
+    may_wait = state.has_deferred and not streams.this_thread_is_capturing()
+    return _as_problem(noticer, find) if may_wait else None
 
 
 def wait_for_any_failure() -> Problem | None:
     """Waits for every thread's deferred checks, and takes the earliest failure."""
-    if streams.this_thread_is_capturing():
-        return None
-    try:
+
+    def find() -> Error | None:
         _wait_for_verdicts()
         for device in core.devices_with_graphs():
             streams.wait_for_device(device)  # a replay may be on any stream
         core.collect()
-    except core.DriverError as error:
-        return Problem(investigate.from_driver_error(error, "flush"))
-    if fault := investigate.find("flush"):
-        return Problem(fault)
-    return _take_earliest(_not_from(set()), "flush")
+        return investigate.find("flush") or _take_earliest(_not_from(set()), "flush")
+
+    return None if streams.this_thread_is_capturing() else _as_problem("flush", find)
 
 
 def wait_for_fault(noticer: str) -> Problem | None:
-    """Waits for all queued GPU work."""
-    try:
-        streams.wait_for_all()
-    except core.DriverError as error:
-        return Problem(investigate.from_driver_error(error, noticer))
-    return None
+    return _as_problem(noticer, streams.wait_for_all)
 
 
 def own_error(bad_value: core.BadValue) -> CheckError:

@@ -29,7 +29,7 @@ def make(
     traced: RawStack | None = None,
 ) -> core.CheckSpec:
     """Makes a spec from numbers and text, which is all that a compiled graph can hold."""
-    kinds, wording = _FUNCTIONS[function]
+    kinds, wording = FUNCTIONS[function]
     return core.CheckSpec(kinds, low, high, exempt, function, wording, name, traced)
 
 
@@ -117,7 +117,7 @@ def _word_finite(bad_value: core.BadValue) -> Wording:
     return Wording(name, "values must be finite", hint, None, None, "not finite")
 
 
-_FUNCTIONS = {
+FUNCTIONS = {
     "check_targets": (_WHOLE_NUMBERS, _word_targets),
     "safe_targets": (_WHOLE_NUMBERS, _word_targets),
     "check_indices": (INTEGERS, _word_indices),

@@ -7,23 +7,13 @@ from typing import NamedTuple
 
 from .._catalog import asserts
 from .._text import kernel_names
-from . import decode, search
-from .known_messages import (
-    ASSERT,
-    ASSERT_LINE,
-    ILLEGAL_ACCESS,
-    OWN_REPORTS,
-    PHRASES,
-    SANITIZER,
-    SIGNS,
-    Sign,
-    Weight,
-)
+from . import decode, known_messages, search
+from .known_messages import ASSERT, ASSERT_LINE, OWN_REPORTS, SANITIZER, Sign, Weight
 from .result import Explanation
 from .search import Hit
 
 _MOST_OTHERS = 5
-_FAULT_KINDS = (ASSERT.kind, ILLEGAL_ACCESS.kind)
+_FAULT_KINDS = ("device_assert", "illegal_access")
 _USUAL_OPS = ("cross_entropy", "nll_loss", "embedding", "index", "gather", "scatter")
 
 _FILE_NAME = re.compile(r"\S{1,4096}\.(log|txt|out|err|ipynb)")
@@ -69,7 +59,10 @@ def diagnose(log: decode.Log) -> Explanation:
             is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff\xef\xbb\xbf")  # with any BOM
             yield piece
 
-    found = [_Found(SIGNS[hit.which], hit) for hit in search.first_hits(pieces(), PHRASES)]
+    found = [
+        _Found(known_messages.SIGNS[hit.which], hit)
+        for hit in search.first_hits(pieces(), known_messages.PHRASES)
+    ]
     found.sort(key=lambda each: (each.hit.start, -each.hit.end, each.hit.which))
     return _explain(_without_overlaps(found)) if found else _nothing_known(log, is_blank)
 

@@ -112,213 +112,158 @@ _LIBRARY = _disguise(
 _RUN_HEALTH = error_codes.UNKNOWN_DRIVER_ADVICE
 
 # Each meaning, with the messages that have it.
-_MESSAGES: list[tuple[Meaning, list[str]]] = [
-    (
-        ASSERT,
-        ["device-side assert triggered", "cudaErrorAssert", "CUDA_ERROR_ASSERT"],
-    ),
-    (
-        ILLEGAL_ACCESS,
-        [
-            "an illegal memory access was encountered",
-            "cudaErrorIllegalAddress",
-            "CUDA_ERROR_ILLEGAL_ADDRESS",
-        ],
-    ),
-    (_FAULTS[214], ["uncorrectable ECC error encountered", "CUDA_ERROR_ECC_UNCORRECTABLE"]),
-    (_FAULTS[220], ["uncorrectable NVLink error detected"]),
-    (_FAULTS[226], ["Invalid access of peer GPU memory over nvlink"]),
-    (_FAULTS[702], ["the launch timed out and was terminated", "CUDA_ERROR_LAUNCH_TIMEOUT"]),
-    (_FAULTS[714], ["hardware stack error"]),
-    (_FAULTS[715], ["an illegal instruction was encountered", "CUDA_ERROR_ILLEGAL_INSTRUCTION"]),
-    (_FAULTS[716], ["CUDA error: misaligned address", "[CUDA]: misaligned address"]),
-    (_FAULTS[717], ["operation not supported on global/shared address space"]),
-    (_FAULTS[718], ["invalid program counter"]),
-    (_FAULTS[719], ["unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED"]),
-    (_LOST_GPU, ["GPU has fallen off the bus", "Unable to determine the device handle for GPU"]),
-    (
-        _OUT_OF_MEMORY,
-        [
-            "CUDA out of memory",
-            "CUDA error: out of memory",
-            "cuda runtime error (2) : out of memory",
-            "[CUDA]: out of memory",
-            "Cuda failure 2 'out of memory'",
-            "Cuda failure 'out of memory'",
-            "cudaErrorMemoryAllocation",
-            "cupy.cuda.memory.OutOfMemoryError",
-            "RESOURCE_EXHAUSTED: Out of memory",
-        ],
-    ),
-    (_FORK, ["Cannot re-initialize CUDA in forked subprocess", "This process was forked from one"]),
-    (
-        _FORK._replace(
-            headline="CUDA could not start, most likely because this process was forked.",
-            advice=f"{error_codes.FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
-            weight=Weight.VAGUE,
+_MESSAGES: dict[Meaning, list[str]] = {
+    ASSERT: ["device-side assert triggered", "cudaErrorAssert", "CUDA_ERROR_ASSERT"],
+    ILLEGAL_ACCESS: [
+        "an illegal memory access was encountered",
+        "cudaErrorIllegalAddress",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+    ],
+    _FAULTS[214]: ["uncorrectable ECC error encountered", "CUDA_ERROR_ECC_UNCORRECTABLE"],
+    _FAULTS[220]: ["uncorrectable NVLink error detected"],
+    _FAULTS[226]: ["Invalid access of peer GPU memory over nvlink"],
+    _FAULTS[702]: ["the launch timed out and was terminated", "CUDA_ERROR_LAUNCH_TIMEOUT"],
+    _FAULTS[714]: ["hardware stack error"],
+    _FAULTS[715]: ["an illegal instruction was encountered", "CUDA_ERROR_ILLEGAL_INSTRUCTION"],
+    _FAULTS[716]: ["CUDA error: misaligned address", "[CUDA]: misaligned address"],
+    _FAULTS[717]: ["operation not supported on global/shared address space"],
+    _FAULTS[718]: ["invalid program counter"],
+    _FAULTS[719]: ["unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED"],
+    _LOST_GPU: ["GPU has fallen off the bus", "Unable to determine the device handle for GPU"],
+    _OUT_OF_MEMORY: [
+        "CUDA out of memory",
+        "CUDA error: out of memory",
+        "cuda runtime error (2) : out of memory",
+        "[CUDA]: out of memory",
+        "Cuda failure 2 'out of memory'",
+        "Cuda failure 'out of memory'",
+        "cudaErrorMemoryAllocation",
+        "cupy.cuda.memory.OutOfMemoryError",
+        "RESOURCE_EXHAUSTED: Out of memory",
+    ],
+    _FORK: ["Cannot re-initialize CUDA in forked subprocess", "This process was forked from one"],
+    _FORK._replace(
+        headline="CUDA could not start, most likely because this process was forked.",
+        advice=f"{error_codes.FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
+        weight=Weight.VAGUE,
+    ): [
+        "CUDA error: initialization error",
+        "cuda runtime error (3) : initialization error",
+        "cudaErrorInitializationError",
+    ],
+    _no_start(35): ["CUDA driver version is insufficient", "driver on your system is too old"],
+    _no_start(34): ["CUDA driver is a stub library"],
+    _no_start(46): ["CUDA-capable <any> busy or unavailable"],
+    _no_start(802): ["system not yet initialized"],
+    _no_start(803): ["unsupported display driver / cuda driver", "Driver/library version mismatch"],
+    _no_start(804): ["forward compatibility was attempted on non supported HW"],
+    _no_start(999)._replace(weight=Weight.VAGUE): [
+        "CUDA unknown error",
+        "CUDA error: unknown error",
+    ],
+    _driver("CUDA could not start.", _RUN_HEALTH)._replace(weight=Weight.VAGUE): [
+        "Unexpected error from cudaGetDeviceCount"
+    ],
+    _driver("PyTorch found no GPU that it can use.", _RUN_HEALTH)._replace(weight=Weight.VAGUE): [
+        "No CUDA GPUs are available",
+        "no CUDA-capable device is detected",
+        "Found no NVIDIA driver on your system",
+        "Torch not compiled with CUDA enabled",
+    ],
+    _driver(
+        "PyTorch, or an extension, has no code for this GPU.",
+        "Install a build for this GPU's compute capability, or rebuild the extension with "
+        "TORCH_CUDA_ARCH_LIST set to it. `python -m cudadbg health` compares the two.",
+        needs_restart=False,
+    ): ["no kernel image is available for execution"],
+    _driver(
+        "The program asked for a GPU that is not there.",
+        "GPUs are numbered from 0 after CUDA_VISIBLE_DEVICES is applied. Compare the index, or "
+        "the number of processes per node, with torch.cuda.device_count().",
+        needs_restart=False,
+    ): ["invalid device ordinal"],
+    _driver(
+        "The driver refused to launch a kernel of this size.",
+        "A tensor is probably empty, or too large for this op: a batch above 65,535, or more "
+        "than 2^31 elements. Print the shapes at this line, and split the batch.",
+        needs_restart=False,
+    ): ["invalid configuration argument"],
+    _driver(
+        "CUDA was used while the process was exiting.",
+        f"{error_codes.DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
+        "the exit was unexpected, its reason is earlier in the log.",
+        needs_restart=False,
+    )._replace(weight=Weight.AFTERMATH): ["CUDA error: driver shutting down"],
+    Meaning(
+        "capture",
+        "Something that waits for the GPU ran during a CUDA graph capture.",
+        "Move .item(), .cpu(), print(tensor), `if tensor:` and ops whose output shape depends "
+        "on values (nonzero, x[mask]) out of the captured code.",
+        False,
+        True,
+    ): [
+        "operation not permitted when stream is capturing",
+        "cudaErrorStreamCaptureUnsupported",
+        "operation failed due to a previous error during capture",
+    ],
+    Meaning(
+        "timeout",
+        "A rank gave up waiting for the others.",
+        "The rank that reports a timeout is often healthy: another one crashed, hung, or "
+        "skipped a collective. Explain all the ranks' logs together: "
+        "`cat *.log | cudadbg explain`.\n"
+        "Next time start the job with `cudadbg run`; `cudadbg report DIR` then names the rank "
+        "that failed first.",
+        True,
+        False,
+        Weight.WAITING,
+    ): ["Watchdog caught collective operation timeout", "ProcessGroupNCCL's watchdog got stuck"],
+    _LIBRARY: [
+        "cublas runtime error",
+        "CUSOLVER_STATUS_INTERNAL_ERROR",
+        "Unable to find a valid cuDNN algorithm",
+        "unable to find an engine to execute this computation",
+        *(
+            f"{library}_STATUS_{status}"
+            for library in ("CUBLAS", "CUDNN")
+            for status in (
+                "NOT_INITIALIZED",
+                "ALLOC_FAILED",
+                "EXECUTION_FAILED",
+                "INTERNAL_ERROR",
+                "MAPPING_ERROR",
+            )
         ),
-        [
-            "CUDA error: initialization error",
-            "cuda runtime error (3) : initialization error",
-            "cudaErrorInitializationError",
-        ],
-    ),
-    (_no_start(35), ["CUDA driver version is insufficient", "driver on your system is too old"]),
-    (_no_start(34), ["CUDA driver is a stub library"]),
-    (_no_start(46), ["CUDA-capable <any> busy or unavailable"]),
-    (_no_start(802), ["system not yet initialized"]),
-    (
-        _no_start(803),
-        ["unsupported display driver / cuda driver", "Driver/library version mismatch"],
-    ),
-    (_no_start(804), ["forward compatibility was attempted on non supported HW"]),
-    (
-        _no_start(999)._replace(weight=Weight.VAGUE),
-        ["CUDA unknown error", "CUDA error: unknown error"],
-    ),
-    (
-        _driver("CUDA could not start.", _RUN_HEALTH)._replace(weight=Weight.VAGUE),
-        ["Unexpected error from cudaGetDeviceCount"],
-    ),
-    (
-        _driver("PyTorch found no GPU that it can use.", _RUN_HEALTH)._replace(weight=Weight.VAGUE),
-        [
-            "No CUDA GPUs are available",
-            "no CUDA-capable device is detected",
-            "Found no NVIDIA driver on your system",
-            "Torch not compiled with CUDA enabled",
-        ],
-    ),
-    (
-        _driver(
-            "PyTorch, or an extension, has no code for this GPU.",
-            "Install a build for this GPU's compute capability, or rebuild the extension with "
-            "TORCH_CUDA_ARCH_LIST set to it. `python -m cudadbg health` compares the two.",
-            needs_restart=False,
-        ),
-        ["no kernel image is available for execution"],
-    ),
-    (
-        _driver(
-            "The program asked for a GPU that is not there.",
-            "GPUs are numbered from 0 after CUDA_VISIBLE_DEVICES is applied. Compare the index, or "
-            "the number of processes per node, with torch.cuda.device_count().",
-            needs_restart=False,
-        ),
-        ["invalid device ordinal"],
-    ),
-    (
-        _driver(
-            "The driver refused to launch a kernel of this size.",
-            "A tensor is probably empty, or too large for this op: a batch above 65,535, or more "
-            "than 2^31 elements. Print the shapes at this line, and split the batch.",
-            needs_restart=False,
-        ),
-        ["invalid configuration argument"],
-    ),
-    (
-        _driver(
-            "CUDA was used while the process was exiting.",
-            f"{error_codes.DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
-            "the exit was unexpected, its reason is earlier in the log.",
-            needs_restart=False,
-        )._replace(weight=Weight.AFTERMATH),
-        ["CUDA error: driver shutting down"],
-    ),
-    (
-        Meaning(
-            "capture",
-            "Something that waits for the GPU ran during a CUDA graph capture.",
-            "Move .item(), .cpu(), print(tensor), `if tensor:` and ops whose output shape depends "
-            "on values (nonzero, x[mask]) out of the captured code.",
-            False,
-            True,
-        ),
-        [
-            "operation not permitted when stream is capturing",
-            "cudaErrorStreamCaptureUnsupported",
-            "operation failed due to a previous error during capture",
-        ],
-    ),
-    (
-        Meaning(
-            "timeout",
-            "A rank gave up waiting for the others.",
-            "The rank that reports a timeout is often healthy: another one crashed, hung, or "
-            "skipped a collective. Explain all the ranks' logs together: "
-            "`cat *.log | cudadbg explain`.\n"
-            "Next time start the job with `cudadbg run`; `cudadbg report DIR` then names the rank "
-            "that failed first.",
-            True,
-            False,
-            Weight.WAITING,
-        ),
-        ["Watchdog caught collective operation timeout", "ProcessGroupNCCL's watchdog got stuck"],
-    ),
-    (
-        _LIBRARY,
-        [
-            "cublas runtime error",
-            "CUSOLVER_STATUS_INTERNAL_ERROR",
-            "Unable to find a valid cuDNN algorithm",
-            "unable to find an engine to execute this computation",
-            *(
-                f"{library}_STATUS_{status}"
-                for library in ("CUBLAS", "CUDNN")
-                for status in (
-                    "NOT_INITIALIZED",
-                    "ALLOC_FAILED",
-                    "EXECUTION_FAILED",
-                    "INTERNAL_ERROR",
-                    "MAPPING_ERROR",
-                )
-            ),
-        ],
-    ),
-    (
-        _disguise(
-            "NCCL met a CUDA error, and its message does not say which.",
-            "This rank's GPU probably faulted or ran out of memory. NCCL_DEBUG=WARN prints which.",
-        ),
-        ["ncclUnhandledCudaError"],
-    ),
-    (
-        _disguise(
-            "YOLOX reported low memory, which may not be true.",
-            "It says so for any error in label assignment, often a class id past num_classes.",
-        ),
-        ["OOM RuntimeError is raised due to the huge memory cost"],
-    ),
-    (
-        _disguise(
-            "Lightning failed while cleaning up after an earlier error.",
-            "Its teardown moves the model to the CPU, which fails once a kernel has faulted.",
-            Weight.AFTERMATH,
-        ),
-        ["self.lightning_module.cpu()"],
-    ),
-    (
-        _disguise(
-            "A logger could not print a tensor.",
-            "GPU tensors cannot be read once a kernel has faulted.",
-            Weight.AFTERMATH,
-        ),
-        ["<unprintable Tensor object>"],
-    ),
-    (
-        Meaning(
-            "unknown",
-            "cudadbg caught a bad value.",
-            "The error's own message names the value and its place. If it says that the check was "
-            "deferred, go to the line under 'It was made at', not to the traceback's. To find the "
-            "sample, use cudadbg.scan_targets(dataset, n_classes).",
-            False,
-            None,
-            Weight.VAGUE,  # programs catch it, and go on
-        ),
-        ["cudadbg.CheckError:"],
-    ),
-]
+    ],
+    _disguise(
+        "NCCL met a CUDA error, and its message does not say which.",
+        "This rank's GPU probably faulted or ran out of memory. NCCL_DEBUG=WARN prints which.",
+    ): ["ncclUnhandledCudaError"],
+    _disguise(
+        "YOLOX reported low memory, which may not be true.",
+        "It says so for any error in label assignment, often a class id past num_classes.",
+    ): ["OOM RuntimeError is raised due to the huge memory cost"],
+    _disguise(
+        "Lightning failed while cleaning up after an earlier error.",
+        "Its teardown moves the model to the CPU, which fails once a kernel has faulted.",
+        Weight.AFTERMATH,
+    ): ["self.lightning_module.cpu()"],
+    _disguise(
+        "A logger could not print a tensor.",
+        "GPU tensors cannot be read once a kernel has faulted.",
+        Weight.AFTERMATH,
+    ): ["<unprintable Tensor object>"],
+    Meaning(
+        "unknown",
+        "cudadbg caught a bad value.",
+        "The error's own message names the value and its place. If it says that the check was "
+        "deferred, go to the line under 'It was made at', not to the traceback's. To find the "
+        "sample, use cudadbg.scan_targets(dataset, n_classes).",
+        False,
+        None,
+        Weight.VAGUE,  # programs catch it, and go on
+    ): ["cudadbg.CheckError:"],
+}
 
 # PyTorch appends "Search for `cudaErrorName' in https://..." to unrelated errors too.
 _NOT_A_TRAILER = rb"(?!inhttps)"
@@ -362,7 +307,7 @@ def _shown(text: str) -> str:
 
 def _signs() -> Iterator[Sign]:
     yield from (ASSERT_LINE, SANITIZER, *OWN_REPORTS)
-    for meaning, texts in _MESSAGES:
+    for meaning, texts in _MESSAGES.items():
         yield from (Sign(_shown(text), phrase(text, _NOT_A_TRAILER), meaning) for text in texts)
     for cause in asserts.CAUSES:
         for text in cause.asserts:

@@ -55,7 +55,7 @@ def _raised_at(error: BaseException | None) -> Origin | None:
 
 def _investigate(dead: dict[int, int], error: BaseException | None) -> _Outcome:
     found = suspects.attribute(list(dead))
-    device, code, others = found.device, dead[found.device], suspects.other_devices(found)
+    device, code, others = found.device, dead[found.device], found.other_devices
     refused_at = next(iter(suspects.origins(found.first_refused)), None)
     noticed_at = _raised_at(error) or refused_at or _origin.here()
     known, doubt = error_codes.fatal(code), error_codes.other_gpus(others)
@@ -125,7 +125,7 @@ def guilty_devices(dead: list[int]) -> list[int]:
     if (known := _state.outcome) and known.device in dead:
         return [known.device, *(device for device in known.other_devices if device in dead)]
     found = suspects.attribute(dead)
-    return [found.device, *suspects.other_devices(found)]
+    return [found.device, *found.other_devices]
 
 
 def from_driver_error(error: core.DriverError, noticer: str) -> Error:

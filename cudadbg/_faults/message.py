@@ -83,7 +83,7 @@ def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
 def meaning(code: int, found: core.Attribution) -> str:
     """Says what such a fault usually means, for the guilty kernel if that is known."""
     culprit = suspects.culprit(found)
-    advice = asserts.kernel_advice(kernel_names.demangle(culprit.name), code) if culprit else None
+    advice = asserts.kernel_advice(core.demangle(culprit.name), code) if culprit else None
     return advice or error_codes.fatal(code).meaning
 
 

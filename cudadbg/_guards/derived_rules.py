@@ -118,10 +118,7 @@ def distributions(self: Tensor, num_samples: int, replacement: bool) -> Demands:
         is_good &= (totals if limit else self.amax(-1)) < math.inf
         return self.clone().masked_fill_(~is_good.unsqueeze(-1), 1 / self.size(-1))
 
-    def unchanged() -> Tensor:
-        return self
-
     return (
-        Demand(self, unchanged, "self", 0, largest, reasons.weights, kinds=FLOATS),
+        Demand(self, lambda: self, "self", 0, largest, reasons.weights, kinds=FLOATS),
         Demand(totals, repaired, "self", math.ulp(0), limit, reasons.row_sum, kinds=FLOATS),
     )

@@ -1,5 +1,7 @@
 """Gathering the facts of a health report, on a thread that may never come back."""
 
+import copy
+import functools
 import json
 import subprocess
 import sys
@@ -12,9 +14,13 @@ from .. import _origin
 from .._catalog import error_codes
 from .._gpu import contexts, nvml, streams
 from .._native import core
-from .._process import identity
+from .._process import threads
+from .._torch import state as torch_state
+from . import torch_build
 from .result import DeviceHealth
 
+# The share of the timeout that the survey may use. The rest is for it to report back.
+_SURVEY_SHARE = 0.9
 # One early return proves that launches do not block. A late one may be a slow moment on the host.
 _LAUNCH_TRIALS = 3
 
@@ -61,6 +67,7 @@ class Survey:
     error: str | None = None
     launch_blocking: bool | None = None
     launch_error: int = 0
+    pytorch: torch_build.Build | None = None
     devices: list[DeviceHealth] = field(default_factory=list)
 
     def run(self, stage: Callable[[], None]) -> None:
@@ -87,6 +94,9 @@ class Survey:
                 if name != "free_memory" or device.free_memory is None:
                     setattr(device, name, value)
 
+    def read_build(self) -> None:
+        self.pytorch = torch_build.installed()
+
     def _time_left(self) -> float:
         left = self.deadline - time.monotonic()
         if left <= 0:
@@ -97,8 +107,8 @@ class Survey:
         driver = _ask_driver(start=False)
         if driver and driver.code != error_codes.NOT_INITIALIZED:
             self.started_here = True
-        elif driver and identity.is_unseen_bad_fork(self.deadline):
-            self.forked = True
+        elif driver and not torch_state.is_loaded() and core.fork_is_cut_off(self._time_left()):
+            self.forked = True  # by a fork that neither cudadbg nor PyTorch saw
             return
         else:
             self.step = "The NVIDIA driver did not start"
@@ -180,3 +190,26 @@ class Survey:
         if device.index not in dead:
             device.context = "alive"
             raise error
+
+
+def take_survey(seconds: float) -> Survey:
+    """Runs each stage on a thread of its own, and returns within that time."""
+    survey = Survey(deadline=time.monotonic() + seconds * _SURVEY_SHARE)
+    give_up = survey.deadline + seconds * (1 - _SURVEY_SHARE) / 2
+    threads.run_until(give_up, functools.partial(survey.run, survey.look))
+    for device in survey.devices:
+        if survey.finished and not survey.error and device.context == "alive":
+            # PyTorch's current stream belongs to this thread, and asking for it before there is a
+            # context would create one.
+            current = torch_state.current_streams(device.index)
+            stage = functools.partial(
+                survey.exercise, device, current, torch_state.capture_streams(device.index)
+            )
+            survey.finished = False
+            threads.run_until(give_up, functools.partial(survey.run, stage))
+    threads.run_until(give_up, survey.read_build)  # the disk may be slow
+    snapshot = copy.deepcopy(survey)  # a stage that is late must not change the answer
+    for device in snapshot.devices:
+        if device.context == "alive" and snapshot.finished:
+            core.note_alive(device.index)
+    return snapshot

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import time
-from types import TracebackType
 from typing import Any, Self
 
 from .. import _origin
@@ -107,12 +106,7 @@ class Process:
             self._descriptors = ours.pop_all()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._descriptors:
             try:
                 if isinstance(error, KeyboardInterrupt) and self.is_running_user_code:

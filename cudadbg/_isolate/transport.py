@@ -55,24 +55,16 @@ class Link(Protocol):
     def recv_into(self, buffer: memoryview, /) -> int: ...
 
 
-def _received_block(index: int) -> Any:
-    """Only a name in the pickle; _Unpickler gives it a meaning."""
+def _reference(table: str, index: int) -> object:
+    """Stands in a pickle for something that the receiver has. _Unpickler gives it its meaning."""
     raise pickle.UnpicklingError("this pickle is for isolated() alone")
 
 
-def _own_definition(index: int) -> Any:
-    """Likewise."""
-    raise pickle.UnpicklingError("this pickle is for isolated() alone")
+class _Block(int):
+    """The number of some memory that has been sent ahead."""
 
-
-class _Block:
-    """Memory that has been sent ahead."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _received_block, (self.index,)
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _reference, ("blocks", int(self))
 
 
 def _same(value: object) -> object:
@@ -117,7 +109,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
         # Sent back by value, a class would overwrite the caller's own with a copy of itself.
         if id(item) in self._received:
-            return _own_definition, (self._received[id(item)],)
+            return _reference, ("definitions", self._received[id(item)])
         kind = type(item)
         if issubclass(kind, type | types.FunctionType):
             if (reduced := super().reducer_override(item)) is not NotImplemented:
@@ -168,14 +160,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _Unpickler(pickle.Unpickler):
     def __init__(self, source: "_Incoming", sent: Sequence[Any]) -> None:
         super().__init__(io.BufferedReader(source))
-        self._meanings = {
-            _received_block.__name__: source.blocks.__getitem__,
-            _own_definition.__name__: sent.__getitem__,
-        }
+        self._tables = {"blocks": source.blocks, "definitions": sent}
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module == __name__ and name in self._meanings:
-            return self._meanings[name]
+    def find_class(self, module: str, name: str) -> object:
+        tables = self._tables  # not self, which the pickle's memo would then keep in a cycle
+        if (module, name) == (__name__, _reference.__name__):
+            return lambda table, index: tables[table][index]
         return super().find_class(module, name)
 
 

@@ -1,8 +1,6 @@
 """What this process is: its rank in a job, and whether a fork has cut it off from CUDA."""
 
 import os
-import signal
-import time
 
 from .._catalog import error_codes
 from .._native import core
@@ -10,7 +8,6 @@ from .._torch import state as torch_state
 from . import lifecycle
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 
 class _State(lifecycle.State):
@@ -39,38 +36,6 @@ def after_a_fault() -> tuple[str, ...]:
 def is_bad_fork() -> bool:
     # PyTorch also knows of a fork that came before cudadbg was imported.
     return state.is_cut_off or torch_state.is_bad_fork()
-
-
-def is_unseen_bad_fork(deadline: float) -> bool:
-    """Tests for a bad fork that neither cudadbg nor PyTorch saw. Raises TimeoutError.
-
-    The driver answers alike before it has started and after a bad fork. Only starting it tells the
-    two apart, so a copy of this process does that.
-    """
-    if torch_state.is_loaded() or not _may_be_a_fork():
-        return False
-    if (copy := os.fork()) == 0:
-        try:
-            driver = core.driver_state(True)
-            os._exit(bool(driver and driver.code == error_codes.NOT_INITIALIZED))
-        finally:
-            os._exit(0)
-    while not (ended := os.waitpid(copy, os.WNOHANG))[0]:
-        if time.monotonic() > deadline:
-            os.kill(copy, signal.SIGKILL)
-            os.waitpid(copy, 0)
-            raise TimeoutError
-        time.sleep(0.005)
-    return os.waitstatus_to_exitcode(ended[1]) == 1
-
-
-def _may_be_a_fork() -> bool:
-    try:
-        with open("/proc/self/stat", "rb") as stat:
-            flags = int(stat.read().rpartition(b")")[2].split()[6])
-    except OSError:
-        return True
-    return not flags or bool(flags & _FORKED_WITHOUT_EXEC)  # some sandboxes show no flags at all
 
 
 def _before_fork() -> None:

@@ -22,11 +22,13 @@ class Patch:
     def __init__(self, target: str, lifetime: Lifetime, purpose: str) -> None:
         self.target, self.lifetime, self.purpose = target, lifetime, purpose
         self.is_installed = False
+        self.is_wanted = False  # differs while it must stay in someone else's chain of wrappers
         self.remove: Action | None = None
         ALL.append(self)
 
     def install(self, add: Action, remove: Action | None = None) -> None:
         """Calls `add`, and says so if the target has gone. `remove` gives False if it must stay."""
+        self.is_wanted = True
         if not self.is_installed:
             self.is_installed = True
             with self._saying_if_gone():
@@ -37,6 +39,7 @@ class Patch:
         """Replaces the target by a call of wrapper(original, ...), if its module is loaded."""
         module, _, path = self.target.partition(":")
         *holders, name = path.split(".")
+        self.is_wanted = True
         if self.is_installed or (owner is None and sys.modules.get(module) is None):
             return
         with self._saying_if_gone():
@@ -64,8 +67,9 @@ class Patch:
 
 
 def undo(lifetime: Lifetime) -> None:
-    for patch in ALL:
-        if patch.lifetime == lifetime and patch.remove and patch.remove() is not False:
+    for patch in (patch for patch in ALL if patch.lifetime == lifetime):
+        patch.is_wanted = False
+        if patch.remove and patch.remove() is not False:
             patch.is_installed, patch.remove = False, None
 
 

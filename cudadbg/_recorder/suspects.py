@@ -14,11 +14,6 @@ def attribute(dead: Sequence[int]) -> core.Attribution:
     return core.attribute(devices, core.devices_with_failed_checks(), dead[0])
 
 
-def other_devices(found: core.Attribution) -> tuple[int, ...]:
-    devices = found.other_devices
-    return tuple(device for device in range(devices.bit_length()) if devices >> device & 1)
-
-
 def culprit(found: core.Attribution) -> core.RecordedLaunch | None:
     return found.suspects[0] if found.certainty in ("exact", "likely") else None
 

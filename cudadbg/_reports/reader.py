@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
 from .._errors.types import Certainty
+from .._origin import Frame
 from .writer import FORMAT, VERSION, Kind
 
 KINDS = get_args(Kind)
@@ -19,16 +20,9 @@ class Unreadable(Exception):
     """Its text completes the sentence "This file ..."."""
 
 
-class StoredFrame(NamedTuple):
-    filename: str
-    lineno: int
-    function: str
-    source: str | None
-
-
 class StoredLaunch(NamedTuple):
     name: str
-    stack: tuple[StoredFrame, ...]
+    stack: tuple[Frame, ...]
 
 
 class Report(NamedTuple):
@@ -43,8 +37,9 @@ class Report(NamedTuple):
     time: float
     kind: Kind
     message: str | None
-    place: StoredFrame | None
-    stack: tuple[StoredFrame, ...]
+    place: Frame | None
+    source: str | None  # of `place`
+    stack: tuple[Frame, ...]
     signal: int | None
     thread: str | None
     gpu: Literal["dead", "alive", "unknown"] | None
@@ -80,16 +75,15 @@ def _required(record: object, name: str, *types: type) -> Any:
     return value
 
 
-def _frame(record: object) -> StoredFrame:
-    return StoredFrame(
+def _frame(record: object) -> Frame:
+    return Frame(
         _required(record, "filename", str),
         _required(record, "lineno", int),
         _required(record, "function", str),
-        _optional(record, "source", str),
     )
 
 
-def _stack(record: object) -> tuple[StoredFrame, ...]:
+def _stack(record: object) -> tuple[Frame, ...]:
     return tuple(map(_frame, _optional(record, "stack", list) or ()))
 
 
@@ -125,6 +119,7 @@ def _report(record: object) -> Report:
         certainty=_optional(record, "certainty", str),
         worker=bool(_optional(record, "worker", bool)),
         place=None if place is None else _frame(place),
+        source=_optional(place or {}, "source", str),
         stack=_stack(record),
         other_devices=tuple(_optional(record, "other_devices", list) or ()),
         launches=tuple(

@@ -11,23 +11,24 @@ from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import error_codes
+from .._origin import Frame
 from .._text import call_sites, kernel_names, layout
 from . import reader, runs
-from .reader import Report, StoredFrame
+from .reader import Report
 
 _MOST_GROUPS = 12
 _LARGEST_SOURCE = 4 * 2**20
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def _own_frame(stack: Sequence[StoredFrame]) -> StoredFrame | None:
+def _own_frame(stack: Sequence[Frame]) -> Frame | None:
     return _origin.own_frame(stack) or _origin.calling_frame(stack) or next(reversed(stack), None)
 
 
-def _source(place: StoredFrame, report: Report) -> str:
+def _source(place: Frame, report: Report) -> str:
     """Gives its source. A signal handler stores none, so the file serves if it is unchanged."""
-    if place.source is not None:
-        return place.source
+    if place is report.place and report.source is not None:
+        return report.source
     try:
         file = os.stat(place.filename)
         is_same = report.host == os.uname().nodename and file.st_mtime <= report.started
@@ -37,18 +38,14 @@ def _source(place: StoredFrame, report: Report) -> str:
     return linecache.getline(place.filename, place.lineno).strip() if is_same and is_source else ""
 
 
-def _at(place: StoredFrame | None, report: Report, lead: str = " at ") -> str:
+def _at(place: Frame | None, report: Report, lead: str = " at ") -> str:
     if place is None:
         return ""
     source = _source(place, report)
-    return (
-        lead
-        + call_sites.place(_origin.Frame(place.filename, place.lineno, place.function))
-        + (f", `{source}`" if source else "")
-    )
+    return lead + call_sites.place(place) + (f", `{source}`" if source else "")
 
 
-def _culprit(report: Report) -> StoredFrame | None:
+def _culprit(report: Report) -> Frame | None:
     if report.kind != "fault":
         return report.place or _own_frame(report.stack)
     is_hardware = error_codes.fatal(report.code or 0).hardware
@@ -58,19 +55,13 @@ def _culprit(report: Report) -> StoredFrame | None:
 
 
 def _spans(spans: Iterable[tuple[int, int]]) -> str:
-    """Gives "rank 2", or "ranks 0, 1, 3-7"."""
+    """Writes "rank 2", or "ranks 0, 1, 3-7"."""
     parts = [
         str(first) if first == last else f"{first}{', ' if last == first + 1 else '-'}{last}"
         for first, last in spans
     ]
     text = ", ".join(parts)
     return f"rank {text}" if text.isdecimal() else f"ranks {text}"
-
-
-def _ranks(ranks: Iterable[int]) -> str:
-    groups = itertools.groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0])
-    consecutive = ([rank for _, rank in group] for _, group in groups)
-    return _spans((each[0], each[-1]) for each in consecutive)
 
 
 def _missing_ranks(run: list[Report]) -> str | None:
@@ -171,7 +162,7 @@ def _listing(title: str, reports: list[Report]) -> str | None:
     for text, members in itertools.islice(groups.items(), _MOST_GROUPS):
         ranks = [each.rank for each in members if each.rank is not None and not each.worker]
         others = [_who(each) for each in members if each.rank is None or each.worker]
-        names = [_ranks(ranks)] if ranks else []
+        names = [_spans(layout.runs(sorted(set(ranks))))] if ranks else []
         lines.append(f"{', '.join(names + list(dict.fromkeys(others)))}: {text}")
     if len(groups) > _MOST_GROUPS:
         lines.append(f"and {len(groups) - _MOST_GROUPS} more; name a report's file to see it alone")

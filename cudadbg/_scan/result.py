@@ -100,10 +100,9 @@ def _findings(report: ScanReport) -> list[str]:
 
 
 def _runs(classes: list[int], total: int) -> str:
-    groups = itertools.groupby(enumerate(classes), lambda pair: pair[1] - pair[0])
-    runs = [[number for _, number in run] for _, run in itertools.islice(groups, _VALUES_SHOWN)]
-    shown = ", ".join(f"{run[0]}..{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    more = total - sum(map(len, runs))
+    runs = layout.runs(classes)[:_VALUES_SHOWN]
+    shown = ", ".join(f"{first}..{last}" if last > first else str(first) for first, last in runs)
+    more = total - sum(last - first + 1 for first, last in runs)
     return f"{shown} and {more:,} more" if more else shown
 
 

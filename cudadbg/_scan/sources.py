@@ -3,13 +3,20 @@
 import itertools
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .targets import USUAL_KEYS, BatchReader, OnGpu, Target, failure, is_array, on_host, read
-
-# The targets are a list with an item for each sample, or one Target with a row for each.
-Blocks = Generator[tuple[Sequence[Any], Any], None, None]
+from .targets import (
+    USUAL_KEYS,
+    BatchReader,
+    Blocks,
+    OnGpu,
+    Target,
+    failure,
+    is_array,
+    on_host,
+    read,
+)
 
 _BLOCK_ELEMENTS = 2**16
 _POSITIONS = (
@@ -110,7 +117,7 @@ def _from_loader(loader: Any, key: Any) -> Source:
     dataset = loader.dataset
     if _is_torch(dataset, "IterableDataset"):
         notes = [_POSITIONS]
-        batches = _loader_stream(torch_loaders.copy(loader, reader))
+        batches = torch_loaders.stream(torch_loaders.copy(loader, reader))
         return Source(_streamed_blocks(batches, notes), None, notes)
     if torch_loaders.draws_from_everything(loader):
         size, step = len(dataset), loader.batch_size or 1
@@ -124,39 +131,8 @@ def _from_loader(loader: Any, key: Any) -> Source:
     notes = [f"Sample numbers are indices into loader.dataset. {note}"]
     # The loader runs ahead of us through one copy, and we follow through the other.
     ahead, behind = itertools.tee(map(list, order) if reader.is_batched else order)
-    blocks = _loader_blocks(torch_loaders.copy(loader, reader, ahead), behind, reader)
+    blocks = torch_loaders.blocks(torch_loaders.copy(loader, reader, ahead), behind, reader)
     return Source(blocks, size, notes, lambda number: _locate(dataset, number))
-
-
-def _loader_stream(loader: Any) -> Iterator[list[Any]]:
-    from . import torch_loaders
-
-    with torch_loaders.iterate(loader) as batches:
-        yield from batches
-
-
-def _loader_blocks(loader: Any, order: Iterable[Any], reader: BatchReader) -> Blocks:
-    from . import torch_loaders
-
-    with torch_loaders.iterate(loader) as batches:
-        for drawn in order:
-            numbers = drawn if reader.is_batched else [drawn]
-            try:
-                targets = next(batches)
-            except OnGpu:
-                raise
-            except Exception:
-                targets = [_load_alone(loader.dataset, number, reader) for number in numbers]
-                if all(isinstance(target, Target) for target in targets):
-                    raise  # no sample is to blame: a worker died, or the batch does not collate
-            yield numbers, targets
-
-
-def _load_alone(dataset: Any, number: Any, reader: BatchReader) -> Any:
-    try:
-        return reader([dataset[number]] if reader.is_batched else dataset[number])[0]
-    except Exception as error:
-        return failure("loading it", error)
 
 
 def _locate(dataset: Any, number: Any) -> str | None:

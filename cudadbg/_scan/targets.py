@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -23,6 +23,9 @@ USUAL_KEYS = (
     "segmentation",
     "annotation",
 )
+# The targets are a list with an item for each sample, or one Target with a row for each.
+Blocks = Generator[tuple[Sequence[Any], Any], None, None]
+
 _PASS_A_KEY = "Say where it is with key=: an index, a dict key or a function of the sample."
 _DEEPEST = 4
 

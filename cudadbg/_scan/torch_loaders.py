@@ -10,6 +10,7 @@ import torch
 from torch.utils import data
 
 from .._torch import internals
+from .targets import BatchReader, Blocks, Failure, OnGpu, Target, failure
 
 _WHOLE_DATASET_SAMPLERS = (
     data.SequentialSampler,
@@ -58,10 +59,37 @@ def copy(
 
 
 @contextlib.contextmanager
-def iterate(loader: data.DataLoader[Any]) -> Iterator[Iterator[Any]]:
-    """A worker's error leaves the iterator in a cycle, whose collection stalls for seconds."""
+def _iterate(loader: data.DataLoader[Any]) -> Iterator[Iterator[Any]]:
+    """Stops the workers afterwards. An error leaves them in a cycle, which is slow to collect."""
     batches = iter(loader)
     try:
         yield batches
     finally:
         internals.stop_loader_workers(batches)
+
+
+def stream(loader: data.DataLoader[Any]) -> Iterator[list[Any]]:
+    with _iterate(loader) as batches:
+        yield from batches
+
+
+def blocks(loader: data.DataLoader[Any], order: Iterable[Any], reader: BatchReader) -> Blocks:
+    with _iterate(loader) as batches:
+        for drawn in order:
+            numbers = drawn if reader.is_batched else [drawn]
+            try:
+                targets = next(batches)
+            except OnGpu:
+                raise
+            except Exception:
+                targets = [_load_alone(loader.dataset, number, reader) for number in numbers]
+                if all(isinstance(target, Target) for target in targets):
+                    raise  # no sample is to blame: a worker died, or the batch does not collate
+            yield numbers, targets
+
+
+def _load_alone(dataset: Any, number: Any, reader: BatchReader) -> Target | Failure:
+    try:
+        return reader([dataset[number]] if reader.is_batched else dataset[number])[0]
+    except Exception as error:
+        return failure("loading it", error)

@@ -1,36 +1,12 @@
-"""A kernel's mangled name -> a short one."""
+"""Shortens a kernel's mangled name."""
 
-import ctypes
-import functools
-from typing import Any
+from .._native import core
 
 _LONGEST_TEMPLATE = 30
 
 
-@functools.cache
-def _demangler() -> Any:
-    try:
-        demangle = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
-    except (OSError, AttributeError):
-        return None
-    demangle.restype = ctypes.c_void_p
-    return demangle
-
-
-def demangle(name: str) -> str:
-    if not name.startswith("_Z") or (demangler := _demangler()) is None:
-        return name
-    text = demangler(name.encode(), None, None, None)
-    if not text:
-        return name
-    try:
-        return ctypes.string_at(text).decode(errors="replace")
-    finally:
-        ctypes.CDLL(None).free(ctypes.c_void_p(text))
-
-
 def _unmangled_identifier(name: str) -> str:
-    """The last identifier before the template arguments, for a name that will not demangle."""
+    """Finds the last identifier before the template arguments, if it will not demangle."""
     rest, found = name.lstrip("_ZNL"), name
     while digits := rest[: len(rest) - len(rest.lstrip("0123456789"))]:
         end = len(digits) + int(digits)
@@ -39,8 +15,8 @@ def _unmangled_identifier(name: str) -> str:
 
 
 def shorten(name: str) -> str:
-    """Without return type, namespaces, parameters or long template arguments."""
-    full = demangle(name).replace("(anonymous namespace)", "")
+    """Drops the return type, namespaces, parameters and long template arguments."""
+    full = core.demangle(name).replace("(anonymous namespace)", "")
     if full.startswith("_Z"):
         return _unmangled_identifier(full)
     start, template, depth = 0, None, 0

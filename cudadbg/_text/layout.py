@@ -3,6 +3,7 @@
 import itertools
 import math
 import textwrap
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -47,6 +48,12 @@ def indent(lines: str) -> str:
     return "  " + lines.replace("\n", "\n  ")
 
 
+def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """Gives the first and the last of each run of consecutive numbers."""
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    return [(run[0], run[-1]) for run in ([n for _, n in group] for _, group in groups)]
+
+
 def size(byte_count: float) -> str:
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if byte_count < 1024 or unit == "GiB":
@@ -56,7 +63,7 @@ def size(byte_count: float) -> str:
 
 
 def number(value: float, bounds: tuple[float | None, ...] = ()) -> str:
-    """Short, but never rounded so far that it seems to be on the other side of a bound."""
+    """Writes it short, but never so rounded that it seems to be on the other side of a bound."""
     if not isinstance(value, float) or not math.isfinite(value):
         return str(value)
     for digits in (6, 9):

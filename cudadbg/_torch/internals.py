@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
+Test = Callable[["Tensor"], bool]
+Block = Callable[[], AbstractContextManager[None]]
 
 DYNAMO = "torch._dynamo"
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
@@ -46,17 +48,11 @@ class Names:
     has_forward_ad: Name[Callable[[], bool]] = Name("torch._C:_is_fwd_grad_enabled")
     dispatch_modes: Name[Callable[[], int]] = Name("torch._C:_len_torch_dispatch_stack")
     dispatch_keys: Name[Any] = Name("torch._C:_dispatch_keys")
-    is_zero_tensor: Name["Callable[[Tensor], bool]"] = Name("torch:Tensor._is_zerotensor")
-    is_transformed: Name["Callable[[Tensor], bool]"] = Name(
-        "torch._C:_functorch.is_functorch_wrapped_tensor"
-    )
+    is_zero_tensor: Name[Test] = Name("torch:Tensor._is_zerotensor")
+    is_transformed: Name[Test] = Name("torch._C:_functorch.is_functorch_wrapped_tensor")
     fake_tensor: Name[type] = Name("torch._subclasses:FakeTensor")
-    no_torch_function: Name[Callable[[], AbstractContextManager[None]]] = Name(
-        "torch._C:DisableTorchFunction"
-    )
-    no_subclass_function: Name[Callable[[], AbstractContextManager[None]]] = Name(
-        "torch._C:DisableTorchFunctionSubclass"
-    )
+    no_torch_function: Name[Block] = Name("torch._C:DisableTorchFunction")
+    no_subclass_function: Name[Block] = Name("torch._C:DisableTorchFunctionSubclass")
     # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
     untraced: Name[Any] = Name("torch:_disable_dynamo")
     compile_callbacks: Name[Any] = Name("torch._dynamo:callback_handler")

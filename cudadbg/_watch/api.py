@@ -97,7 +97,6 @@ def _apply() -> None:
         notebook.start()
     else:
         patches.undo("watching")
-    excepthooks.state.is_on = settings is not None
     reports.send_to(settings.report_dir if settings else None)
 
 

@@ -5,19 +5,12 @@ from collections.abc import Callable
 from types import TracebackType
 
 from .._faults import investigate
-from .._process import lifecycle, notices, patches
+from .._process import notices, patches
 from .._reports import switch as reports
 
 
-class _State(lifecycle.State):
-    is_on = False  # the hooks outlive unwatch() if someone has wrapped them
-
-
-state = _State()
-
-
 def _show(error: BaseException | None) -> None:
-    if state.is_on and (fault := investigate.fault_behind(error)):
+    if patches.MAIN_EXCEPTHOOK.is_wanted and (fault := investigate.fault_behind(error)):
         notices.say(f"\ncudadbg.DeviceFault: {fault}")
 
 
