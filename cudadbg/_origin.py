@@ -117,7 +117,7 @@ def here() -> Origin | None:
 
 
 def argument_source(raw: RawStack, function: str) -> str | None:
-    """The caller's own expression for the first argument of its call to `function`."""
+    """Finds the caller's own expression for the first argument of its call to `function`."""
     caller = next((frame for frame in reversed(raw) if not is_ours(frame.filename)), None)
     if caller is None or min(caller.end_lineno, caller.column, caller.end_column) < 0:
         return None
@@ -143,7 +143,7 @@ def argument_source(raw: RawStack, function: str) -> str | None:
 
 
 def _names(callee: ast.expr, function: str, source: list[str]) -> bool:
-    """False for a call through map() or the like, whose first argument is something else."""
+    """Whether the call is to `function` itself, and not to map() or the like."""
     name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
     alias = re.compile(rf"\b{function}\s+as\s+{name}\b")
     return name == function or (bool(name) and any(map(alias.search, source)))

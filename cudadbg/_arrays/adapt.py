@@ -56,7 +56,7 @@ def export(x: object) -> core.Array:
 
 
 def download(x: object) -> "tuple[NDArray[Any], str]":
-    """A host copy of another library's array, and its dtype. bfloat16 comes as raw uint16."""
+    """Copies another library's array to the host, and gives its dtype. bfloat16 comes as uint16."""
     import numpy
 
     exported = export(x)
@@ -144,7 +144,7 @@ def _from_cuda_interface(x: object, interface: Mapping[str, Any]) -> core.Array:
 
 
 def from_values(x: object) -> "NDArray[Any]":
-    """A number, nested lists of numbers, or anything with __array__, with no value changed."""
+    """Makes an array of a number, nested lists or anything with __array__, changing no value."""
     import numpy
 
     if isinstance(x, Mapping):

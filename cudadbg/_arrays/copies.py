@@ -12,7 +12,7 @@ _NO_COPY = "Its type, {}, {}. Convert it with torch.from_dlpack(x), or use defer
 
 
 def make(x: Any) -> tuple[Any, bool]:
-    """The copy, and whether the check's kernel is to fill it. Raises a refusal."""
+    """Makes the copy, and says whether the check's kernel is to fill it. Raises a refusal."""
     if torch_state.is_tensor(x):
         torch = sys.modules["torch"]
         try:

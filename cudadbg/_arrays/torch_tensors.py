@@ -25,7 +25,7 @@ lifecycle.at_exit(
 
 
 def why_valueless(x: torch.Tensor) -> str | None:
-    """Why this tensor's values cannot be had as one array, or None if they can."""
+    """Says why this tensor's values cannot be had as one array, or gives None if they can."""
     if isinstance(x, private.fake_tensor):
         return (
             "It is a fake tensor, which has a shape but no values. Under torch.export, pass "

@@ -77,7 +77,7 @@ def for_indices(values: Values, size: int) -> str | None:
 
 
 def for_embedding(values: Values, rows: int, name: str, length: int) -> str | None:
-    """`name` is the table's, if known, and `length` the last dimension of the ids."""
+    """Gives a hint for bad ids. `name` is the table's, and `length` their last dimension."""
     if values.bad is None or values.bad[0] < 0 or rows == 0:
         return for_indices(values, rows)
     first, last = values.bad

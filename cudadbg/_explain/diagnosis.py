@@ -121,7 +121,7 @@ def _assert_detail(found: list[_Found]) -> _Detail | None:
 
 
 def _kernel_detail(found: list[_Found]) -> _Detail | None:
-    """compute-sanitizer and cudadbg name the kernel at fault. Others name the one that noticed."""
+    """Finds the kernel in compute-sanitizer's or cudadbg's report. Others name the wrong one."""
     for sign, hit in found:
         if sign is SANITIZER or sign in OWN_REPORTS:
             pattern = _SANITIZED_KERNEL if sign is SANITIZER else _REPORTED_KERNEL

@@ -34,7 +34,7 @@ class Phrase(NamedTuple):
 
 
 def phrase(text: str, then: bytes = b"") -> Phrase:
-    """`text` may hold <n> and <any>. `then` is a pattern for the squashed text that follows."""
+    """Compiles `text`, which may hold <n> and <any>. `then` must match the squashed text after."""
     parts = re.split("(<n>|<any>)", text)
     pattern = b"".join(_WILDCARDS.get(part) or squash(part.encode()) for part in parts)
     return Phrase(max((squash(part.encode()) for part in parts[::2]), key=len), pattern + then)

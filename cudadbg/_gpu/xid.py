@@ -75,7 +75,7 @@ def _drain() -> None:
 
 
 def hardware_event(device: int) -> Event | None:
-    """What went wrong with this CUDA device's hardware since listen(), if anything did."""
+    """Says what went wrong with this CUDA device's hardware since listen(), if anything did."""
     if _state.events is None:
         return None
     import pynvml

@@ -18,7 +18,7 @@ _FUNCTIONAL = torch.nn.functional.__file__
 
 
 def _caller() -> FrameType | None:
-    """The frame that called into PyTorch. Autograd's threads have none."""
+    """Finds the frame that called into PyTorch. Autograd's threads have none."""
     frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_code.co_filename.startswith(_HERE):
         frame = frame.f_back
@@ -38,7 +38,7 @@ def is_from(composite: str, op: str) -> bool:
 
 
 def shape_in_functional(parameter: str, operand: Tensor) -> tuple[int, ...] | None:
-    """The shape of that parameter of the torch.nn.functional function that is calling."""
+    """Gives the shape of that parameter of the torch.nn.functional function that is calling."""
     frame = _caller()
     if frame is None or frame.f_code.co_filename != _FUNCTIONAL:
         return None
@@ -46,7 +46,7 @@ def shape_in_functional(parameter: str, operand: Tensor) -> tuple[int, ...] | No
 
 
 def shape_of_bags(indices: Tensor, bags: int) -> tuple[int, ...] | None:
-    """F.embedding_bag flattens a 2-D input, and keeps no reference to it."""
+    """Recovers the shape of a 2-D input, which F.embedding_bag flattens and does not keep."""
     frame = _caller()
     if frame is None or frame.f_code.co_filename != _FUNCTIONAL:
         return None

@@ -25,7 +25,7 @@ def enough_source(self: Tensor, mask: Tensor, source: Tensor) -> Demands:
 
 
 def label_lists(self: Tensor, target: Tensor) -> Demands:
-    """A negative entry ends its row, and the rest of the row is never read."""
+    """Bounds each row's labels up to its first negative one, after which none is read."""
     if target.dtype != torch.int64 or target.shape != self.shape:
         return ()
     read = target.masked_fill((target < 0).cumsum(-1) > 0, -1)
@@ -39,7 +39,7 @@ def transcripts(
     input_lengths: list[int] | Tensor,
     target_lengths: list[int] | Tensor,
 ) -> Demands:
-    """CTC reads neither padding nor the rows with no input. It waits, so its check may too."""
+    """Bounds the targets, less padding and rows with no input. CTC waits, so its check may too."""
     _, batch, classes = log_probs.shape
     device = target_lengths.device if isinstance(target_lengths, Tensor) else "cpu"
     lengths = torch.as_tensor(target_lengths, dtype=torch.int64, device=device)

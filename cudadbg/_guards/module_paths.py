@@ -45,7 +45,7 @@ def _paths(module: Module, roots: Iterable[Module], tensor_id: int) -> Paths:
 
 
 def running(tensor_id: int) -> Paths:
-    """The innermost module whose method is running in this thread."""
+    """Names the innermost module whose method is running in this thread."""
     chain: list[Module] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -65,8 +65,11 @@ def _runs_at(module: Module, frame: core.StackFrame) -> bool:
 
 
 def search(tensor_id: int, stack: RawStack) -> Paths:
-    """For a deferred check, whose frames are gone: among the live modules, the one that holds the
-    tensor, or else those whose forward() is innermost on the stack, if they have one path."""
+    """Names the module of a deferred check, whose frames are gone.
+
+    It is the live one that holds the tensor, or else the one whose forward() is innermost on the
+    stack, if all of those have one path.
+    """
     forwards = [frame for frame in stack if frame.function == "forward"]
     if not forwards:
         return Paths()

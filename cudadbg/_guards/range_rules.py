@@ -25,7 +25,7 @@ def _along(source: Tensor, dim: int, index: Tensor, wraps: bool, substitute: int
 
 
 def has_empty_slices(source: Tensor, dim: int) -> bool:
-    """Then there is nothing to move, and no kernel."""
+    """Whether the slices along `dim` are empty. Then there is nothing to move, and no kernel."""
     return not source.numel() and source.shape.count(0) > (source.shape[dim] == 0)
 
 
@@ -34,7 +34,7 @@ def slices(self: Tensor, dim: int, index: Tensor) -> Demands:
 
 
 def written_slices(self: Tensor, dim: int, index: Tensor) -> Demands:
-    """Deterministic mode hands the work to index_put_, which wraps negatives."""
+    """Bounds the index. Deterministic mode hands the work to index_put_, which wraps negatives."""
     return () if has_empty_slices(self, dim) else _along(self, dim, index, _is_deterministic(), 0)
 
 
@@ -88,7 +88,7 @@ def elements(self: Tensor, index: Tensor) -> Demands:
 
 
 def subscripts(self: Tensor, indices: list[Tensor | None], sorts: bool = False) -> Demands:
-    """x[indices]. The kernel that `sorts` them tests them even if it has nothing to move."""
+    """Bounds x[indices]. The kernel that `sorts` them tests them even with nothing to move."""
     shape = self.shape
     if not self.is_cuda or not (sorts or self.numel()):
         return ()

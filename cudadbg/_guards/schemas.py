@@ -70,8 +70,10 @@ class Signature:
             args[self._positions[argument]] = value
 
     def with_numbers_as_tensors(self, args: Args) -> list[Any] | None:
-        """None if there are none. C++ can pass a wrapped number for a Tensor, which reaches a
-        Python kernel as a plain number and is refused on the way back."""
+        """Turns numbers that stand for tensors into tensors, or gives None if there are none.
+
+        C++ can pass such a number to a Python kernel, and refuses it on the way back.
+        """
         result = list(args)
         for position, argument in zip(range(1, len(args)), self._arguments.values(), strict=False):
             if isinstance(args[position], int | float | complex) and str(argument.type) == "Tensor":

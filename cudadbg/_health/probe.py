@@ -84,7 +84,7 @@ class Survey:
         self.finished = True
 
     def look(self) -> None:
-        """The first stage: all that needs no wait, since a busy GPU may use up the time."""
+        """Gathers all that needs no wait. It comes first, as a busy GPU may use up the time."""
         self._find_devices()
         for device in self.devices if self.started_here else ():
             self._probe(device)
@@ -155,7 +155,7 @@ class Survey:
             device.context = "alive"
 
     def exercise(self, device: DeviceHealth, current: list[int], capturable: list[int]) -> None:
-        """The later stages, one for each live context. The lists hold streams."""
+        """Waits for one live context's streams, and runs a kernel on it."""
         index = device.index
         self.step = f"cuda:{index} did not finish its queued work"
         try:

@@ -17,7 +17,7 @@ class Build(NamedTuple):
 
 
 def installed() -> Build | None:
-    """Read from PyTorch's files. Asking it for its architectures would break every later fork."""
+    """Reads PyTorch's files. Asking it for its architectures would break every later fork."""
     with contextlib.suppress(ImportError, OSError, ValueError):
         spec = importlib.util.find_spec("torch")
         return _read(Path(spec.origin).parent) if spec and spec.origin else None
@@ -63,7 +63,7 @@ def lacks_cuda(build: Build) -> str | None:
 
 
 def mismatch(build: Build, gpu: str, capability: tuple[int, int], driver_cuda: int) -> str | None:
-    """`driver_cuda` is as the driver gives it: 12040 for 12.4."""
+    """Says why this build cannot run on the GPU. `driver_cuda` is 12040 for CUDA 12.4."""
     name = f"PyTorch {build.version}"
     if build.cuda is None:
         return None

@@ -32,7 +32,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal
 
 
 def _oom_kills() -> int | None:
-    """How many processes the kernel has killed for lack of memory, if it says."""
+    """Counts the processes that the kernel has killed for lack of memory, if it says."""
     with contextlib.suppress(OSError), open("/proc/vmstat") as file:
         if found := re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
             return int(found[1])
@@ -171,7 +171,7 @@ class Process:
             self._wait(select.POLLIN)
 
     def let_finish(self, name: str) -> None:
-        """Exit handlers run and files are flushed, as at the end of a script."""
+        """Waits while exit handlers run and files are flushed, as at the end of a script."""
         if not self._wait_for_end(_SECONDS_TO_EXIT):
             notices.say(
                 f"cudadbg: {name} has ended, but a thread or process that it started was still "
@@ -179,7 +179,7 @@ class Process:
             )
 
     def explain_death(self, name: str) -> str:
-        """For a worker that has hung up without an answer."""
+        """Words the end of a worker that has hung up without an answer."""
         subject = f"The process that was running {name}"
         unaffected = "This process and its data are unaffected."
         if not self._wait_for_end(_SECONDS_TO_CLEAR_UP):

@@ -56,7 +56,7 @@ def _reap(ended: dict[int, int]) -> bool:
 
 
 def _kill_descendants(ended: dict[int, int]) -> None:
-    """Only children are signalled: until they are reaped, their ids cannot be reused."""
+    """Kills children until none is left. Only their ids are safe from reuse until reaped."""
     patience = time.monotonic() + _SECONDS_FOR_CLEANERS
     while _reap(ended):
         for pid in _children():
@@ -68,7 +68,7 @@ def _kill_descendants(ended: dict[int, int]) -> None:
 
 
 def _remove_torch_memory(pids: list[int], since: float) -> None:
-    """PyTorch names a batch's memory for a moment, and a worker may be killed within it."""
+    """Removes the shared memory that PyTorch had named for a batch when its worker was killed."""
     for pid in pids:
         for path in glob.glob(f"/dev/shm/torch_{pid}_*"):
             with contextlib.suppress(OSError):

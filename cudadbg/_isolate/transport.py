@@ -76,7 +76,7 @@ def _cached(function: Callable[..., object], settings: dict[str, Any]) -> object
 
 
 def _chunks(array: Any, order: str) -> Iterator[bytes]:
-    """Piece by piece, since making a strided array contiguous would copy all of it."""
+    """Yields its bytes in pieces, since making a strided array contiguous would copy all of it."""
     flags = ["external_loop", "buffered"]
     size = max(_CHUNK // array.itemsize, 1)
     for piece in sys.modules["numpy"].nditer(array, flags, buffersize=size, order=order):
@@ -87,7 +87,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """With no `wire` it is a rehearsal, which copies no memory and only finds what would fail."""
 
     def __init__(self, wire: "Wire | None", received: Sequence[Any] | None = None) -> None:
-        """`received` is given for a reply: the definitions that came with the call."""
+        # `received` is given for a reply: it is the definitions that came with the call.
         super().__init__(types.SimpleNamespace(write=self._write), pickle.HIGHEST_PROTOCOL)
         self._wire = wire
         self._is_reply = received is not None
@@ -253,7 +253,7 @@ class Wire:
         return pickler.definitions
 
     def receive(self, sent: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
-        """The value, and the definitions that came with it. `sent` is what send() returned."""
+        """Returns the value, and the definitions that came with it. `sent` is send()'s result."""
         source = _Incoming(self._link)
         try:
             value, definitions = _Unpickler(source, sent).load()

@@ -27,7 +27,7 @@ class _Memory(io.BytesIO):
 
 
 def _publish(definitions: list[Any]) -> None:
-    """Plain pickle, as in torch.save and a DataLoader's queues, looks these up in __main__."""
+    """Puts them in __main__, where torch.save and a DataLoader's queues look them up."""
     for item in definitions:
         if item.__module__ == "__main__" and item.__qualname__.isidentifier():
             setattr(sys.modules["__main__"], item.__qualname__, item)
@@ -40,7 +40,7 @@ def _rebuild_in_worker(data: bytes) -> Any:
 
 
 def _share_main_with_workers() -> None:
-    """A worker that is not forked has no script or notebook to import definitions from."""
+    """Pickles __main__'s definitions by value for workers, which have no file to import."""
     this_process = os.getpid()
 
     def reducer_override(pickler: object, item: Any) -> Any:
@@ -57,13 +57,13 @@ def _share_main_with_workers() -> None:
 
 
 def _use_text_bars() -> None:
-    """There is no kernel here to draw a widget."""
+    """Makes tqdm draw text, as there is no kernel here to draw a widget."""
     notebook: Any = sys.modules["tqdm.notebook"]
     notebook.tqdm = notebook.tqdm_notebook = notebook.std_tqdm
 
 
 def _send_error(wire: Wire, error: BaseException, received: list[Any]) -> None:
-    """A plain stand-in goes first, in case the error cannot be pickled here or rebuilt there."""
+    """Sends a plain stand-in and then the error, which may not pickle here or rebuild there."""
     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
     stand_in = RuntimeError(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__)
     stand_in.add_note("The original error could not be sent back from the isolated process.")

@@ -15,7 +15,7 @@ _adopted: dict[str, int | None] = {}
 
 
 def shell() -> Any:
-    """The running IPython, or None. It imports nothing."""
+    """Finds the running IPython, or None. It imports nothing."""
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
@@ -28,7 +28,7 @@ def _lines(filename: str) -> list[str] | None:
 
 
 def number(filename: str) -> int | None:
-    """The n of In[n], if this is a cell."""
+    """Gives the n of In[n], if this is a cell."""
     if filename in _adopted:
         return _adopted[filename]
     if (ipython := shell()) is None:

@@ -39,7 +39,7 @@ def run_until(deadline: float, work: Callable[[], object]) -> bool:
 
 
 def _wait_for_exit(thread: threading.Thread, deadline: float) -> None:
-    """Before Python 3.13, join() returns while native destructors still run on the thread.
+    """Waits until the thread has gone. Before Python 3.13, its destructors outlast join().
 
     A fork at that moment copies any lock that they hold, and the child hangs on it.
     """

@@ -143,7 +143,7 @@ def read(path: str) -> Report:
 
 
 def read_all(location: str) -> tuple[list[Report], list[str]]:
-    """The reports in a folder, or in one file, and a sentence on each that cannot be read."""
+    """Reads a folder's reports, or one file, and gives a sentence on each that is unreadable."""
     paths = [location]
     if stat.S_ISDIR(os.stat(location).st_mode):
         names = (name for name in sorted(os.listdir(location)) if not name.startswith("."))

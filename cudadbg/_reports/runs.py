@@ -24,7 +24,7 @@ def standing(report: Report) -> int:
 
 
 def _one_per_process(reports: Iterable[Report]) -> list[Report]:
-    """A process may leave one report from a signal handler, and one from Python."""
+    """Merges a process's two reports: one from a signal handler, and one from Python."""
     processes: dict[object, list[Report]] = {}
     for report in sorted(reports, key=lambda report: report.time):
         processes.setdefault((report.host, report.pid, report.started), []).append(report)
@@ -66,7 +66,7 @@ class _Run:
 
 
 def _launches(reports: list[Report]) -> list[_Run]:
-    """One program may start several jobs in turn: a rank that appears again begins another."""
+    """Groups by launch. A rank that appears again begins another job of the same program."""
     launches: dict[object, list[list[Report]]] = {}
     ranks: dict[object, set[int]] = {}
     for report in sorted(reports, key=lambda report: report.started):
@@ -82,7 +82,7 @@ def _launches(reports: list[Report]) -> list[_Run]:
 
 
 def split(reports: Iterable[Report]) -> list[list[Report]]:
-    """The runs, latest first. In each, the likeliest cause comes first."""
+    """Groups them into runs, latest first. In each, the likeliest cause comes first."""
     runs: list[_Run] = []
     for launch in sorted(_launches(_one_per_process(reports)), key=lambda run: -run.start):
         if run := next((run for run in reversed(runs) if run.goes_with(launch)), None):

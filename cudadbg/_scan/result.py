@@ -117,7 +117,7 @@ def _footnotes(report: ScanReport) -> list[str]:
 
 
 def _split(report: ScanReport) -> tuple[dict[int, int], list[_Bar]]:
-    """The counts of the classes, and the bad values with the commonest first."""
+    """Gives the counts of the classes, and the bad values with the commonest first."""
     good, bad = {}, []
     for value, count in report.histogram.items():
         if isinstance(value, int) and 0 <= value < report.n_classes:

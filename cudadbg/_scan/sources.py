@@ -1,4 +1,4 @@
-"""Whatever holds samples -> blocks of sample numbers and their targets."""
+"""Reads whatever holds samples, as blocks of sample numbers and their targets."""
 
 import itertools
 import os
@@ -136,7 +136,7 @@ def _from_loader(loader: Any, key: Any) -> Source:
 
 
 def _locate(dataset: Any, number: Any) -> str | None:
-    """The index behind any Subsets, and the file if the dataset lists them as ImageFolder does."""
+    """Names the index behind any Subsets, and the file if the dataset lists its files."""
     if not isinstance(number, int):
         return None
     places = []

@@ -1,4 +1,4 @@
-"""One sample -> its target, on the host."""
+"""Finds one sample's target, on the host."""
 
 import dataclasses
 import numbers
@@ -172,7 +172,7 @@ class BatchReader:
         return [target for sample in samples for target in self([sample])]
 
     def _split(self, batch: Any, count: int) -> list[Target | Failure] | None:
-        """None unless the batch has one row for each sample, as a batch of graphs has not."""
+        """Splits a batch by sample, or gives None if it has no row for each, as graphs do not."""
         try:
             rows, where = pick(batch, self.key)
             # A square batch may have time as its first dimension.

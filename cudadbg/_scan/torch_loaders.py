@@ -43,7 +43,7 @@ def _can_reach_workers(loader: data.DataLoader[Any], collate: object) -> bool:
 def copy(
     loader: data.DataLoader[Any], collate: Callable[[Any], Any], order: Iterable[Any] | None = None
 ) -> data.DataLoader[Any]:
-    """`order` replaces the loader's batch sampler, or its sampler if it makes no batches."""
+    """Copies the loader. `order` replaces its batch sampler, or its sampler if it has none."""
     options: dict[str, Any] = {"batch_size": loader.batch_size}
     if order is not None and loader.batch_sampler is not None:
         options = {"batch_sampler": order}

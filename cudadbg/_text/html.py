@@ -8,7 +8,7 @@ FAINT_LINE = "1px solid rgba(128,128,128,.35)"
 
 
 def prose(text: str) -> str:
-    """Escaped, with `code` set as code. Dollars are wrapped, or Jupyter would typeset them."""
+    """Escapes it, and sets `code` as code. Dollars are wrapped, or Jupyter would typeset them."""
     escaped = html.escape(text).replace("$", "<span>$</span>")
     style = "background:rgba(128,128,128,.18);color:inherit;border-radius:4px;padding:1px 4px"
     return re.sub(r"`([^`\n]+)`", rf'<code style="{style}">\1</code>', escaped)
@@ -40,7 +40,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def card(colour: str, badge: str, headline: str, body: str) -> str:
-    """`body` is HTML; the rest is text."""
+    """Frames `body`, which is HTML. The rest is text."""
     frame = (
         f"border:{FAINT_LINE};border-left:4px solid {colour};border-radius:6px;padding:10px 14px;"
         "max-width:900px;font:14px/1.5 system-ui,sans-serif"

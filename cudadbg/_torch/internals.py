@@ -77,7 +77,7 @@ def typed_storage(untyped: object, dtype: object) -> object:
 
 
 def has_had_an_instance(optimizer_class: type) -> bool:
-    """PyTorch marks a class's step() when it makes the first instance."""
+    """Whether one was ever made. PyTorch marks a class's step() when it makes the first."""
     return hasattr(getattr(optimizer_class, "step", None), "hooked")
 
 

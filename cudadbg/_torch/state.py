@@ -14,7 +14,7 @@ def _module(name: str) -> Any:
 
 
 def is_loaded() -> bool:
-    """False also while `import torch` is still under way."""
+    """Whether PyTorch has been imported, and its import has finished."""
     return hasattr(_module("torch"), "compiler")
 
 
@@ -38,14 +38,14 @@ def is_in_backward() -> bool:
 
 
 def current_streams(device: int) -> list[int]:
-    """This thread's current stream on `device`, if PyTorch is using CUDA."""
+    """Lists this thread's current stream on `device`, if PyTorch is using CUDA."""
     if not is_loaded() or not _module("torch.cuda").is_initialized():
         return []
     return [private.current_stream(device)]
 
 
 def capture_streams(device: int) -> list[int]:
-    """Where a capture may be under way: here, or on the stream that torch.cuda.graph uses."""
+    """Lists the streams that may be capturing: the current one, and torch.cuda.graph's."""
     streams = current_streams(device)
     shared = _module("torch.cuda").graph.default_capture_stream if streams else None
     if shared is not None and shared.device_index == device:

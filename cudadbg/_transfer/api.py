@@ -61,7 +61,7 @@ def to_numpy(x: Any) -> "NDArray[Any]":
 
 class _Transfer:
     def __init__(self, function: str, mover: "TensorMover | None" = None) -> None:
-        """With no `mover` it goes to the host, where NumPy's arrays stay as they are."""
+        # With no `mover` it goes to the host, where NumPy's arrays stay as they are.
         self.function = function
         self.to_host = mover is None
         self._mover = mover

@@ -34,7 +34,7 @@ def is_array(x: object) -> bool:
 
 
 def arrays_within(root: object) -> Iterator[Any]:
-    """Every array that an object holds, however indirectly, short of classes and modules."""
+    """Yields every array that an object holds, however indirectly, short of classes and modules."""
     seen, waiting = {id(root)}, [root]
     while waiting:
         item: Any = waiting.pop()
@@ -130,7 +130,7 @@ class Walk:
             )
 
     def _attributes(self, item: Any, rebuilt: Any) -> Any:
-        """A container of the user's own class can hold tensors besides its items."""
+        """Moves or refuses the tensors that a user's own container holds besides its items."""
         if isinstance(item, _COPYABLE_MAPPINGS + _COPYABLE_LISTS) and hasattr(item, "__dict__"):
             return self._record(rebuilt)
         unseen = (array for array in arrays_within(item) if id(array) not in self._done)
@@ -192,7 +192,7 @@ class Walk:
 
 
 def _rebuild(item: Any, contents: Any) -> Any:
-    """Of the item's own type if its constructor takes the contents; if not, a plain one must do."""
+    """Makes one of the item's own type if its constructor allows, and otherwise a plain one."""
     with contextlib.suppress(TypeError, ValueError, AttributeError, LookupError):
         rebuilt = type(item)(contents)
         parts = [x.values() if isinstance(x, Mapping) else x for x in (rebuilt, contents)]

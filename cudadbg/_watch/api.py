@@ -30,8 +30,7 @@ class Watch:
     __module__ = "cudadbg"
 
     def __init__(self, settings: Settings | None) -> None:
-        """`settings` is None for a layer that is not watching."""
-        self._settings = settings
+        self._settings = settings  # None for a layer that is not watching
         self._thread = threading.get_ident()
         self._is_block = False
 

@@ -13,7 +13,7 @@ _ABOVE_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 
 def _run_hidden_sitecustomize(later):
     # type: (list[str]) -> None
-    """Python runs only the first sitecustomize on its path, and this one may hide another."""
+    """Runs the sitecustomize that this one hides, as Python runs only the first on its path."""
     from importlib.machinery import PathFinder
     from importlib.util import module_from_spec
 
