@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the scripts here, from the repository's root.
 
 # project_requirements PYTHON: prints what pyproject.toml needs to build and to run.
@@ -42,17 +43,23 @@ find_python() {
     echo "$prefix/bin/python"
 }
 
-# test_build_in FOLDER [PYTEST ARGS]: builds into FOLDER, leaving the checkout's own build alone,
-# and tests that build on the simulated GPU. $BEFORE_PYTHON is a command to run the tests through.
+# files_marked MARKER: sets `files` to the test files that use it. Importing the others takes time,
+# and packages that this Python may lack.
+files_marked() {
+    mapfile -t files < <(grep -rlw --include='test_*.py' "pytest.mark.$1" "$PWD/tests" | sort)
+}
+
+# test_build_in FOLDER MARKER LEFT_OUT [PYTEST ARGS]: builds into FOLDER, leaving the checkout's own
+# build alone, and runs the marked tests on that build and the simulated GPU. LEFT_OUT is a marker
+# expression. $BEFORE_PYTHON is a command to run the tests through.
 test_build_in() {
-    local folder=$PWD/$1 root=$PWD
-    shift
+    local folder=$PWD/$1 root=$PWD marker=$2 left_out=$3 files before
+    shift 3
+    files_marked "$marker"
+    read -ra before <<<"${BEFORE_PYTHON:-}"
     CUDADBG_WERROR=1 python setup.py --quiet build --build-base "$folder" --build-lib "$folder/lib"
     python tests/sim/run.py -c pass
-    (
-        cd "$folder/lib"
-        export CUDADBG_REQUIRE_SIMULATOR=1 OMP_NUM_THREADS=1
-        ${BEFORE_PYTHON:-} python "$root/tests/sim/run.py" -m pytest --quiet -p no:cacheprovider \
-            --override-ini=pythonpath=tests "${@/#tests\//$root/tests/}"
-    )
+    env --chdir="$folder/lib" CUDADBG_REQUIRE_SIMULATOR=1 OMP_NUM_THREADS=1 "${before[@]}" \
+        python "$root/tests/sim/run.py" -m pytest --quiet -p no:cacheprovider \
+        --override-ini=pythonpath=tests -m "$marker and not ($left_out)" "$@" "${files[@]}"
 }

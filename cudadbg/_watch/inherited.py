@@ -4,7 +4,7 @@ import json
 import os
 
 from .._reports import switch as reports
-from . import api as watch_api
+from .api import watch
 
 SETTINGS = "CUDADBG_RUN"
 
@@ -13,4 +13,4 @@ def watch_as_told() -> None:
     if SETTINGS in os.environ:
         settings = json.loads(os.environ[SETTINGS])
         reports.state.default_folder = settings.pop("report_dir", None)
-        watch_api.watch(**settings)
+        watch(**settings)

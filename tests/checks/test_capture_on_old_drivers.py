@@ -9,7 +9,7 @@ import torch
 import cudadbg
 from support import SIMULATED, versions
 
-pytestmark = [pytest.mark.simulator, pytest.mark.child]
+pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.sanitized]
 
 if SIMULATED:
     import cudasim

@@ -11,6 +11,8 @@ from cudadbg import _core
 from cudadbg._arrays import adapt
 from support import oracle, producers
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.every_processor, pytest.mark.shipped_ptx]
+
 CASES = 150
 
 

@@ -10,6 +10,8 @@ import pytest
 import cudadbg
 from support import children
 
+pytestmark = pytest.mark.thread_sanitized
+
 THREADS, ROUNDS = 8, 100
 
 

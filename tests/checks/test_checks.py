@@ -18,6 +18,8 @@ from cudadbg import CheckError, check_finite, check_indices, check_range, check_
 from cudadbg import check_targets as aliased
 from support import children, next_line, producers
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.every_python, pytest.mark.every_processor]
+
 
 def failure(check, *args, **kwargs):
     with pytest.raises(CheckError) as caught:
@@ -131,6 +133,7 @@ def test_a_broadcast_is_counted_without_being_walked():
     assert (error.index, error.count) == ((0, 1), 2**55)
 
 
+@pytest.mark.huge
 def test_more_than_2_to_the_31_elements():
     x = np.zeros(2**31 + 100, "int8")
     x[2**31 + 7] = 9

@@ -15,6 +15,8 @@ import cudadbg
 from cudadbg import CheckError, _core, check_finite, check_range, check_targets
 from support import ROOT, children, faults, next_line, producers, versions
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.shipped_ptx]
+
 gpu = pytest.mark.gpu
 simulator = pytest.mark.simulator
 child = pytest.mark.child
@@ -54,6 +56,7 @@ def test_the_main_job():
 
 
 @gpu
+@pytest.mark.unsanitized("it starts PyTorch twice, which is slow under ASan")
 def test_the_examples():
     before = children.python(ROOT / "examples" / "bad_label_before.py")
     assert before.returncode == 1 and "device-side assert triggered" in before.stderr
@@ -199,6 +202,7 @@ def test_many_blocks_agree_on_the_first_value_and_the_extremes():
 
 @gpu
 @child
+@pytest.mark.huge
 def test_more_than_2_to_the_31_elements():
     x = torch.zeros(2**31 + 100, dtype=torch.int8, device="cuda")
     x[2**31 + 7] = 9

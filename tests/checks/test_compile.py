@@ -1,4 +1,4 @@
-"""The checks under torch.compile. Cases share a process, whose first compilation takes seconds."""
+"""The checks under torch.compile. Each test has a process to itself."""
 
 import inspect
 
@@ -33,8 +33,8 @@ def four_checks(y, ids, p, x):
     return x * 2
 
 
-def assert_unused_checks_survive(backend):
-    function = compiled(four_checks, backend)
+def test_unused_checks_survive():
+    function = compiled(four_checks, "inductor")
     good = [cuda(0, -100), cuda(-3, 2), cuda(0.0, 1.0), cuda(1.0, 2.0).requires_grad_()]
     function(*good)
     cases = [
@@ -59,7 +59,7 @@ def model(table, ids, y):
     return loss_of(table[cudadbg.safe_indices(ids, len(table))], y)
 
 
-def assert_safe_copies_give_the_eager_values_and_name_the_inlined_line():
+def test_safe_copies_give_the_eager_values_and_name_the_inlined_line():
     function = compiled(model)
     for classes in (3, 5):  # the second time, the bound is symbolic
         table = torch.randn(4, classes, device="cuda", requires_grad=True)
@@ -80,8 +80,8 @@ def unused(ids, y):
     cudadbg.check_targets(y, 3, defer=True)
 
 
-def assert_deferred_checks_survive(backend):
-    function = compiled(unused, backend)
+def test_deferred_checks_survive():
+    function = compiled(unused, "inductor")
     for ids, y in ((9, 0), (0, 9)):
         function(cuda(ids), cuda(y))
         with pytest.raises(CheckError, match=r"ids\[0\]" if ids else r"y\[0\]"):
@@ -92,8 +92,8 @@ def lookup(table, ids):
     return torch.nn.functional.embedding(cudadbg.check_indices(ids, len(table)), table) + 1
 
 
-def assert_the_check_comes_first(backend):
-    function, table, bad = compiled(lookup, backend), torch.ones(3, 2, device="cuda"), cuda(0, 9)
+def test_the_check_comes_first():
+    function, table, bad = compiled(lookup, "inductor"), torch.ones(3, 2, device="cuda"), cuda(0, 9)
     function(table, cuda(0, 1))
     with launch_log() as log, pytest.raises(CheckError):
         function(table, bad)
@@ -101,20 +101,20 @@ def assert_the_check_comes_first(backend):
     cudadbg.ensure_healthy()
 
 
-def assert_a_check_still_returns_its_very_argument():
+def test_a_check_still_returns_its_very_argument():
     x = cuda(1.0)
     compiled(lambda x: cudadbg.check_finite(x).add_(1))(x)
     assert x.item() == 2
 
 
-def assert_host_inputs_raise_at_once():
+def test_host_inputs_raise_at_once():
     with pytest.raises(CheckError, match="= 9"):
         compiled(lambda ids: cudadbg.safe_indices(ids, 3))(torch.tensor([9]))
     with pytest.raises(CheckError, match="= 9"):
         torch.compile(lambda: cudadbg.check_indices([9], 3), backend="eager")()
 
 
-def assert_checkpointing_works():
+def test_checkpointing_works():
     from torch.utils.checkpoint import checkpoint
 
     function = compiled(lambda *arguments: checkpoint(lookup, *arguments, use_reentrant=False))
@@ -125,7 +125,7 @@ def assert_checkpointing_works():
         function(table, cuda(0, 9))
 
 
-def assert_a_compiled_optimizer_step_is_gated():
+def test_a_compiled_optimizer_step_is_gated():
     weight = torch.ones(3, device="cuda", requires_grad=True)
     weight.grad = torch.ones_like(weight)
     optimizer = torch.optim.SGD([weight], lr=0.25)
@@ -138,7 +138,7 @@ def assert_a_compiled_optimizer_step_is_gated():
     assert weight.tolist() == [0.5] * 3
 
 
-def assert_the_compilers_cuda_graphs_report():
+def test_the_compilers_cuda_graphs_report():
     function = compiled(lambda y: cudadbg.safe_targets(y, 3), "cudagraphs")
     for _ in range(9):
         assert function(cuda(0, 1)).tolist() == [0, 1]
@@ -146,18 +146,3 @@ def assert_the_compilers_cuda_graphs_report():
     assert function(cuda(0, 9)).tolist() == [0, -100]
     with pytest.raises(CheckError, match="= 9"):
         cudadbg.flush()
-
-
-def test_checks_are_not_optimised_away():
-    assert_unused_checks_survive("inductor")
-    assert_deferred_checks_survive("inductor")
-    assert_the_check_comes_first("inductor")
-
-
-def test_compiled_code_behaves_as_eager_code_does():
-    assert_a_compiled_optimizer_step_is_gated()
-    assert_safe_copies_give_the_eager_values_and_name_the_inlined_line()
-    assert_a_check_still_returns_its_very_argument()
-    assert_host_inputs_raise_at_once()
-    assert_checkpointing_works()
-    assert_the_compilers_cuda_graphs_report()

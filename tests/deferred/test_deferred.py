@@ -18,7 +18,7 @@ from cudadbg import CheckError, DeviceFault
 from support import producers
 
 torch = pytest.importorskip("torch")
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
 
 
 def cuda(*values, dtype=None):
@@ -304,6 +304,7 @@ def test_another_threads_failure_is_left_to_it_unless_flushed_or_orphaned():
     assert raised(cudadbg.ensure_healthy).value == 8
 
 
+@pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_a_million_checks_hold_bounded_memory_and_lose_no_failure():
     good, found = cuda(0), []
     bad = {step: cuda(step) for step in range(5, 1_000_000, 9973)}
@@ -358,6 +359,7 @@ def test_no_failure_is_raised_inside_a_capture():
     assert raised(cudadbg.flush).value == 9
 
 
+@pytest.mark.unsanitized("benchmarks/ cannot be imported from the build folder")
 def test_the_benchmark_runs_through():
     from benchmarks import deferred
 

@@ -17,6 +17,8 @@ from cudadbg import DeviceFault, Health, ensure_healthy, health
 from cudadbg._health import torch_build
 from support import SIMULATED, children, faults, next_line
 
+pytestmark = pytest.mark.sanitized
+
 if SIMULATED:
     import cudasim
 

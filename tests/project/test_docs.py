@@ -1,6 +1,8 @@
 """The manual's examples run, its output is real, and its links and signatures are right."""
 
+import contextlib
 import inspect
+import io
 import os
 import re
 import shlex
@@ -10,11 +12,18 @@ import pytest
 import cudadbg
 from support import ROOT, children, versions
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def output_after(page, code):
+    """The text block that directly follows an example, which is what it prints."""
+    rest = page.read_text().partition(f"{code}```\n")[2]
+    found = re.match(r"\s*```text\n(.*?)^```$", rest, re.MULTILINE | re.DOTALL)
+    return found and found[1]
 
 
 def marks_for(code):
@@ -23,7 +32,7 @@ def marks_for(code):
 
 
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}", marks=marks_for(code))
+    pytest.param(code, output_after(page, code), id=f"{page.name}-{number}", marks=marks_for(code))
     for page in PAGES
     for number, code in enumerate(blocks(page, "python"), 1)
 ]
@@ -31,12 +40,41 @@ EXAMPLES = [
 
 @pytest.mark.gpu
 @pytest.mark.child
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example(code, tmp_path):
+@pytest.mark.parametrize(("code", "output"), EXAMPLES)
+def test_an_example_prints_what_is_shown_and_leaves_nothing_wrong(code, output, tmp_path):
     from support import manual
 
     os.chdir(tmp_path)
-    exec(compile(code, "example.py", "exec"), manual.names())
+    (tmp_path / "example.py").write_text(code)
+    names = manual.names()
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(compile(code, "example.py", "exec"), names)
+    assert output is None or printed.getvalue() == output
+    cudadbg.flush()
+    assert cudadbg.health(timeout=60).status == "healthy"
+
+
+SHOWN_OUTPUTS = [
+    pytest.param(
+        page.name, text, id=page.name, marks=[versions.needs_guards] * ("guards" in page.name)
+    )
+    for page in PAGES
+    for text in blocks(page, "text")
+    if text not in [example.values[1] for example in EXAMPLES]
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+@pytest.mark.parametrize(("page", "shown"), SHOWN_OUTPUTS)
+def test_every_other_output_is_real_too(page, shown, tmp_path):
+    from support import manual
+
+    os.chdir(tmp_path)
+    printed = iter(manual.OUTPUTS[page]().splitlines())
+    assert [
+        line for line in shown.splitlines() if line.strip() != "..." and line not in printed
+    ] == []
 
 
 @pytest.mark.simulator

@@ -15,6 +15,7 @@ PARAMETERS = {"check": "CheckLaunch", "spin": "SpinLaunch", "mark": "MarkLaunch"
 
 
 @pytest.mark.parametrize("ptx", [CHECKS, SMALL], ids=["checks", "small"])
+@pytest.mark.every_processor
 def test_old_drivers_and_gpus_can_load_it(ptx):
     if ptx.startswith("// Offline build"):
         pytest.skip("an offline build's PTX comes from the local nvcc, and is not shipped")

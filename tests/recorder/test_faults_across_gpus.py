@@ -13,7 +13,7 @@ import cudadbg
 from support import SIMULATED, jobs, next_line
 from support.recording import body_line, fault_in, lines, ones
 
-pytestmark = [pytest.mark.simulator, pytest.mark.child]
+pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.sanitized]
 each_gpu = pytest.mark.parametrize("guilty", [0, 1])
 
 if SIMULATED:

@@ -16,7 +16,7 @@ from cudadbg._text import kernel_names
 from support import SIMULATED, faults, next_line
 from support.recording import body_line, fault_in, lines, ones
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
 simulator = pytest.mark.simulator
 
 if SIMULATED:

@@ -9,7 +9,7 @@ import cudadbg
 from support import SIMULATED, next_line, versions
 from support.recording import ones
 
-pytestmark = [pytest.mark.simulator, pytest.mark.child]
+pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.sanitized]
 
 if SIMULATED:
     import cudasim

@@ -11,7 +11,7 @@ import cudadbg
 from support import SIMULATED, faults
 from support.recording import body_line, fault_in, lines, ones
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
 simulator = pytest.mark.simulator
 
 if SIMULATED:

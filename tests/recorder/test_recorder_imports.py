@@ -8,6 +8,8 @@ import pytest
 
 from support import children
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.every_processor]
+
 # Each function prints the file that called it, then what it was given. The names are ones that the
 # recorder redirects and the simulator does not define.
 CALLEE = r"""

@@ -11,6 +11,8 @@ from cudadbg import _core
 from cudadbg._recorder import suspects
 from support import children, faults
 
+pytestmark = [pytest.mark.thread_sanitized, pytest.mark.every_python]
+
 
 def start_and_stop_while_launching():
     extension, stop, failures = faults.extension(), threading.Event(), []

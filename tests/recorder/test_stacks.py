@@ -10,6 +10,8 @@ import cudadbg
 from cudadbg import _core
 from support import children, faults, resident_bytes
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.every_python, pytest.mark.every_processor]
+
 
 def both():
     """Our reading of the callers' frames, and Python's own."""
@@ -60,6 +62,7 @@ def test_frames_match_pythons_own(call):
         assert ours == theirs
 
 
+@pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_a_new_code_object_at_an_old_address_is_not_mistaken_for_it():
     addresses = set()
     for i in range(3000):
@@ -120,6 +123,7 @@ def test_a_launch_without_the_gil():
 
 
 @pytest.mark.gpu
+@pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_memory_is_flat_over_freshly_compiled_cells():
     result = run_alone(growth_over_fresh_cells)
     # Keeping each cell's stack would take 15 MB. Python 3.12 itself keeps every file name.

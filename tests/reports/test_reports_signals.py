@@ -14,6 +14,8 @@ import pytest
 import cudadbg
 from support import children, faults, jobs, next_line
 
+pytestmark = [pytest.mark.sanitized, pytest.mark.every_python]
+
 RANK = {"RANK": "1", "WORLD_SIZE": "2"}
 PRELUDE = """\
 import ctypes, faulthandler, multiprocessing, os, signal, sys, threading, time, cudadbg
@@ -225,6 +227,7 @@ def end_on_the_gpu(folder, gpu, ending):
         ("exit", 0, True),
     ],
 )
+@pytest.mark.pytorch
 def test_a_fault_that_python_never_saw_is_named(tmp_path, ending, status, from_python):
     assert end_on_the_gpu(tmp_path, "dead", ending) == status
     assert set(kinds(tmp_path)) == {"fault"}
@@ -236,6 +239,7 @@ def test_a_fault_that_python_never_saw_is_named(tmp_path, ending, status, from_p
 
 @pytest.mark.gpu
 @pytest.mark.child
+@pytest.mark.pytorch
 def test_a_watchdog_that_aborts_beside_a_live_gpu_only_waited(tmp_path):
     assert end_on_the_gpu(tmp_path, "alive", "abort") == -signal.SIGABRT
     assert jobs.reports(tmp_path)[0]["gpu"] == "alive"
@@ -252,6 +256,7 @@ def _leave_a_failure_uncollected():
 
 @pytest.mark.gpu
 @pytest.mark.child
+@pytest.mark.pytorch
 def test_a_deferred_failure_that_nobody_collected_is_reported(tmp_path):
     cudadbg.watch(report_dir=tmp_path / jobs.FOLDER)
     process = multiprocessing.get_context("fork").Process(target=_leave_a_failure_uncollected)
@@ -264,6 +269,7 @@ def test_a_deferred_failure_that_nobody_collected_is_reported(tmp_path):
 
 @pytest.mark.simulator
 @pytest.mark.child
+@pytest.mark.pytorch
 def test_a_stuck_driver_does_not_keep_the_process_alive(tmp_path):
     assert end_on_the_gpu(tmp_path, "stuck", "abort") == -signal.SIGABRT
     [report] = jobs.reports(tmp_path)

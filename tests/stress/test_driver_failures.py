@@ -18,7 +18,7 @@ import torch
 import cudadbg
 from support import SIMULATED, producers, versions
 
-pytestmark = [pytest.mark.simulator, pytest.mark.child]
+pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.sanitized]
 
 if SIMULATED:
     import cudasim

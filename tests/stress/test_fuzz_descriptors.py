@@ -10,7 +10,7 @@ import torch
 import cudadbg
 from support import producers
 
-pytestmark = pytest.mark.child
+pytestmark = [pytest.mark.child, pytest.mark.sanitized]
 
 COUNT = 64
 WILD = [-(2**63), -(2**40), -1, 2**31, 2**40, 2**62, 2**63 - 1]

@@ -1,11 +1,17 @@
-"""The names that the manual's shorter examples take for granted."""
+"""What the manual takes for granted: the names in its examples, and the causes of its outputs."""
+
+import json
+import os
+import traceback
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
 import cudadbg
 
-from . import SIMULATED
+from . import SIMULATED, faults, jobs
+from .errors import failure
 
 
 def names():
@@ -41,3 +47,71 @@ def names():
 
         found["cudasim"] = cudasim
     return found
+
+
+def _as_raised(kind, function, *args):
+    return "".join(traceback.format_exception_only(failure(kind, function, *args)))
+
+
+def _too_long_a_sequence():
+    class Model(torch.nn.Module):
+        def forward(self, positions):
+            return self.roberta.embeddings.position_embeddings(positions)
+
+    model, table = Model(), torch.nn.Embedding(512, 2).cuda()
+    embeddings = torch.nn.ModuleDict({"position_embeddings": table})
+    model.roberta = torch.nn.ModuleDict({"embeddings": embeddings})
+    positions = torch.zeros(4, 514, dtype=torch.long)
+    positions[3] = torch.arange(514)
+    cudadbg.watch()
+    return _as_raised(cudadbg.CheckError, model, positions.cuda())
+
+
+def _a_global_on_a_dead_gpu():
+    model = torch.nn.ModuleDict({"fc": torch.nn.Linear(1, 1)}).cuda()
+    scope = {"__name__": "__main__", "model": model}
+    exec("def train(): return model", scope)
+    faults.launch()
+    failure(cudadbg.DeviceFault, cudadbg.ensure_healthy)
+    return _as_raised(TypeError, cudadbg.isolated, scope["train"])
+
+
+def _a_stray_label():
+    labels = [number % 10 for number in range(50_000)]
+    labels[48213] = 10
+    return str(cudadbg.scan_targets(labels, 10))
+
+
+def _a_failed_job():
+    """Four ranks' reports, as the script below would leave them on this host."""
+    source = {11: "out = roi_align(features, boxes)", 17: "loss.backward()"}
+    source |= {19: "batch = next(batches)", 21: "dist.all_reduce(total)"}
+    Path("train.py").write_text("".join(f"{source.get(n, '')}\n" for n in range(1, 22)))
+    os.utime("train.py", (0, 0))
+
+    def at(line):
+        return {"filename": "train.py", "lineno": line, "function": "main"}
+
+    fault = {"kind": "fault", "code": 700, "device": 0, "certainty": "likely", "place": at(11)}
+    fault["message"] = "cudadbg.DeviceFault: illegal memory access on cuda:0 (CUDA error 700)"
+    endings = [
+        {"kind": "peer", "stack": [at(21)]},
+        {"kind": "peer", "stack": [at(21)]},
+        {**fault, "signal": 6, "stack": [at(17)]},
+        {"kind": "terminated", "signal": 15, "stack": [at(19)]},
+    ]
+    for rank, ending in enumerate(endings):
+        report = {"format": "cudadbg-report", "version": 1, "launch": "a", "job": "a", **ending}
+        report |= {"host": os.uname().nodename, "pid": 29142 + rank, "rank": rank, "world_size": 4}
+        report |= {"started": 1799985400, "time": 1799985407}
+        Path(f"{rank}.json").write_text(json.dumps(report))
+    summary = jobs.command("report", ".", env={**os.environ, "TZ": "UTC"}).stdout
+    return summary.replace(f"On {os.uname().nodename},", "On node-a,")
+
+
+OUTPUTS = {
+    "guards.md": _too_long_a_sequence,
+    "jobs.md": _a_failed_job,
+    "notebooks.md": _a_global_on_a_dead_gpu,
+    "scan.md": _a_stray_label,
+}

@@ -1,0 +1,3 @@
+from . import _core as core
+
+__all__ = ["core"]

@@ -1,0 +1,104 @@
+"""The changes that cudadbg makes to other modules, and the order of its steps at exit."""
+
+import contextlib
+import io
+import pkgutil
+import sys
+
+import pytest
+
+import cudadbg
+from cudadbg._errors import latest
+from cudadbg._faults import investigate
+from cudadbg._process import patches
+from support import ROOT, children, faults, jobs
+
+child = pytest.mark.child
+
+
+def installed():
+    return {patch.target for patch in patches.ALL if patch.is_installed}
+
+
+def test_the_manual_lists_every_patch():
+    page = (ROOT / "docs" / "internals" / "patches.md").read_text()
+    rows = [f"| `{p.target}` | {p.lifetime} | To {p.purpose} |" for p in patches.ALL]
+    assert [line for line in page.splitlines() if line.startswith("| `")] == rows
+
+
+@child
+def test_every_target_exists():
+    for patch in patches.ALL:
+        pytest.importorskip(patch.target.partition(":")[0])
+        # IPython makes this attribute for each shell.
+        assert pkgutil.resolve_name(patch.target.removesuffix(".events")), patch.target
+
+
+@child
+def test_unwatch_leaves_only_what_is_there_for_good(tmp_path):
+    import multiprocessing.process
+
+    start = multiprocessing.process.BaseProcess._bootstrap
+    assert installed() == set()
+    cudadbg.watch(report_dir=tmp_path)
+    assert {patches.CHILD_START.target, patches.BACKWARD.target} <= installed()
+    cudadbg.unwatch()
+    assert {patch.lifetime for patch in patches.ALL if patch.is_installed} <= {"for good"}
+    assert multiprocessing.process.BaseProcess._bootstrap is start
+
+
+@child
+def test_a_target_that_has_gone_is_announced_once():
+    import torch
+
+    del torch.autograd._engine_run_backward
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        for _ in range(2):
+            with cudadbg.watch(checks=False):
+                pass
+    [line] = said.getvalue().splitlines()
+    assert line.startswith("cudadbg: cannot tie a launch to its backward() call, as torch.autograd")
+
+
+@child
+def test_a_patch_that_someone_has_wrapped_stays_in_their_chain_once():
+    cudadbg.watch(checks=False)
+    ours = sys.excepthook
+    theirs = sys.excepthook = lambda *details: ours(*details)
+    cudadbg.unwatch()
+    cudadbg.watch(checks=False)
+    assert sys.excepthook is theirs
+
+
+@pytest.mark.gpu
+@child
+def test_a_fault_is_investigated_once_and_announced_once(tmp_path):
+    import torch
+
+    investigations, announced, original = [], [], investigate._investigate
+    investigate._investigate = lambda *given: investigations.append(1) or original(*given)
+    latest.listeners.append(announced.append)
+    cudadbg.watch(report_dir=tmp_path / jobs.FOLDER)
+    faults.launch()
+    with pytest.raises(RuntimeError) as caught:
+        torch.cuda.synchronize()
+    with contextlib.redirect_stderr(io.StringIO()):
+        sys.excepthook(caught.type, caught.value, caught.tb)
+    [path] = (tmp_path / jobs.FOLDER).iterdir()
+    path.unlink()
+    for again in (cudadbg.ensure_healthy, cudadbg.flush):
+        with pytest.raises(cudadbg.DeviceFault):
+            again()
+    assert cudadbg.last_error().origin == announced[0].origin
+    assert (len(investigations), len(announced), jobs.reports(tmp_path)) == (1, 1, [])
+
+
+def test_the_steps_at_exit_keep_their_order_and_outlast_one_that_fails(tmp_path):
+    source = """
+        from cudadbg._process.lifecycle import ExitStep, at_exit
+        at_exit(ExitStep.TENSOR_READS, lambda: print("last"))
+        at_exit(ExitStep.STOP_DEFERRING, lambda: print("first"))
+        at_exit(ExitStep.REPORTS, lambda: 1 / 0)
+    """
+    done = children.script(tmp_path, source)
+    assert done.stdout == "first\nlast\n" and "ZeroDivisionError" in done.stderr
