@@ -91,7 +91,8 @@ def safe_targets(
     """A deferred check_targets that returns a copy, with ignore_index (or 0) for each bad value."""
     last = whole_number("n_classes", n_classes, 1) - 1
     exempt = None if ignore_index is None else whole_number("ignore_index", ignore_index)
-    copy, problem = _check_and_copy(x, ("safe_targets", 0, last, exempt, name), exempt or 0)
+    rule = ("safe_targets", 0, last, exempt, name)
+    copy, problem = _check_and_copy(x, rule, 0 if exempt is None else exempt)
     if problem is None:
         return copy
     del x, copy

@@ -1,9 +1,6 @@
-"""Reads a log, however it was saved, as plain pieces of bounded size.
+"""Reads a log, however it was saved, as pieces of plain UTF-8 of bounded size."""
 
-No encoding is guessed. The messages that explain() knows are ASCII, which every encoding in use
-writes as itself, apart from the NULs that UTF-16 and UTF-32 add.
-"""
-
+import codecs
 import contextlib
 import functools
 import io
@@ -31,9 +28,8 @@ _ESCAPES = {
     b"\\": {b"\\u0026": b"&", b"\\u003c": b"<", b"\\u003e": b">", b"\\u001b": b"\x1b"},
 }
 # These matter only where they interrupt a wrapped message. None may match a message's own words.
-# The % and the control codes are the halves of a box's lines in UTF-16.
 _PREFIX = re.compile(
-    rb"""\n(?:[\0-\t\x0b- %>|:\x80-\xff-]*+(?:
+    rb"""\n(?:[ \t>|:\x80-\xff-]*+(?:
         \[(?: (?:rank|default)\d++\] | \d++,\d++\]<std...> | [\w./]{1,80}+:\d++\]
             | [\d/T -]{0,11}\d\d:\d\d:[\d:.,Z+ -]{2,24}+\] | (?:ERROR|WARNING|INFO)\] )
       | \d(?: \d\d\d[-/]\d\d[-/]\d\d[T ] | \d-\d\d[ ] | \d:\d\d:\d\d[\d:.,Z+-]*+
@@ -45,25 +41,33 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 
-_NOTEBOOK = re.compile(rb'[\s\x80-\xff]*\{\s*(?:"metadata".*)?"(?:cells|nbformat)"', re.S)
+_NOTEBOOK = re.compile(rb'\s*\{\s*(?:"metadata".*)?"(?:cells|nbformat)"', re.S)
 # Quotes are escaped inside a JSON string, so these match only keys, wherever a piece starts.
 _KEY = re.compile(rb'"([\w./+-]{1,80})"\s{0,16}:')
-_ESCAPE_OR_QUOTES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|"[\s,"]*')
-_OUTPUT_KEYS = (b"text", b"text/plain", b"traceback", b"evalue")
+_ESCAPE_OR_QUOTES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|"(?:\s*,\s*")?')
+# The keys that hold an output's text, with what goes between the strings of each.
+_OUTPUTS = {b"text": b"", b"text/plain": b"", b"traceback": b"\n", b"evalue": b"\n"}
+_WIDGETS = b"application/vnd.jupyter.widget-state+json"  # it can hold the outputs of an earlier run
 
 Log = str | bytes | os.PathLike[str] | IO[str] | IO[bytes] | BaseException
 
 
 def pieces(log: Log) -> Iterator[bytes]:
     """Yields the log without colours, and with every line ending as a newline."""
-    chunks, head = (chunk.replace(b"\0", b"") for chunk in _read(log)), b""
+    chunks, head = _read(log), b""
     while len(head) < _HEAD and (chunk := next(chunks, None)) is not None:
-        head += chunk
+        head = (head + chunk).lstrip(b"\0")  # a rotated log starts with a hole
     for magic, tool in _COMPRESSED.items():
         if head.startswith(magic):
             raise ValueError(f"The log is compressed. Try: {tool} FILE | cudadbg explain")
-    texts = _cut_safely(itertools.chain([head], chunks))
-    return map(_plain, _notebook_outputs(texts) if _NOTEBOOK.match(head[:_HEAD]) else texts)
+    decoded = codecs.iterdecode(
+        itertools.chain([head], chunks), json.detect_encoding(head), "replace"
+    )
+    # PowerShell's >> appends UTF-16 to any file. Without its NULs, that reads as ASCII.
+    texts: Iterator[bytes] = (text.encode().replace(b"\0", b"") for text in decoded)
+    start = next(texts, b"")
+    texts = _cut_safely(itertools.chain([start], texts))
+    return map(_plain, _notebook_outputs(texts) if _NOTEBOOK.match(start[:_HEAD]) else texts)
 
 
 def _cut_safely(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -82,20 +86,24 @@ def _cut_safely(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _notebook_outputs(texts: Iterable[bytes]) -> Iterator[bytes]:
     """Drops all but the cells' outputs. Nothing is parsed, so a damaged notebook reads too."""
-    key, in_outputs = b"", False
+    key = section = b""
     for text in texts:
-        first, *rest = _KEY.split(text)
         kept = []
-        for key, value in [(key, first), *zip(rest[::2], rest[1::2], strict=True)]:  # noqa: B020
-            in_outputs = key == b"outputs" or (in_outputs and key not in (b"source", b"cell_type"))
-            kept += [value] if in_outputs and key in _OUTPUT_KEYS else []
-        yield _ESCAPE_OR_QUOTES.sub(lambda found: _unescape(found[0]), b"".join(kept))
+        for place, part in enumerate(_KEY.split(text)):
+            if place % 2 == 0 and section == b"outputs" and key in _OUTPUTS:
+                kept.append(_ESCAPE_OR_QUOTES.sub(functools.partial(_unescape, key), part))
+            elif place % 2:
+                key = part
+                kept.append(b"\n" if key in _OUTPUTS else b"")
+                if key in (b"cell_type", _WIDGETS) or (key == b"outputs" and section != _WIDGETS):
+                    section = key
+        yield b"".join(kept)
 
 
-@functools.lru_cache(maxsize=256)
-def _unescape(escape: bytes) -> bytes:
-    text: str = "\n" if escape.startswith(b'"') else json.loads(b'"%s"' % escape)
-    return text.encode(errors="ignore")
+def _unescape(key: bytes, found: re.Match[bytes]) -> bytes:
+    if found[0].startswith(b'"'):
+        return _OUTPUTS[key]
+    return str(json.loads(b'"%s"' % found[0])).encode(errors="ignore")
 
 
 def without_prefixes(text: bytes) -> bytes:

@@ -56,7 +56,7 @@ def diagnose(log: decode.Log) -> Explanation:
     def pieces() -> Iterator[bytes]:
         nonlocal is_blank
         for piece in decode.pieces(log):
-            is_blank = is_blank and not piece.strip(b" \t\n\xfe\xff\xef\xbb\xbf")  # with any BOM
+            is_blank = is_blank and not piece.strip()
             yield piece
 
     found = [

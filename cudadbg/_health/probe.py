@@ -170,6 +170,9 @@ class Survey:
             device.context = "alive"
         except core.DriverError as error:
             self._note_death(device, error)
+            dead = contexts.dead()  # one fault ends them all
+            for other in (other for other in self.devices if other.index in dead):
+                other.context, other.error_code = "dead", other.error_code or dead[other.index]
 
     def _measure_launch_blocking(self, index: int) -> None:
         try:
@@ -182,13 +185,12 @@ class Survey:
             self.launch_error = error.code
 
     def _note_death(self, device: DeviceHealth, error: core.DriverError) -> None:
-        """Marks every dead GPU, as one fault ends them all. Raises `error` if `device` lives."""
-        dead = contexts.dead() | ({device.index: error.code} if core.is_sticky(error.code) else {})
-        for each in self.devices:
-            if each.index in dead:
-                each.context, each.error_code = "dead", dead[each.index]
-        if device.index not in dead:
-            device.context = "alive"
+        """Marks the GPU as dead, or raises `error` if it lives."""
+        device.error_code = (
+            error.code if core.is_sticky(error.code) else contexts.dead().get(device.index)
+        )
+        device.context = "dead" if device.error_code else "alive"
+        if not device.error_code:
             raise error
 
 

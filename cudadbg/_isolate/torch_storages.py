@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from .._gpu import contexts, streams
+from .._gpu import contexts
 from .._torch import internals
+from .._torch import state as torch_state
 
 
 def is_typed(storage: object) -> bool:
@@ -30,7 +31,7 @@ def why_unreadable(device: torch.device) -> str | None:
             "process's use of the GPU. Make it again inside the function, from host data or a "
             "checkpoint."
         )
-    if device.type == "cuda" and streams.this_thread_is_capturing():
+    if device.type == "cuda" and torch_state.is_capturing():
         return "Copying it would spoil the CUDA graph capture in progress."
     return None
 

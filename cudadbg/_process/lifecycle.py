@@ -13,10 +13,10 @@ Action = Callable[[], object]
 class ExitStep(enum.IntEnum):
     """The steps, in the order that they run."""
 
+    TENSOR_READS = enum.auto()
     STOP_DEFERRING = enum.auto()  # nobody would collect a check that is deferred after the next
     UNCOLLECTED_CHECKS = enum.auto()
     REPORTS = enum.auto()
-    TENSOR_READS = enum.auto()
 
 
 class State:
@@ -40,7 +40,7 @@ before_fork: list[Action] = []
 in_forked_child: list[Action] = []
 on_reset: list[Action] = []
 _exit_steps: dict[ExitStep, Action] = {}
-_hooked_processes: set[int] = set()
+_hooked: set[tuple[int, ExitStep]] = set()
 
 
 def reset() -> None:
@@ -49,12 +49,12 @@ def reset() -> None:
 
 
 def at_exit(step: ExitStep, action: Action) -> None:
+    """Runs the step before the program's earlier atexit handlers, and after every earlier step."""
     _exit_steps[step] = action
     # Once in each process: multiprocessing drops the handlers that its children inherit.
-    if os.getpid() not in _hooked_processes:
-        _hooked_processes.add(os.getpid())
-        atexit.unregister(_exit)
-        atexit.register(_exit)
+    if (os.getpid(), step) not in _hooked:
+        _hooked.add((os.getpid(), step))
+        atexit.register(_run_steps_up_to, step)
 
 
 def is_exiting() -> bool:
@@ -70,8 +70,8 @@ def _run(actions: list[Action]) -> None:
             stack.callback(action)
 
 
-def _exit() -> None:
-    _run([_exit_steps[step] for step in sorted(_exit_steps)])
+def _run_steps_up_to(last: ExitStep) -> None:
+    _run([_exit_steps.pop(step) for step in sorted(_exit_steps) if step <= last])
 
 
 os.register_at_fork(

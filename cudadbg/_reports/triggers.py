@@ -188,7 +188,7 @@ def _after_fork() -> None:
 
 
 lifecycle.in_forked_child.append(_after_fork)
-latest.listeners.append(lambda error: _write(error, _state.folder))
+latest.listeners.append(_report_end)
 
 
 def start(folder: str) -> None:
@@ -197,6 +197,10 @@ def start(folder: str) -> None:
     membership.introduce()
     patches.SET_SIGNAL.wrap(core.call_and_rearm)
     _arm()
+    if isinstance(
+        fault := latest.last(), DeviceFault
+    ):  # it was announced before there was a folder
+        _write(fault, folder)
     lifecycle.at_exit(lifecycle.ExitStep.REPORTS, _at_exit)
     after_import.call("torch", _hook_torch)
     after_import.call("multiprocessing.process", _hook_multiprocessing)

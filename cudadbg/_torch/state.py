@@ -37,6 +37,11 @@ def is_in_backward() -> bool:
     return is_loaded() and private.backward_task() != -1
 
 
+def is_capturing() -> bool:
+    """Whether the current stream is, on which PyTorch's next op would run."""
+    return is_loaded() and _module("torch.cuda").is_initialized() and private.is_capturing()
+
+
 def current_streams(device: int) -> list[int]:
     """Lists this thread's current stream on `device`, if PyTorch is using CUDA."""
     if not is_loaded() or not _module("torch.cuda").is_initialized():

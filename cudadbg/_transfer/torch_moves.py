@@ -20,6 +20,7 @@ from .._native import core
 from .._process import identity
 from .._text import layout
 from .._torch import internals
+from .._torch import state as torch_state
 from . import nested
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class TensorMover:
             raise UnusableArray(TypeError, str(torch_tensors.why_valueless(x)))
         # Only a blocking copy between host and GPU waits, and so shows that the GPU still works.
         if not self._non_blocking and {x.device.type, self.target.type} == {"cpu", "cuda"}:
-            if streams.this_thread_is_capturing():
+            if torch_state.is_capturing():
                 raise UnusableArray(RuntimeError, _WOULD_SPOIL_CAPTURE)
             if x.numel():
                 self._wait_for_earlier_work(x.get_device() if x.is_cuda else self.ordinal() or 0)
@@ -88,9 +89,7 @@ class TensorMover:
     def move_object(self, item: Any, is_misplaced: Callable[[object], bool]) -> object:
         if self._non_blocking and _takes_non_blocking(type(item).to):
             moved = item.to(self.target, non_blocking=True)
-        elif streams.this_thread_is_capturing() and any(
-            map(is_misplaced, nested.arrays_within(item))
-        ):
+        elif torch_state.is_capturing() and any(map(is_misplaced, nested.arrays_within(item))):
             raise UnusableArray(RuntimeError, _WOULD_SPOIL_CAPTURE)
         else:
             moved = item.to(self.target)

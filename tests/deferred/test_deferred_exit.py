@@ -137,3 +137,10 @@ def test_checks_lost_to_a_device_reset_do_not_block_later_ones(tmp_path):
     done = run(tmp_path, "check(1)", reset, "check()", "cudadbg.flush()")
     assert (done.returncode, done.stderr.count(f"CheckError: {REPORT}")) == (1, 1), done.stderr
     assert "program ended" not in done.stderr
+
+
+def test_an_earlier_exit_handler_cannot_swallow_the_failure(tmp_path):
+    watch = "cudadbg.watch(report_dir='reports')"  # which has a step of its own at exit
+    done = run(tmp_path, watch, "atexit.register(cudadbg.flush)", "check()")
+    assert done.returncode == 1 and REPORT in done.stderr
+    assert "Exception ignored" not in done.stderr

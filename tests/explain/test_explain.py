@@ -168,6 +168,7 @@ def colab(log):
     return json.dumps({"nbformat": 4, "metadata": {"widgets": {}}, "cells": [cell]}, indent=2)
 
 
+WIDGETS = {"application/vnd.jupyter.widget-state+json": {"outputs": [{"text": logs.OOM}]}}
 SAVED_AS = {
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "cr": lambda log: wrapped(log, 50).replace("\n", "\r"),
@@ -183,7 +184,7 @@ SAVED_AS = {
     "word-wrapped": lambda log: "\n".join(textwrap.fill(line, 40) for line in log.split("\n")),
     "rank": prefixed("[rank3]: "),
     "rich": prefixed("[rank0]: │ │   "),
-    "rich in utf-16": lambda log: prefixed("[rank0]: │ │ 12:00:01 ")(log).encode("utf-16"),
+    "rich in utf-16": lambda log: prefixed("❌ [rank0]: ║ │ ")(log).encode("utf-16"),
     "cjk in utf-16": lambda log: f"所在位置 行:1 字符: 1\n{log}".encode("utf-16-be"),
     "after a rotation's hole": lambda log: "\0" * 5000 + log,
     "time": prefixed("2025-03-04T10:00:01.1234567Z "),
@@ -205,6 +206,13 @@ SAVED_AS = {
         "[\n", "[\n<<<<<<< HEAD\n", 2
     ),
     "ipynb with NaN": lambda log: notebook(log).replace('"E"', "NaN"),
+    "ipynb with a figure": lambda log: notebook(log).replace(
+        '"outputs": [', '"outputs": [{"data": {"figure": {"source": [0, 1]}}}, '
+    ),
+    "ipynb with old widgets": lambda log: notebook(log).replace(
+        '{"cells"', f'{{"metadata": {json.dumps(WIDGETS)}, "cells"'
+    ),
+    "ipynb with split lines": lambda log: colab(log).replace("CUDA", 'CU",\n  "DA'),
     "colab": colab,
 }
 

@@ -201,6 +201,18 @@ def test_a_dead_gpu_is_found_behind_a_hung_one_and_a_stuck_nvml():
 
 @simulator
 @child
+def test_a_dead_gpu_is_found_before_one_that_is_stuck_in_the_driver():
+    cudasim.configure(spread_faults=False)
+    use_gpu(0), report(), use_gpu(1)
+    with pytest.raises(RuntimeError):
+        faults.launch()
+        torch.cuda.synchronize()
+    with cudasim.block_calls("cuStreamCreate"):  # which only the second GPU's probe still needs
+        assert health(timeout=1).status == "poisoned"
+
+
+@simulator
+@child
 def test_a_hardware_error_that_kills_the_context():
     use_gpu()
     cudasim.fault_on("", code=214)

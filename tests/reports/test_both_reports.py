@@ -19,7 +19,7 @@ from support import SIMULATED, faults
 if SIMULATED:
     import cudasim
     cudasim.configure(early_faults=False)
-launch, per_thread_stream = faults.extension().launch, 2
+launch = faults.extension().launch
 cudadbg.watch(report_dir="cudadbg-reports", sync={sync})
 launch(b"harmless", None)
 faults.arm("bad_store")
@@ -78,9 +78,11 @@ def test_with_no_markers_both_list_every_launch_since_the_last_wait(tmp_path):
 @pytest.mark.simulator
 def test_neither_blames_another_launch_for_one_that_has_left_the_ring(tmp_path):
     body = f"""
+        side, non_blocking = ctypes.c_void_p(), 1
+        ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(side), non_blocking)
         {GUILTY}
         for _ in range(17_000):
-            launch(b"harmless", per_thread_stream)
+            launch(b"harmless", side)
     """
     certainties, summaries = both(tmp_path, body)
     assert (certainties, headlines(summaries)) == (["window"] * 2, [""] * 2)

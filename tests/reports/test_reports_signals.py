@@ -274,3 +274,49 @@ def test_a_stuck_driver_does_not_keep_the_process_alive(tmp_path):
     assert end_on_the_gpu(tmp_path, "stuck", "abort") == -signal.SIGABRT
     [report] = jobs.reports(tmp_path)
     assert (report["kind"], report["gpu"]) == ("crash", "unknown")
+
+
+def _exit_at_once_after_a_fault():
+    import torch
+
+    table, index = torch.ones(4, device="cuda"), torch.tensor([9], device="cuda")
+    try:
+        table[cudadbg.check_indices(index, 4, defer=True)].item()
+    finally:
+        os._exit(1)
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+@pytest.mark.pytorch
+def test_an_immediate_exit_reports_the_fault_and_not_only_its_check(tmp_path):
+    cudadbg.watch(checks=False, report_dir=tmp_path / jobs.FOLDER)
+    process = multiprocessing.get_context("fork").Process(target=_exit_at_once_after_a_fault)
+    process.start()
+    process.join()
+    assert kinds(tmp_path) == ["fault"]
+
+
+@pytest.mark.gpu
+@pytest.mark.child
+@pytest.mark.pytorch
+def test_a_fault_from_before_there_was_a_folder_is_reported(tmp_path):
+    faults.launch()
+    with pytest.raises(cudadbg.DeviceFault):
+        cudadbg.ensure_healthy()
+    with pytest.raises(cudadbg.DeviceFault), cudadbg.watch(report_dir=tmp_path / jobs.FOLDER):
+        pass
+    assert kinds(tmp_path) == ["fault"]
+
+
+@pytest.mark.parametrize(("age", "left"), [(0, 2), (3600, 1)])
+def test_a_rank_that_handled_sigterm_keeps_its_report_if_another_has_just_failed(
+    tmp_path, age, left
+):
+    source = f"""
+        watch(); signal.signal(signal.SIGTERM, print); terminate()
+        open("cudadbg-reports/other.json", "w").close()
+        os.utime("cudadbg-reports/other.json", (time.time() - {age},) * 2)
+    """
+    assert play(tmp_path, source, **RANK).returncode == 0
+    assert len(os.listdir(tmp_path / jobs.FOLDER)) == left

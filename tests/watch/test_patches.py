@@ -96,9 +96,9 @@ def test_a_fault_is_investigated_once_and_announced_once(tmp_path):
 def test_the_steps_at_exit_keep_their_order_and_outlast_one_that_fails(tmp_path):
     source = """
         from cudadbg._process.lifecycle import ExitStep, at_exit
-        at_exit(ExitStep.TENSOR_READS, lambda: print("last"))
         at_exit(ExitStep.STOP_DEFERRING, lambda: print("first"))
-        at_exit(ExitStep.REPORTS, lambda: 1 / 0)
+        at_exit(ExitStep.UNCOLLECTED_CHECKS, lambda: 1 / 0)
+        at_exit(ExitStep.REPORTS, lambda: print("last"))
     """
     done = children.script(tmp_path, source)
     assert done.stdout == "first\nlast\n" and "ZeroDivisionError" in done.stderr
