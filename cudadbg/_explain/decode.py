@@ -21,6 +21,8 @@ _COMPRESSED = {
     b"(\xb5/\xfd": "zstdcat",
     b"PK\3\4": "unzip -p",
 }
+# A rotated log's hole, or the header of Docker's raw stream. Either would pass for UTF-32.
+_LEADING_NULS = re.compile(rb"^[\0-\2]\0{4,}")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,24}[A-Za-z]")
 # What a web page or a JSON logger makes of the punctuation in an assert.
 _ESCAPES = {
@@ -47,7 +49,8 @@ _KEY = re.compile(rb'"([\w./+-]{1,80})"\s{0,16}:')
 _ESCAPE_OR_QUOTES = re.compile(rb'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|"(?:\s*,\s*")?')
 # The keys that hold an output's text, with what goes between the strings of each.
 _OUTPUTS = {b"text": b"", b"text/plain": b"", b"traceback": b"\n", b"evalue": b"\n"}
-_WIDGETS = b"application/vnd.jupyter.widget-state+json"  # it can hold the outputs of an earlier run
+# Each of these keys ends the section before it. Widgets can hold the outputs of an earlier run.
+_SECTIONS = (b"cells", b"cell_type", b"outputs", b"widgets")
 
 Log = str | bytes | os.PathLike[str] | IO[str] | IO[bytes] | BaseException
 
@@ -56,7 +59,7 @@ def pieces(log: Log) -> Iterator[bytes]:
     """Yields the log without colours, and with every line ending as a newline."""
     chunks, head = _read(log), b""
     while len(head) < _HEAD and (chunk := next(chunks, None)) is not None:
-        head = (head + chunk).lstrip(b"\0")  # a rotated log starts with a hole
+        head = _LEADING_NULS.sub(b"", head + chunk)
     for magic, tool in _COMPRESSED.items():
         if head.startswith(magic):
             raise ValueError(f"The log is compressed. Try: {tool} FILE | cudadbg explain")
@@ -95,7 +98,7 @@ def _notebook_outputs(texts: Iterable[bytes]) -> Iterator[bytes]:
             elif place % 2:
                 key = part
                 kept.append(b"\n" if key in _OUTPUTS else b"")
-                if key in (b"cell_type", _WIDGETS) or (key == b"outputs" and section != _WIDGETS):
+                if key in _SECTIONS and (section, key) != (b"widgets", b"outputs"):
                     section = key
         yield b"".join(kept)
 

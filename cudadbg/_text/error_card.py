@@ -20,7 +20,7 @@ def card(kind: str, message: Message, *, is_fatal: bool) -> str:
         if is_code:
             body += f'<pre style="{_CODE_STYLE}">{html.escape(text)}</pre>'
         else:
-            body += "".join(map(cards.paragraph, filter(None, text.split("\n"))))
+            body += "".join(map(cards.paragraph, filter(None, map(str.strip, text.split("\n")))))
     return cards.card(cards.BAD if is_fatal else cards.WARNING, kind, message.headline, body)
 
 

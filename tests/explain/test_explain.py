@@ -168,7 +168,7 @@ def colab(log):
     return json.dumps({"nbformat": 4, "metadata": {"widgets": {}}, "cells": [cell]}, indent=2)
 
 
-WIDGETS = {"application/vnd.jupyter.widget-state+json": {"outputs": [{"text": logs.OOM}]}}
+WIDGETS = {"widgets": {"state": {"outputs": [{"text": logs.OOM}]}}}
 SAVED_AS = {
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "cr": lambda log: wrapped(log, 50).replace("\n", "\r"),
@@ -187,6 +187,8 @@ SAVED_AS = {
     "rich in utf-16": lambda log: prefixed("❌ [rank0]: ║ │ ")(log).encode("utf-16"),
     "cjk in utf-16": lambda log: f"所在位置 行:1 字符: 1\n{log}".encode("utf-16-be"),
     "after a rotation's hole": lambda log: "\0" * 5000 + log,
+    "rich in utf-16-be": lambda log: prefixed("[rank0]: ║ ")(log).encode("utf-16-be"),
+    "docker's raw stream": lambda log: f"\2\0\0\0\0\0\0\x10starting\n{log}",
     "time": prefixed("2025-03-04T10:00:01.1234567Z "),
     "logging": prefixed("[2025-03-04 10:00:01,123] [ERROR] [engine.py:12] "),
     "vllm": prefixed("(Worker_TP1 pid=71) ERROR 03-04 10:00:01 [core.py:9] "),
