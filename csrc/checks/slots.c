@@ -1,4 +1,5 @@
 #include "slots.h"
+#include "gpu/queries.h"
 #include "gpu/wait.h"
 
 #include <stddef.h>
@@ -284,13 +285,10 @@ static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *limit)
 /* The ordinals of the devices whose captured graphs hold checks. */
 static PyObject *devices_with_graphs(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    i64 ordinals[MAX_DEVICES];
-    int count = 0;
-    for (Pool *pool = pools; pool && count < MAX_DEVICES; pool = pool->next) {
-        if (pool->permanent)
-            ordinals[count++] = pool->device->ordinal;
-    }
-    return sizes_to_python(ordinals, count);
+    DeviceSet devices = 0;
+    for (const Pool *pool = pools; pool; pool = pool->next)
+        devices |= pool->permanent ? device_bit(pool->device->ordinal) : 0;
+    return devices_to_python(&devices);
 }
 
 static bool exposes_bad_values(const Slot *slot)

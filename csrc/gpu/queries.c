@@ -1,5 +1,4 @@
 #include "queries.h"
-#include "contexts.h"
 #include "os/system.h"
 #include "python/records.h"
 #include "python/stacks.h"
@@ -15,6 +14,20 @@ void note_seen_alive(int ordinal)
         return;
     stack_release(last_alive[ordinal]);
     last_alive[ordinal] = stack_capture();
+}
+
+PyObject *devices_to_python(const DeviceSet *devices)
+{
+    PyObject *ordinals = PyTuple_New(__builtin_popcountll(*devices));
+    Py_ssize_t place = 0;
+    for (DeviceSet rest = *devices; ordinals && rest; rest &= rest - 1) {
+        PyObject *ordinal = PyLong_FromLong(__builtin_ctzll(rest));
+        if (ordinal)
+            PyTuple_SET_ITEM(ordinals, place++, ordinal);
+        else
+            Py_CLEAR(ordinals);
+    }
+    return ordinals;
 }
 
 static PyObject *note_alive(PyObject *Py_UNUSED(module), PyObject *args)

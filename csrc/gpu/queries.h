@@ -2,10 +2,13 @@
 #ifndef CUDADBG_QUERIES_H
 #define CUDADBG_QUERIES_H
 
-#include "python/errors.h"
+#include "contexts.h"
 
 /* Remembers the calling line as the last one at which this GPU was seen working. Needs the GIL. */
 void note_seen_alive(int ordinal);
+
+/* A tuple of their ordinals. */
+PyObject *devices_to_python(const DeviceSet *devices);
 
 int queries_init(PyObject *module);
 

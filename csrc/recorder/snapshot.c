@@ -1,6 +1,6 @@
 #include "snapshot.h"
-#include "arrays/view.h"
 #include "attribution.h"
+#include "gpu/queries.h"
 #include "python/records.h"
 
 static PyTypeObject *attribution_type, *launch_type;
@@ -46,15 +46,6 @@ static PyObject *list_to_python(const EntryList *list, PyObject *converted)
             Py_CLEAR(launches);
     }
     return launches;
-}
-
-static PyObject *devices_to_python(const DeviceSet *devices)
-{
-    i64 ordinals[MAX_DEVICES];
-    int count = 0;
-    for (DeviceSet rest = *devices; rest; rest &= rest - 1)
-        ordinals[count++] = __builtin_ctzll(rest);
-    return sizes_to_python(ordinals, count);
 }
 
 static PyObject *attribution_to_python(const Attribution *attribution)

@@ -25,6 +25,7 @@ _BAD_INDEX = (
     "An index is out of range for the dimension that it indexes. Check it with "
     "cudadbg.check_indices(index, size)."
 )
+_GATHER_AND_SCATTERS = ("gather", "scatter", "scatter_add", "scatter_reduce")
 _BAD_CLASS = "A target is not below the number of classes."
 _BAD_TOKEN = (
     "An index is out of range. In an embedding, that is a token id past the vocabulary, or a "
@@ -138,15 +139,7 @@ CAUSES = (
         on_host=("normal expects all elements of std >= 0.0",),
     ),
     Cause(
-        (
-            "gather",
-            "scatter",
-            "scatter_add",
-            "scatter_reduce",
-            "one_hot",
-            "index_select",
-            "embedding",
-        ),
+        (*_GATHER_AND_SCATTERS, "one_hot", "index_select", "embedding"),
         _BAD_INDEX,
         "scatter|gather",
         ("idx_dim >= 0 && idx_dim < index_size...",),

@@ -8,6 +8,7 @@ import math
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
 from .._errors.raising import Problem
+from .._gpu import streams
 from .._native import core
 from .._torch import internals
 from . import deferred, specs
@@ -128,7 +129,9 @@ def ensure_healthy() -> None:
     It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
     """
     noticer = "health check"
-    if problem := deferred.wait_for_fault(noticer) or deferred.finished_failure(noticer):
+    if problem := deferred.as_problem(noticer, streams.wait_for_all) or deferred.finished_failure(
+        noticer
+    ):
         raise problem.take()
 
 
@@ -146,7 +149,7 @@ def _check(
 
 
 def _check_and_copy(x: T, rule: specs.Rule, substitute: int | None) -> tuple[T, Problem | None]:
-    return submit_and_copy(x, specs.make(*rule), substitute)
+    return submit_and_copy(x, specs.make(rule), substitute)
 
 
 def _traced_check(x: object, *arguments: Any) -> Problem | None:

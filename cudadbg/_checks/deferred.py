@@ -112,7 +112,7 @@ def _with_others(error: CheckError, others: list[core.BadValue], advice: str | N
     return latest.record(error)
 
 
-def _as_problem(noticer: str, find: Callable[[], Error | None]) -> Problem | None:
+def as_problem(noticer: str, find: Callable[[], Error | None]) -> Problem | None:
     """Runs a step that may wait. `noticer` names the cudadbg call, should it meet a fault."""
     try:
         error = find()
@@ -144,7 +144,7 @@ def collected_failure(noticer: str) -> Problem | None:
         return None
     if not pending.peek(ours := _not_from(_other_threads())) or streams.this_thread_is_capturing():
         return None
-    return _as_problem(noticer, lambda: _take_earliest(ours, noticer))
+    return as_problem(noticer, lambda: _take_earliest(ours, noticer))
 
 
 def finished_failure(noticer: str) -> Problem | None:
@@ -162,7 +162,7 @@ def wait_for_failure(noticer: str, *, at_gate: bool = False) -> Problem | None:
         return _take_earliest(_from_this_loop(), noticer, at_gate=at_gate) if core.failed else None
 
     may_wait = state.has_deferred and not streams.this_thread_is_capturing()
-    return _as_problem(noticer, find) if may_wait else None
+    return as_problem(noticer, find) if may_wait else None
 
 
 def wait_for_any_failure() -> Problem | None:
@@ -175,11 +175,7 @@ def wait_for_any_failure() -> Problem | None:
         core.collect()
         return investigate.find("flush") or _take_earliest(_not_from(set()), "flush")
 
-    return None if streams.this_thread_is_capturing() else _as_problem("flush", find)
-
-
-def wait_for_fault(noticer: str) -> Problem | None:
-    return _as_problem(noticer, streams.wait_for_all)
+    return None if streams.this_thread_is_capturing() else as_problem("flush", find)
 
 
 def own_error(bad_value: core.BadValue) -> CheckError:
@@ -198,7 +194,7 @@ def own_error(bad_value: core.BadValue) -> CheckError:
 def at_end_of_block(error: BaseException | None) -> Problem | None:
     """Finds what a `with` block must raise. `error` may be the effect of a substituted value."""
     if error is None:
-        return wait_for_fault("with block") or wait_for_failure("with block")
+        return as_problem("with block", streams.wait_for_all) or wait_for_failure("with block")
     if isinstance(error, DeviceFault) or not isinstance(error, Exception):
         return None
     with contextlib.suppress(core.DriverError):  # the probe tells whether that was a fault

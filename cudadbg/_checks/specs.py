@@ -12,7 +12,7 @@ from .._native import core
 from .._origin import RawStack
 
 Bound = float | None
-Rule = tuple[str, Bound, Bound, int | None, str | None]  # the arguments of make()
+Rule = tuple[str, Bound, Bound, int | None, str | None]  # as a compiled op's arguments carry it
 
 LARGEST_FLOAT = sys.float_info.max
 INTEGERS = core.KIND_SIGNED | core.KIND_UNSIGNED
@@ -20,15 +20,9 @@ _WHOLE_NUMBERS = INTEGERS | core.KIND_BOOL
 _REAL_NUMBERS = _WHOLE_NUMBERS | core.KIND_FLOAT
 
 
-def make(
-    function: str,
-    low: Bound,
-    high: Bound,
-    exempt: int | None,
-    name: str | None,
-    traced: RawStack | None = None,
-) -> core.CheckSpec:
+def make(rule: Rule, traced: RawStack | None = None) -> core.CheckSpec:
     """Makes a spec from numbers and text, which is all that a compiled graph can hold."""
+    function, low, high, exempt, name = rule
     kinds, wording = FUNCTIONS[function]
     return core.CheckSpec(kinds, low, high, exempt, function, wording, name, traced)
 
@@ -95,9 +89,8 @@ def _word_indices(bad_value: core.BadValue) -> Wording:
     low, last = bad_value.spec.low, int(bad_value.spec.high or 0)
     requirement = f"indices must be in {low}..{last}" if last >= 0 else "the size is 0"
     hint = hints.for_indices(values_of(bad_value), last + 1)
-    return Wording(
-        name_of(bad_value.spec, bad_value.stack, "indices"), requirement, hint, low, last
-    )
+    name = name_of(bad_value.spec, bad_value.stack, "indices")
+    return Wording(name, requirement, hint, low, last)
 
 
 def _word_range(bad_value: core.BadValue) -> Wording:

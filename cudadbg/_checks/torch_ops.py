@@ -16,7 +16,6 @@ from .._errors.raising import Problem
 from .._native import core
 from .._torch import internals
 from . import run, specs
-from .specs import Bound
 
 _RULE = "Tensor x, str function, Scalar? low, Scalar? high, Scalar? exempt, str? name, str site"
 _library = torch.library.Library("cudadbg", "DEF")  # type: ignore[no-untyped-call]
@@ -28,22 +27,16 @@ def _frames(site: str) -> tuple[core.StackFrame, ...]:
     return tuple(map(core.StackFrame, json.loads(site)))
 
 
-def _spec(
-    function: str, low: Bound, high: Bound, exempt: int | None, name: str | None, site: str
-) -> core.CheckSpec:
-    return specs.make(function, low, high, exempt, name, _frames(site))
-
-
 def _check(x: Tensor, *arguments: Any) -> None:
-    *rule, defer = arguments
-    if problem := run.submit(x, _spec(*rule), defer):
+    *rule, site, defer = arguments
+    if problem := run.submit(x, specs.make(tuple(rule), _frames(site)), defer):
         del x
         raise problem.take()
 
 
 def _safe_copy(x: Tensor, *arguments: Any) -> Tensor:
-    *rule, substitute = arguments
-    copy, problem = run.submit_and_copy(x, _spec(*rule), substitute)
+    *rule, site, substitute = arguments
+    copy, problem = run.submit_and_copy(x, specs.make(tuple(rule), _frames(site)), substitute)
     if problem:
         del x, copy
         raise problem.take()
@@ -86,8 +79,8 @@ def _site() -> str:
 
 
 # What is not a tensor cannot be in a graph.
-_check_outside = _untraced(lambda x, rule, defer: run.submit(x, specs.make(*rule), defer))
-_copy_outside = _untraced(lambda x, rule, value: run.submit_and_copy(x, specs.make(*rule), value))
+_check_outside = _untraced(lambda x, rule, defer: run.submit(x, specs.make(rule), defer))
+_copy_outside = _untraced(lambda x, rule, value: run.submit_and_copy(x, specs.make(rule), value))
 
 
 def _op_arguments(rule: specs.Rule) -> tuple[object, ...]:

@@ -77,10 +77,8 @@ class Gate:
 
     def has_ungated_step(self) -> bool:
         """Whether some thread is in the closure of a step that began before there was a gate."""
-        step, gated = (
-            Optimizer.profile_hook_step(lambda: None).__code__,
-            self._threads_that_stepped(),
-        )
+        step = Optimizer.profile_hook_step(lambda: None).__code__
+        gated = self._threads_that_stepped()
         stacks = (top for thread, top in sys._current_frames().items() if thread not in gated)
         return any(frame.f_code is step for top in stacks for frame, _ in traceback.walk_stack(top))
 

@@ -1,4 +1,4 @@
-"""The last error that this process met, and who is told when one ends its use of the GPU."""
+"""The last error that this process met, and who is told when one ends it, or its use of the GPU."""
 
 import copy
 import weakref
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .._process import lifecycle
-from .types import CheckError, DeviceFault, Error
+from .types import CheckError, DeviceFault
 
 Recorded = TypeVar("Recorded", CheckError, DeviceFault)
 
@@ -23,8 +23,8 @@ class _State(lifecycle.State):
 state = _State()
 lifecycle.on_reset.append(state.clear)
 
-# Each is called once with a fault, or with a check that failed the process. None may raise.
-listeners: list[Callable[[Error], None]] = []
+# Each is told once of a fault, and of any error that ends the process. None may raise.
+listeners: list[Callable[[BaseException | None], None]] = []
 
 
 def record(error: Recorded) -> Recorded:
@@ -39,7 +39,7 @@ def last() -> CheckError | DeviceFault | None:
     return (state.as_raised and state.as_raised()) or copy.copy(state.bare_copy)
 
 
-def announce(error: Error) -> None:
+def announce(error: BaseException | None) -> None:
     for listener in listeners:
         listener(error)
 

@@ -92,16 +92,11 @@ def message_of(error: Error) -> Message:
 
 def card(error: Error, *advice: str) -> str:
     """Renders it as HTML. Most checks leave their place to the traceback, so the card adds it."""
-    message = message_of(error)
-    site = (
-        None
-        if isinstance(error, DeviceFault) or not error.origin
-        else call_sites.call_site(error.origin)
-    )
-    shown = Message(message.headline).plus(
-        None if site in message.parts else site, *message.parts, *advice
-    )
-    return error_card.card(type(error).__name__, shown, is_fatal=isinstance(error, RuntimeError))
+    message = message_of(error).plus(*advice)
+    site = error.origin and call_sites.call_site(error.origin)
+    if site and site not in message.parts and not isinstance(error, DeviceFault):
+        message = Message(message.headline, (site, *message.parts))
+    return error_card.card(type(error).__name__, message, is_fatal=isinstance(error, RuntimeError))
 
 
 def _plain(value: object) -> object:

@@ -1,8 +1,8 @@
 """Which of the errors in a log is the cause."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._catalog import asserts
@@ -51,25 +51,17 @@ class _Detail(NamedTuple):
 
 
 def diagnose(log: decode.Log) -> Explanation:
-    is_blank = True
-
-    def pieces() -> Iterator[bytes]:
-        nonlocal is_blank
-        for piece in decode.pieces(log):
-            is_blank = is_blank and not piece.strip()
-            yield piece
-
-    found = [
-        _Found(known_messages.SIGNS[hit.which], hit)
-        for hit in search.first_hits(pieces(), known_messages.PHRASES)
-    ]
-    found.sort(key=lambda each: (each.hit.start, -each.hit.end, each.hit.which))
-    return _explain(_without_overlaps(found)) if found else _nothing_known(log, is_blank)
-
-
-def _nothing_known(log: decode.Log, is_blank: bool) -> Explanation:
-    if is_blank:
+    pieces = decode.pieces(log)
+    first = next(filter(bytes.strip, pieces), None)
+    if first is None:
         return Explanation("unknown", "The log is empty.", _CAPTURE_STDERR)
+    hits = search.first_hits(itertools.chain([first], pieces), known_messages.PHRASES)
+    ordered = sorted(hits, key=lambda hit: (hit.start, -hit.end, hit.which))
+    found = [_Found(known_messages.SIGNS[hit.which], hit) for hit in ordered]
+    return _explain(_without_overlaps(found)) if found else _nothing_known(log)
+
+
+def _nothing_known(log: decode.Log) -> Explanation:
     if isinstance(log, str) and (_FILE_NAME.fullmatch(log) or os.path.isfile(log[:4096])):
         advice = f"To read the file, call `cudadbg.explain(pathlib.Path({log!a}))`."
         return Explanation("unknown", "This looks like a file's name, not a log.", advice)

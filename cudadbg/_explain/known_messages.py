@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._catalog import asserts, error_codes
+from .._catalog.error_codes import DRIVER_ADVICE, FATAL, FORK_ADVICE, HARDWARE_ADVICE
 from .._gpu import xid
 from .result import Kind
 from .search import Phrase, phrase, squash
@@ -40,12 +41,10 @@ class Sign(NamedTuple):
 
 
 def _fault(code: int) -> Meaning:
-    title, meaning, is_hardware = error_codes.FATAL[code]
+    title, meaning, is_hardware = FATAL[code]
     headline = f"The GPU stopped with this error: {title}."
     if is_hardware:
-        return Meaning(
-            "hardware", headline, f"{meaning}\n{error_codes.HARDWARE_ADVICE}", True, False
-        )
+        return Meaning("hardware", headline, f"{meaning}\n{HARDWARE_ADVICE}", True, False)
     kinds: dict[int, Kind] = {702: "timeout", 810: "driver"}
     return Meaning(
         kinds.get(code, "illegal_access"),
@@ -62,7 +61,7 @@ def _driver(headline: str, advice: str, *, needs_restart: bool = True) -> Meanin
 
 
 def _no_start(code: int) -> Meaning:
-    return _driver(f"CUDA could not start (error {code}).", error_codes.DRIVER_ADVICE[code])
+    return _driver(f"CUDA could not start (error {code}).", DRIVER_ADVICE[code])
 
 
 def _disguise(headline: str, cause: str, weight: Weight = Weight.DISGUISE) -> Meaning:
@@ -85,7 +84,7 @@ ASSERT = _fault(error_codes.ASSERT)._replace(
 ILLEGAL_ACCESS = _fault(error_codes.ILLEGAL_ADDRESS)._replace(
     headline="A GPU kernel touched memory that is not its own (an illegal memory access)."
 )
-_FAULTS = {code: _fault(code) for code in error_codes.FATAL} | {
+_FAULTS = {code: _fault(code) for code in FATAL} | {
     error_codes.ASSERT: ASSERT,
     error_codes.ILLEGAL_ADDRESS: ILLEGAL_ACCESS,
 }
@@ -98,12 +97,8 @@ _OUT_OF_MEMORY = Meaning(
     False,
     True,
 )
-_FORK = Meaning(
-    "fork", "A forked process tried to use the GPU.", error_codes.FORK_ADVICE, False, True
-)
-_LOST_GPU = Meaning(
-    "hardware", "The machine lost its GPU.", error_codes.HARDWARE_ADVICE, True, False
-)
+_FORK = Meaning("fork", "A forked process tried to use the GPU.", FORK_ADVICE, False, True)
+_LOST_GPU = Meaning("hardware", "The machine lost its GPU.", HARDWARE_ADVICE, True, False)
 _LIBRARY = _disguise(
     "A CUDA library failed, and its message does not say why.",
     "Usually an earlier kernel met a bad label or token id, and this call was the first to notice. "
@@ -144,7 +139,7 @@ _MESSAGES: dict[Meaning, list[str]] = {
     _FORK: ["Cannot re-initialize CUDA in forked subprocess", "This process was forked from one"],
     _FORK._replace(
         headline="CUDA could not start, most likely because this process was forked.",
-        advice=f"{error_codes.FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
+        advice=f"{FORK_ADVICE}\nIf nothing was forked: {_RUN_HEALTH}",
         weight=Weight.VAGUE,
     ): [
         "CUDA error: initialization error",
@@ -190,7 +185,7 @@ _MESSAGES: dict[Meaning, list[str]] = {
     ): ["invalid configuration argument"],
     _driver(
         "CUDA was used while the process was exiting.",
-        f"{error_codes.DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
+        f"{DRIVER_ADVICE[4]} Join threads and free GPU objects before the end. If "
         "the exit was unexpected, its reason is earlier in the log.",
         needs_restart=False,
     )._replace(weight=Weight.AFTERMATH): ["CUDA error: driver shutting down"],
@@ -283,7 +278,7 @@ SANITIZER = Sign(
 )
 OWN_REPORTS = tuple(
     Sign(title, phrase(f"{title} on cuda:<n> (CUDA error"), _FAULTS[code])
-    for code, (title, *_) in error_codes.FATAL.items()
+    for code, (title, *_) in FATAL.items()
 )
 
 

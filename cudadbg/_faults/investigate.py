@@ -9,7 +9,7 @@ from .._bad_values import message as bad_value_message
 from .._bad_values import pending
 from .._catalog import error_codes
 from .._errors import latest, raising
-from .._errors.types import Certainty, CheckError, DeviceFault, Error, GpuUnavailable
+from .._errors.types import DeviceFault, Error, GpuUnavailable, set_message
 from .._gpu import contexts, xid
 from .._native import core
 from .._origin import Origin
@@ -22,16 +22,10 @@ from . import message
 class _Outcome(NamedTuple):
     """What was known of the fault when it was first noticed. Nothing later changes it."""
 
-    device: int
-    code: int
-    noticed_at: Origin | None
+    fault: DeviceFault  # with no text, which depends on who asks
     blame: list[layout.Part]
     meaning: str
     other_devices: tuple[int, ...] = ()
-    certainty: Certainty = "unknown"
-    origin: Origin | None = None
-    candidates: tuple[Origin, ...] = ()
-    check: CheckError | None = None
 
 
 class _State(lifecycle.State):
@@ -55,51 +49,46 @@ def _raised_at(error: BaseException | None) -> Origin | None:
 
 def _investigate(dead: dict[int, int], error: BaseException | None) -> _Outcome:
     found = suspects.attribute(list(dead))
-    device, code, others = found.device, dead[found.device], found.other_devices
+    device, code = found.device, dead[found.device]
     refused_at = next(iter(suspects.origins(found.first_refused)), None)
     noticed_at = _raised_at(error) or refused_at or _origin.here()
-    known, doubt = error_codes.fatal(code), error_codes.other_gpus(others)
+    fault = DeviceFault(code=code, device=device, noticed_at=noticed_at)
+    known, doubt = error_codes.fatal(code), error_codes.other_gpus(found.other_devices)
     events = {gpu: event for gpu in (device, *dead) if (event := xid.hardware_event(gpu))}
     # Only a program asserts, whatever else has happened to the GPU.
     for gpu, fatal in events.items():
         if fatal.stops_the_gpu and code != error_codes.ASSERT:
-            return _Outcome(gpu, dead[gpu], noticed_at, [fatal.text], error_codes.HARDWARE_ADVICE)
+            fault.device, fault.code = gpu, dead[gpu]
+            return _Outcome(fault, [fatal.text], error_codes.HARDWARE_ADVICE)
     event = events.get(device)
     if known.hardware:
         blame: list[layout.Part] = [event.text if event else known.meaning, doubt]
-        return _Outcome(device, code, noticed_at, blame, error_codes.HARDWARE_ADVICE, others)
+        return _Outcome(fault, blame, error_codes.HARDWARE_ADVICE, found.other_devices)
 
     alive_at = _origin.from_stack(core.last_seen_alive(device))
     failed = pending.take(lambda bad: bad.device == device and not bad.replaced)
-    check = bad_value_message.to_error(failed[0], late=True) if failed else None
-    blame = [
-        *(message.failed_check(check) if check else ()),
-        *bad_value_message.also_failed(failed[1:]),
-        *message.blame(found, alive_at),
-        doubt,
-        event and f"{event.text} That may have nothing to do with this fault.",
-    ]
-    certainty = "window" if found.certainty == "unknown" and alive_at else found.certainty
-    origin = next(iter(suspects.origins(suspects.culprit(found))), None)
-    meaning, candidates = message.meaning(code, found), suspects.candidates(found)
-    return _Outcome(
-        device, code, noticed_at, blame, meaning, others, certainty, origin, candidates, check
-    )
+    fault.check = bad_value_message.to_error(failed[0], late=True) if failed else None
+    fault.certainty = "window" if found.certainty == "unknown" and alive_at else found.certainty
+    fault.origin = next(iter(suspects.origins(suspects.culprit(found))), None)
+    fault.candidates = suspects.candidates(found)
+    blame = [*message.failed_check(fault.check), *bad_value_message.also_failed(failed[1:])]
+    aside = event and f"{event.text} That may have nothing to do with this fault."
+    blame += [*message.blame(found, alive_at), doubt, aside]
+    return _Outcome(fault, blame, message.meaning(code, found), found.other_devices)
 
 
 def _fault(dead: dict[int, int], noticer: str | None, error: BaseException | None) -> DeviceFault:
     with _state.lock:
         is_first = _state.outcome is None
         outcome = _state.outcome = _state.outcome or _investigate(dead, error)
-    text = layout.Message(error_codes.headline(outcome.code, outcome.device)).plus(
-        *outcome.blame,
-        *message.noticing(outcome.noticed_at, outcome.origin, noticer),
-        outcome.meaning,
-        *identity.after_a_fault(),
+    fault = copy.copy(outcome.fault)
+    fault.check = copy.copy(fault.check)
+    noticing = message.noticing(fault.noticed_at, fault.origin, noticer)
+    text = layout.Message(error_codes.headline(fault.code or 0, fault.device))
+    set_message(
+        fault, text.plus(*outcome.blame, *noticing, outcome.meaning, *identity.after_a_fault())
     )
-    shared = ("code", "device", "certainty", "origin", "candidates", "noticed_at")
-    facts = {name: getattr(outcome, name) for name in shared}
-    fault = latest.record(DeviceFault(text, check=copy.copy(outcome.check), **facts))
+    latest.record(fault)
     if is_first:
         latest.announce(fault)
     return fault
@@ -122,8 +111,8 @@ def fault_behind(error: BaseException | None) -> DeviceFault | None:
 
 def guilty_devices(dead: list[int]) -> list[int]:
     """Lists the dead GPUs that the fault may have come from, the likeliest first."""
-    if (known := _state.outcome) and known.device in dead:
-        return [known.device, *(device for device in known.other_devices if device in dead)]
+    if (known := _state.outcome) and (first := known.fault.device) in dead:
+        return [first, *(device for device in known.other_devices if device in dead)]
     found = suspects.attribute(dead)
     return [found.device, *found.other_devices]
 

@@ -87,12 +87,10 @@ def meaning(code: int, found: core.Attribution) -> str:
     return advice or error_codes.fatal(code).meaning
 
 
-def failed_check(check: CheckError) -> list[Part]:
-    return [
-        "A deferred check had already failed, which probably explains it:",
-        Code(str(check)),
-        "A deferred check only reports. safe_targets and safe_indices also protect the GPU.",
-    ]
+def failed_check(check: CheckError | None) -> list[Part]:
+    lead = "A deferred check had already failed, which probably explains it:"
+    advice = "A deferred check only reports. safe_targets and safe_indices also protect the GPU."
+    return [lead, Code(str(check)), advice] if check else []
 
 
 def noticing(first: Origin | None, culprit: Origin | None, noticer: str | None) -> list[Part]:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def read(bus_id: str) -> dict[str, Any]:
-    """Fields of DeviceHealth. Whatever this GPU or container does not offer is left out."""
+    """Reads fields of DeviceHealth. Whatever this GPU or container does not offer is left out."""
     try:
         import pynvml
     except ImportError:  # as in an offline build

@@ -4,23 +4,22 @@ Overriding the composite ops that do them would change how torch.compile and dis
 those ops, so the calling frame is asked instead, and only when an operand looks reshaped.
 """
 
-import os
 import sys
 from types import FrameType
 
 import torch
 from torch import Tensor
 
+from .._origin import is_ours
 from .._torch.internals import view_base
 
-_HERE = os.path.dirname(__file__)
 _FUNCTIONAL = torch.nn.functional.__file__
 
 
 def _caller() -> FrameType | None:
     """Finds the frame that called into PyTorch. Autograd's threads have none."""
     frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_code.co_filename.startswith(_HERE):
+    while frame and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 
@@ -57,8 +56,5 @@ def shape_of_bags(indices: Tensor, bags: int) -> tuple[int, ...] | None:
 
 
 def shape_before_take_along_dim(index: Tensor) -> tuple[int, ...] | None:
-    return (
-        _shape_if_same_size(view_base(index), index)
-        if is_from("take_along_dim", "gather")
-        else None
-    )
+    is_reshaped = is_from("take_along_dim", "gather")
+    return _shape_if_same_size(view_base(index), index) if is_reshaped else None

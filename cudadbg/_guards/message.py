@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import cast
 
-from .._bad_values.spec import Passed, Wording, unravel, values_of
+from .._bad_values.spec import Passed, Wording, unravel
 from .._native import core
 from . import module_paths
 from .reasons import Case, Reason, Shape
@@ -45,21 +44,9 @@ def word(
 
     `expanded` is the operand's shape, if the check read it without its repeats.
     """
-    spec = bad_value.spec
-    op, exempt = spec.function, spec.exempt
-    low, high = cast("tuple[float, float]", (spec.low, spec.high))  # no reason reads a None
-    module, tensor = (
-        module_paths.running(owner) if waited else module_paths.search(owner, bad_value.stack)
-    )
-    case = Case(
-        bad_value,
-        values_of(bad_value),
-        low,
-        high,
-        exempt,
-        _shown(module),
-        _shown(tensor),
-    )
+    spec, op = bad_value.spec, bad_value.spec.function
+    paths = module_paths.running(owner) if waited else module_paths.search(owner, bad_value.stack)
+    case = Case(bad_value, _shown(paths.module), _shown(paths.tensor))
     reason = explain(case, *facts)
     name = (reason.name or _name(argument)) + reason.derived
 
@@ -69,14 +56,14 @@ def word(
     if passed is not None:
         index, shape = unravel(_ravel(index, shape), passed), tuple(passed)
 
-    place = f", in {case.module}," if module and not tensor else ""
+    place = f", in {case.module}," if case.module and not case.tensor else ""
     return Wording(
         name,
         reason.text,
         reason.hint,
-        *(reason.bounds or (low, high)),
+        *(reason.bounds or (spec.low, spec.high)),
         op=op,
-        module=module,
+        module=paths.module,
         rule=f"{_as_called(op, bad_value)}{place} needs {name} to be {reason.allowed}.",
         passed=Passed(index, shape, repeats),
         has_extremes=reason.has_extremes,

@@ -1,8 +1,8 @@
 """The kernels that stand in front of PyTorch's own, and check an op's operands first."""
 
-import functools
 import threading
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -167,21 +167,9 @@ class _Override:
             pass
 
 
-def _spec(
-    op: str, demand: Demand, waits: bool, expanded: torch.Size | None = None
-) -> core.CheckSpec:
-    wording = functools.partial(
-        word,
-        demand.argument,
-        demand.reason,
-        demand.facts,
-        demand.owner,
-        demand.shape,
-        expanded,
-        waits,
-    )
-    op = demand.composite or op
-    return core.CheckSpec(demand.kinds, demand.low, demand.high, demand.exempt, op, wording)
+def _spec(op: str, d: Demand, waits: bool, expanded: torch.Size | None = None) -> core.CheckSpec:
+    wording = partial(word, d.argument, d.reason, d.facts, d.owner, d.shape, expanded, waits)
+    return core.CheckSpec(d.kinds, d.low, d.high, d.exempt, d.composite or op, wording)
 
 
 def _submit_and_copy(op: str, demand: Demand) -> tuple[Problem | None, Tensor]:
@@ -204,7 +192,7 @@ def _submit_and_copy(op: str, demand: Demand) -> tuple[Problem | None, Tensor]:
     return problem, copy.expand(shape)
 
 
-def _register(library: Any, guard: Guard, overload: str) -> None:
+def _register(library: object, guard: Guard, overload: str) -> None:
     keys = ("CUDA", "AutogradCUDA") if guard.above_autograd else (guard.key,)
     for key, override in [(key, _Override(guard, overload, key)) for key in keys]:
         internals.override_kernel(library, f"aten::{overload}", key, override.kernel)

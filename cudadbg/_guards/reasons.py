@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from .._bad_values.spec import values_of
 from .._catalog import hints
 from .._native import core
 
@@ -11,20 +12,24 @@ Shape = tuple[int, ...]
 
 class Case(NamedTuple):
     bad_value: core.BadValue
-    values: hints.Values
-    low: float
-    high: float
-    exempt: int | None
     module: str | None  # the path of the module that ran the op
     tensor: str | None  # the path of the parameter or buffer that sets the bound
 
     @property
+    def values(self) -> hints.Values:
+        return values_of(self.bad_value)
+
+    @property
     def size(self) -> int:
-        return int(self.high) + 1
+        return int(self.bad_value.spec.high or 0) + 1
+
+    @property
+    def index_hint(self) -> str | None:
+        return hints.for_indices(self.values, self.size)
 
     @property
     def span(self) -> str:
-        return f"in {self.low}..{self.high}" if self.size else "empty"
+        return f"in {self.bad_value.spec.low}..{self.size - 1}" if self.size else "empty"
 
 
 class Reason(NamedTuple):
@@ -44,13 +49,13 @@ def _count(number: int, noun: str, plural: str = "s") -> str:
 def dimension(case: Case, shape: Shape, dim: int) -> Reason:
     source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
     text = f"dimension {dim % max(len(shape), 1)} of {source} has size {case.size}"
-    return Reason(text, case.span, hints.for_indices(case.values, case.size))
+    return Reason(text, case.span, case.index_hint)
 
 
 def elements(case: Case, shape: Shape) -> Reason:
     source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
     text = f"{source} has {_count(case.size, 'element')}"
-    return Reason(text, case.span, hints.for_indices(case.values, case.size))
+    return Reason(text, case.span, case.index_hint)
 
 
 def table(case: Case) -> Reason:
@@ -63,8 +68,7 @@ def table(case: Case) -> Reason:
 
 
 def one_hot(case: Case) -> Reason:
-    hint = hints.for_indices(case.values, case.size)
-    return Reason(f"num_classes is {case.size}", case.span, hint, name="input")
+    return Reason(f"num_classes is {case.size}", case.span, case.index_hint, name="input")
 
 
 def _has_classes(case: Case, shape: Shape) -> str:
@@ -72,14 +76,12 @@ def _has_classes(case: Case, shape: Shape) -> str:
 
 
 def classes(case: Case, shape: Shape) -> Reason:
-    if case.exempt is None:
-        return Reason(
-            _has_classes(case, shape), case.span, hints.for_indices(case.values, case.size)
-        )
-    hint = hints.for_targets(case.values, case.size, case.exempt, where="to the loss")
+    if (exempt := case.bad_value.spec.exempt) is None:
+        return Reason(_has_classes(case, shape), case.span, case.index_hint)
+    hint = hints.for_targets(case.values, case.size, exempt, where="to the loss")
     if case.size == 1 and case.values.bad == (1, 1):
         hint = "for two classes, give the model two outputs, or keep one and use BCEWithLogitsLoss."
-    return Reason(_has_classes(case, shape), f"{case.span} or ignore_index={case.exempt}", hint)
+    return Reason(_has_classes(case, shape), f"{case.span} or ignore_index={exempt}", hint)
 
 
 def label_lists(case: Case, shape: Shape) -> Reason:
@@ -117,9 +119,9 @@ def plane(case: Case, which: str, sizes: Shape) -> Reason:
 
 
 def source_size(case: Case, shape: Shape) -> Reason:
-    text = f"source (shape {tuple(shape)}) has only {_count(int(case.high), 'element')}"
+    text = f"source (shape {tuple(shape)}) has only {_count(case.size - 1, 'element')}"
     hint = "each True in the mask, after broadcasting, takes one element of source."
-    return Reason(text, f"at most {case.high}", hint, derived=".sum()")
+    return Reason(text, f"at most {case.size - 1}", hint, derived=".sum()")
 
 
 def order(case: Case, end: int, unit: str) -> Reason:
@@ -140,7 +142,7 @@ def lengths(case: Case, size: int) -> Reason:
 
 
 def output_size(case: Case) -> Reason:
-    return Reason(f"output_size is {case.high}", f"exactly {case.high}", derived=".sum()")
+    return Reason(f"output_size is {case.size - 1}", f"exactly {case.size - 1}", derived=".sum()")
 
 
 def weights(case: Case) -> Reason:

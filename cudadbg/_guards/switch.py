@@ -46,11 +46,8 @@ def _override_kernels() -> None:
 
 
 def _say_compiled(*_: object) -> None:
-    if (
-        settings.on
-        and patches.ATEN_KERNELS.is_installed
-        and sys.modules["torch"].cuda.is_initialized()
-    ):
+    is_guarding = settings.on and patches.ATEN_KERNELS.is_installed
+    if is_guarding and sys.modules["torch"].cuda.is_initialized():
         notices.say_once(
             "kernels made by torch.compile bypass the guards. Put safe_targets or safe_indices "
             "in the compiled code, or run once with TORCHDYNAMO_DISABLE=1."

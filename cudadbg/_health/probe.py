@@ -204,9 +204,8 @@ def take_survey(seconds: float) -> Survey:
             # PyTorch's current stream belongs to this thread, and asking for it before there is a
             # context would create one.
             current = torch_state.current_streams(device.index)
-            stage = functools.partial(
-                survey.exercise, device, current, torch_state.capture_streams(device.index)
-            )
+            capturable = torch_state.capture_streams(device.index)
+            stage = functools.partial(survey.exercise, device, current, capturable)
             survey.finished = False
             threads.run_until(give_up, functools.partial(survey.run, stage))
     threads.run_until(give_up, survey.read_build)  # the disk may be slow

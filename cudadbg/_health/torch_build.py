@@ -18,26 +18,20 @@ class Build(NamedTuple):
 
 def installed() -> Build | None:
     """Reads PyTorch's files. Asking it for its architectures would break every later fork."""
-    with contextlib.suppress(ImportError, OSError, ValueError):
+    with contextlib.suppress(ImportError, KeyError, OSError, ValueError):
         spec = importlib.util.find_spec("torch")
         return _read(Path(spec.origin).parent) if spec and spec.origin else None
     return None
 
 
 @functools.cache
-def _read(package: Path) -> Build | None:
+def _read(package: Path) -> Build:
     text = (package / "version.py").read_text()
     fields = dict(re.findall(r"""^(\w+)[^=\n]*= ['"](.*)['"]$""", text, re.MULTILINE))
-    if "__version__" not in fields:
-        return None
-    cuda = fields.get("cuda")
-    return Build(fields["__version__"], cuda, _architectures(package) if cuda else [])
-
-
-def _architectures(package: Path) -> list[str]:
-    """Lists what torch.cuda.get_arch_list() would, from the header that has the build's flags."""
+    # The header has the flags that torch.cuda.get_arch_list() is made from.
     header = package / "include" / "ATen" / "cuda" / "CUDAConfig.h"
-    return re.findall(r"code=(\w+)", header.read_text()) if header.exists() else []
+    architectures = re.findall(r"code=(\w+)", header.read_text()) if header.exists() else []
+    return Build(fields["__version__"], fields.get("cuda"), architectures)
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:

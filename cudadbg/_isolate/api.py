@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Outcome = tuple[Any, BaseException | None]
 
 
 def isolated(
@@ -40,16 +41,12 @@ def isolated(
         del error  # or the traceback and this frame would keep each other alive
 
 
-def _run(
-    fn: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
-) -> tuple[Any, BaseException | None]:
-    from . import unsendable
-    from .lifetime import Process
-    from .transport import Hangup, Wire
+def _run(fn: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> Outcome:
+    from . import lifetime, transport, unsendable
 
     name = unsendable.name_of(fn)
-    with Process() as process:
-        wire = Wire(process)
+    with lifetime.Process() as process:
+        wire = transport.Wire(process)
         try:
             wire.send((sys.argv, cells.export()))
             try:
@@ -58,15 +55,13 @@ def _run(
                 return None, unsendable.in_call(fn, args, kwargs, error)
             process.is_running_user_code = True
             outcome = _receive_outcome(wire, sent, name)
-        except Hangup:
+        except transport.Hangup:
             return None, RuntimeError(process.explain_death(name))
         process.let_finish(name)
     return outcome
 
 
-def _receive_outcome(
-    wire: "Wire", sent: list[object], name: str
-) -> tuple[Any, BaseException | None]:
+def _receive_outcome(wire: "Wire", sent: list[object], name: str) -> Outcome:
     from .transport import Withdrawn
 
     try:

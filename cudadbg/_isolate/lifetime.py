@@ -191,8 +191,7 @@ class Process:
                 "Anything that it printed is above.",
                 unaffected,
             )
-        names = {number.value: number.name for number in signal.Signals}
-        headline, cause = f"{subject} was killed by {names.get(-code, f'signal {-code}')}.", None
+        headline, cause = f"{subject} was killed by {layout.signal_name(-code)}.", None
         if -code in _CRASHES:
             cause = "Native code crashed. The Python line that it had reached is printed above."
         elif -code == signal.SIGKILL and _oom_kills() != self._oom_kills:

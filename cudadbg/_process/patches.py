@@ -43,9 +43,8 @@ class Patch:
         if self.is_installed or (owner is None and sys.modules.get(module) is None):
             return
         with self._saying_if_gone():
-            owner = (
-                functools.reduce(getattr, holders, sys.modules[module]) if owner is None else owner
-            )
+            if owner is None:
+                owner = functools.reduce(getattr, holders, sys.modules[module])
             original = getattr(owner, name)
             ours: Callable[..., object] = functools.partial(wrapper, original)
             if isinstance(owner, type):  # only a function becomes a method

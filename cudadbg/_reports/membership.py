@@ -1,8 +1,8 @@
 """Who this process is, as far as a report must say: its host, its rank, and which run it is of."""
 
+import dataclasses
 import os
 import time
-from typing import NamedTuple
 
 from .._process import identity, lifecycle
 
@@ -21,7 +21,8 @@ _JOB_VARIABLES = (
 )
 
 
-class Process(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Process:
     host: str
     pid: int
     started: float

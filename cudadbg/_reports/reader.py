@@ -1,5 +1,6 @@
 """Reading report files, which may be damaged, foreign or from another release."""
 
+import dataclasses
 import json
 import os
 import stat
@@ -8,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from .._errors.types import Certainty
 from .._origin import Frame
+from .membership import Process
 from .writer import FORMAT, VERSION, Kind
 
 KINDS = get_args(Kind)
@@ -25,15 +27,8 @@ class StoredLaunch(NamedTuple):
     stack: tuple[Frame, ...]
 
 
-class Report(NamedTuple):
-    host: str
-    pid: int
-    started: float
-    launch: str
-    job: str | None
-    rank: int | None
-    world_size: int | None
-    worker: bool
+@dataclasses.dataclass(frozen=True)
+class Report(Process):
     time: float
     kind: Kind
     message: str | None

@@ -34,7 +34,9 @@ def _one_per_process(reports: Iterable[Report]) -> list[Report]:
         on_gpu = [each for each in (first, *later) if standing(each) == GPU_FAILURE]
         best = next((each for each in on_gpu if each.message), on_gpu[0] if on_gpu else first)
         if best is not first and first.kind == "fault":
-            best = best._replace(time=first.time, signal=first.signal, stack=first.stack)
+            best = dataclasses.replace(
+                best, time=first.time, signal=first.signal, stack=first.stack
+            )
         merged.append(best)
     return merged
 

@@ -4,7 +4,6 @@ import itertools
 import linecache
 import os
 import re
-import signal
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -82,27 +81,23 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _signal_name(report: Report) -> str:
-    names = {int(each): each.name for each in signal.Signals}
-    return names.get(report.signal or 0, f"signal {report.signal}")
-
-
 def _what(report: Report) -> str:
     if report.kind == "fault" and report.code is not None:
         return error_codes.headline(report.code or 0, report.device)
     if report.kind == "terminated":
-        return "stopped by " + (_signal_name(report) if report.signal else "Ctrl-C")
+        return "stopped by " + (layout.signal_name(report.signal) if report.signal else "Ctrl-C")
     if runs.standing(report) == runs.GAVE_UP_WAITING:
         by_watchdog = report.kind == "crash"
         return "aborted by NCCL's watchdog" if by_watchdog else "lost another process or timed out"
     if report.kind == "crash":
-        return f"crashed with {_signal_name(report)}"
+        return f"crashed with {layout.signal_name(report.signal)}"
     return (report.message or report.kind).partition("\n")[0][:200]
 
 
 def _details(report: Report) -> list[str]:
     was_at = _at(_own_frame(report.stack), report, " while Python was at ")
-    ending = [f"The process got {_signal_name(report)}{was_at}."] if report.signal else []
+    signal = layout.signal_name(report.signal)
+    ending = [f"The process got {signal}{was_at}."] if report.signal else []
     if report.message:
         return [report.message, *ending]
     if report.kind != "fault":

@@ -32,11 +32,6 @@ def send_to(folder: str | None) -> None:
         state.triggers.stop()
 
 
-def uncaught(error: BaseException | None, *, in_main_thread: bool) -> None:
-    if state.triggers:
-        state.triggers.uncaught(error, in_main_thread=in_main_thread)
-
-
 def leaving_block(error: BaseException | None) -> None:
     if state.triggers and error is not None:
         state.triggers.leaving_block(error)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import latest, raising
-from .._errors.types import DeviceFault, Error
+from .._errors.types import DeviceFault
 from .._faults import investigate
 from .._native import core
 from .._process import after_import, lifecycle, notices, patches
@@ -79,12 +79,6 @@ def _report_end(error: BaseException | None = None) -> None:
         with contextlib.suppress(Exception):
             error = investigate.find(error=error) or error
     _write(error, folder)
-
-
-def uncaught(error: BaseException | None, *, in_main_thread: bool) -> None:
-    """Reports it, unless it is one that the process outlives: at a prompt, or in a thread."""
-    if not hasattr(sys, "ps1") and (in_main_thread or isinstance(error, Error)):
-        _report_end(error)
 
 
 def leaving_block(error: BaseException) -> None:

@@ -43,7 +43,7 @@ def path_for(folder: str, process: Process, suffix: str = "") -> str:
 
 
 def opening(process: Process) -> dict[str, object]:
-    return {"format": FORMAT, "version": VERSION, **process._asdict()}
+    return {"format": FORMAT, "version": VERSION, **vars(process)}
 
 
 def written_notice(folder: str) -> str:

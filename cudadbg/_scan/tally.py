@@ -37,11 +37,8 @@ def _widen(known: hints.Range | None, values: Any) -> hints.Range | None:
 
 
 def _whole(value: float) -> float:
-    return (
-        int(value)
-        if isinstance(value, float) and value.is_integer() and abs(value) < 2**63
-        else value
-    )
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
+    return int(value) if is_whole else value
 
 
 class TargetTally:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import signal
 import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -52,6 +53,10 @@ def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
     """Gives the first and the last of each run of consecutive numbers."""
     groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     return [(run[0], run[-1]) for run in ([n for _, n in group] for _, group in groups)]
+
+
+def signal_name(number: int | None) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
 def size(byte_count: float) -> str:

@@ -133,11 +133,9 @@ class TensorMover:
 
     def explain(self, error: Exception, action: str, item: object) -> Exception | None:
         """Makes a clearer error than PyTorch's own, if it can."""
+        device = self.ordinal()
         # PyTorch's CPU build answers with an AssertionError.
-        if (
-            not isinstance(error, RuntimeError | AssertionError)
-            or (device := self.ordinal()) is None
-        ):
+        if device is None or not isinstance(error, RuntimeError | AssertionError):
             return None
         if identity.is_bad_fork() and (device != core.ON_HOST or "CUDA" in str(error)):
             return GpuUnavailable(f"Cannot {action}. {error_codes.FORK_ADVICE}")

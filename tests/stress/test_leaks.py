@@ -55,7 +55,7 @@ def test_a_million_calls_into_the_core(device):
     """Half fail, half of those with a refusal. Wording a failure is Python, and is tested below."""
     good, bad, wrong = (array(values, device) for values in ([1, 2], [1, 900], [0.5]))
     cudadbg.check_targets(good, 5)
-    spec = specs.make("check_targets", 0, 499, -100, None)
+    spec = specs.make(("check_targets", 0, 499, -100, None))
     if _core.check(good, spec) is NotImplemented:
         good, bad, wrong = map(cudadbg._arrays.adapt.adapt, (good, bad, wrong))
 
