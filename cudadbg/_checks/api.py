@@ -128,10 +128,8 @@ def ensure_healthy() -> None:
 
     It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
     """
-    noticer = "health check"
-    if problem := deferred.as_problem(noticer, streams.wait_for_all) or deferred.finished_failure(
-        noticer
-    ):
+    fault = deferred.as_problem("health check", streams.wait_for_all)
+    if problem := fault or deferred.finished_failure("health check"):
         raise problem.take()
 
 
