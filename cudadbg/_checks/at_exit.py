@@ -48,7 +48,7 @@ def _report(seconds: float = _SECONDS_TO_WAIT) -> None:
     for part in message.also_failed(failed[_MOST_SHOWN_IN_FULL:]):
         notices.say(layout.part_as_text(part))
     notices.say("Call cudadbg.flush() to get such an error as an exception.")
-    latest.announce(errors[0])
+    latest.announce_ending(errors[0])
 
 
 def _exit_at_once(original: Callable[[int], object], status: int) -> None:

@@ -23,8 +23,9 @@ class _State(lifecycle.State):
 state = _State()
 lifecycle.on_reset.append(state.clear)
 
-# Each is told once of a fault, and of any error that ends the process. None may raise.
-listeners: list[Callable[[BaseException | None], None]] = []
+# No listener may raise. A fault is announced when it is found, since the program may catch it.
+fault_listeners: list[Callable[[DeviceFault], None]] = []
+ending_listeners: list[Callable[[BaseException | None], None]] = []
 
 
 def record(error: Recorded) -> Recorded:
@@ -39,8 +40,13 @@ def last() -> CheckError | DeviceFault | None:
     return (state.as_raised and state.as_raised()) or copy.copy(state.bare_copy)
 
 
-def announce(error: BaseException | None) -> None:
-    for listener in listeners:
+def announce_fault(fault: DeviceFault) -> None:
+    for listener in fault_listeners:
+        listener(fault)
+
+
+def announce_ending(error: BaseException | None) -> None:
+    for listener in ending_listeners:
         listener(error)
 
 

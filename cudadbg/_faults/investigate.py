@@ -90,7 +90,7 @@ def _fault(dead: dict[int, int], noticer: str | None, error: BaseException | Non
     )
     latest.record(fault)
     if is_first:
-        latest.announce(fault)
+        latest.announce_fault(fault)
     return fault
 
 

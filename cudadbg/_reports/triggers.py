@@ -182,7 +182,8 @@ def _after_fork() -> None:
 
 
 lifecycle.in_forked_child.append(_after_fork)
-latest.listeners.append(_report_end)
+latest.fault_listeners.append(_report_end)
+latest.ending_listeners.append(_report_end)
 
 
 def start(folder: str) -> None:
@@ -191,9 +192,8 @@ def start(folder: str) -> None:
     membership.introduce()
     patches.SET_SIGNAL.wrap(core.call_and_rearm)
     _arm()
-    if isinstance(
-        fault := latest.last(), DeviceFault
-    ):  # it was announced before there was a folder
+    # A fault may have been announced before there was a folder.
+    if isinstance(fault := latest.last(), DeviceFault):
         _write(fault, folder)
     lifecycle.at_exit(lifecycle.ExitStep.REPORTS, _at_exit)
     after_import.call("torch", _hook_torch)

@@ -15,7 +15,7 @@ def _handle(
 ) -> None:
     # First, since the other ranks are already failing and this one is about to be terminated.
     if is_fatal and not hasattr(sys, "ps1"):  # a prompt outlives its errors
-        latest.announce(error)
+        latest.announce_ending(error)
     show_traceback()
     if patches.MAIN_EXCEPTHOOK.is_wanted and (fault := investigate.fault_behind(error)):
         notices.say(f"\ncudadbg.DeviceFault: {fault}")

@@ -77,7 +77,7 @@ def test_a_fault_is_investigated_once_and_announced_once(tmp_path):
 
     investigations, announced, original = [], [], investigate._investigate
     investigate._investigate = lambda *given: investigations.append(1) or original(*given)
-    latest.listeners.append(announced.append)
+    latest.fault_listeners.append(announced.append)
     cudadbg.watch(report_dir=tmp_path / jobs.FOLDER)
     faults.launch()
     with pytest.raises(RuntimeError) as caught:
