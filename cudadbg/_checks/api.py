@@ -28,7 +28,10 @@ def check_targets(
 ) -> T:
     """Raise CheckError unless each value is in [0, n_classes) or is ignore_index. Returns x."""
     last = whole_number("n_classes", n_classes, 1) - 1
-    exempt = None if ignore_index is None else whole_number("ignore_index", ignore_index)
+    if ignore_index is None or (type(ignore_index) is int and ignore_index == -100):
+        exempt = ignore_index  # checking the default would add a tenth to a small check's time
+    else:
+        exempt = whole_number("ignore_index", ignore_index)
     problem = _check(x, "check_targets", 0, last, exempt, name, defer)
     if problem is None:
         return x
