@@ -26,6 +26,7 @@ def _extra_memory(function: Callable[[], object]) -> int:
     function()
     _, traced = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    _peak_resident_bytes()  # its own first call takes memory
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _peak_resident_bytes()
     function()
