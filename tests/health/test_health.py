@@ -1,9 +1,7 @@
-"""health(), ensure_healthy() and `cudadbg health`."""
+"""The state of the runtime, as health() and ensure_healthy() find it."""
 
-import json
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -14,8 +12,8 @@ import pytest
 import torch
 
 from cudadbg import DeviceFault, Health, ensure_healthy, health
-from cudadbg._health import torch_build
 from support import SIMULATED, children, faults, next_line
+from support.health_reports import PATIENT, report, use_gpu
 
 pytestmark = pytest.mark.sanitized
 
@@ -25,26 +23,6 @@ if SIMULATED:
 gpu = pytest.mark.gpu
 simulator = pytest.mark.simulator
 child = pytest.mark.child
-
-BLOCKING = "CUDA_LAUNCH_BLOCKING"
-PATIENT = 60
-
-
-def report():
-    """Whatever the status, every form of the report must work."""
-    result = health(timeout=PATIENT)
-    assert json.loads(json.dumps(result.to_dict()))["status"] == result.status
-    assert pickle.loads(pickle.dumps(result)) == result
-    card = "".join(ElementTree.fromstring(result._repr_html_()).itertext())
-    assert str(result).startswith(f"{result.status}: ") and card.startswith(result.status)
-    for line in result.advice.splitlines():
-        assert line in str(result) and line.replace("`", "") in card
-    assert result.ok or result.advice
-    return result
-
-
-def use_gpu(device=0):
-    assert torch.ones(1, device=f"cuda:{device}").item() == 1
 
 
 def in_fork(function):
@@ -57,18 +35,6 @@ def in_fork(function):
         return receiver.recv()
     finally:
         worker.join()
-
-
-def command(folder, *options, version="2.9.0+cu126", cuda="12.6", **settings):
-    """Runs `cudadbg health` where the installed PyTorch seems to be that version."""
-    (folder / "torch").mkdir()
-    (folder / "torch" / "__init__.py").write_text("raise SystemExit('it was imported')")
-    (folder / "torch" / "version.py").write_text(
-        f"__version__ = {version!r}\ncuda: str | None = {cuda!r}\n"
-    )
-    env = cudasim.environment(**settings) if settings else dict(os.environ)
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
-    return children.python("-m", "cudadbg", "health", *options, env=env)
 
 
 @gpu
@@ -290,128 +256,10 @@ def test_hidden_devices(started):
     assert "CUDA_VISIBLE_DEVICES is '-1'" in result.advice
 
 
-@simulator
-@pytest.mark.parametrize(
-    ("settings", "status", "words"),
-    [
-        ({"devices": 1}, "unused", ""),
-        ({"driver": False}, "no_driver", "libcuda.so.1"),
-        ({"devices": 0}, "no_device", "Change runtime type"),
-        ({"init_error": 803}, "driver_error", "different versions"),
-        ({"init_error": 999}, "driver_error", "nvidia_uvm"),
-        ({"driver_version": 11040}, "unused", "CUDA 12.6, but the driver supports only CUDA 11.4"),
-        ({"devices": 1, "version": "2.9.0+cpu", "cuda": None}, "unused", "+cpu is a CPU build"),
-        ({"driver": False, "version": "2.9.0+cpu", "cuda": None}, "no_driver", "is a CPU build"),
-    ],
-)
-def test_the_command(tmp_path, settings, status, words):
-    result = command(tmp_path, "--json", **settings)
-    facts = json.loads(result.stdout)
-    assert (facts["status"], facts["ok"]) == (status, status == "unused")
-    assert result.returncode == (status != "unused")
-    assert words in facts["advice"] and bool(words) == bool(facts["advice"])
-    assert bool(facts["devices"]) == facts["ok"]
-
-
-def test_the_command_prints_text(tmp_path):
-    result = command(tmp_path)
-    assert result.returncode == (0 if result.stdout.startswith("unused: ") else 1)
-    assert result.stdout.split(":")[0] in ("unused", "no_driver", "no_device") and not result.stderr
-
-
-@gpu
-@child
-def test_the_build_is_read_as_pytorch_tells_it():
-    assert torch_build.installed() == (
-        torch.__version__,
-        torch.version.cuda,
-        torch.cuda.get_arch_list(),
-    )
-
-
 @pytest.mark.parametrize("timeout", [0, -1, float("nan"), "2", None, True])
 def test_a_bad_timeout(timeout):
     with pytest.raises((TypeError, ValueError), match="timeout must be"):
         health(timeout=timeout)
-
-
-def test_a_bad_timeout_on_the_command_line(tmp_path):
-    result = command(tmp_path, "--timeout", "soon")
-    assert result.returncode == 2 and "'soon' is not a number of seconds" in result.stderr
-
-
-@simulator
-@child
-def test_pytorch_has_no_code_for_the_gpu():
-    os.environ["CUDASIM_CAPABILITY"] = "37"
-    advice = report().advice
-    assert advice.count(f"{torch.__version__} has no code for the Simulated GPU (sm_37)") == 1
-    assert not cudasim.initialised()
-
-
-@pytest.mark.parametrize(
-    ("architecture", "capability", "runs"),
-    [
-        ("sm_80", (8, 9), True),
-        ("sm_86", (8, 0), False),
-        ("sm_90", (12, 0), False),
-        ("compute_90", (12, 0), True),
-        ("compute_90", (7, 5), False),
-        ("sm_100a", (10, 0), True),
-        ("sm_100a", (10, 3), False),
-        ("compute_100f", (10, 3), True),
-        ("compute_100f", (12, 0), False),
-    ],
-)
-def test_which_code_runs_on_which_gpu(architecture, capability, runs):
-    pytorch = torch_build.Build("2.9.0", "12.8", [architecture])
-    assert (torch_build.mismatch(pytorch, "GPU", capability, 12040) is None) == runs
-
-
-@gpu
-@child
-def test_launch_blocking_in_effect():
-    os.environ[BLOCKING] = "1"
-    before = report()
-    use_gpu()
-    del os.environ[BLOCKING]
-    result = report()
-    assert before.launch_blocking is None and "set to '1'; not measured" in str(before)
-    assert (result.launch_blocking, result.advice) == (True, "")
-    assert f"{BLOCKING}: in effect" in str(result)
-
-
-@gpu
-@child
-def test_launch_blocking_mistakes():
-    os.environ.pop(BLOCKING, None)
-    use_gpu()
-    assert report().launch_blocking is False and "not exported" in str(report())
-    for value, words in [("1", "set too late"), ("true", "only the value 1")]:
-        os.environ[BLOCKING] = value
-        result = report()
-        assert result.ok and result.launch_blocking is False and words in result.advice
-    os.environ[BLOCKING] = "0"
-    assert report().advice == ""
-    setattr(sys.modules["__main__"], BLOCKING, 1)
-    assert "as a Python variable" in report().advice
-
-
-@gpu
-@child
-def test_launch_blocking_set_in_a_notebooks_shell():
-    inputs = pytest.importorskip("IPython.core.inputtransformer2", reason="needs IPython")
-    os.environ.pop(BLOCKING, None)
-    use_gpu()
-    for cell, is_mistake in [
-        (f"!export {BLOCKING}=1", True),
-        (f"!{BLOCKING}=1", True),
-        (f"%%bash\nexport {BLOCKING}=1", True),
-        (f"!{BLOCKING}=1 python train.py", False),
-        (f"%%bash\nexport {BLOCKING}=1\npython train.py", False),
-    ]:
-        sys.modules["__main__"]._ih = ["", inputs.TransformerManager().transform_cell(cell)]
-        assert ("a shell that then exited" in report().advice) == is_mistake, cell
 
 
 @simulator
