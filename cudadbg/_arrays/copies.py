@@ -19,7 +19,7 @@ def make(x: Any) -> tuple[Any, bool]:
             if not x.is_cuda:
                 return x.clone(), False
             # A tracer cannot see our kernel, and would record a result that nothing ever writes.
-            if torch.jit.is_tracing() or private.dispatch_modes():
+            if private.is_tracing() or private.dispatch_modes():
                 adapt.adapt(x)  # or the first trace would differ from the one that verifies it
                 return x.clone(memory_format=torch.contiguous_format), True
             return torch.empty_like(x, memory_format=torch.contiguous_format), True

@@ -46,6 +46,8 @@ class Names:
     is_capturing: Name[Callable[[], bool]] = Name("torch._C:_cuda_isCurrentStreamCapturing")
     backward_task: Name[Callable[[], int]] = Name("torch._C:_current_graph_task_id")
     has_forward_ad: Name[Callable[[], bool]] = Name("torch._C:_is_fwd_grad_enabled")
+    # torch.jit.is_tracing wraps this in two Python calls, which every safe copy would pay for.
+    is_tracing: Name[Callable[[], bool]] = Name("torch._C:_is_tracing")
     dispatch_modes: Name[Callable[[], int]] = Name("torch._C:_len_torch_dispatch_stack")
     dispatch_keys: Name[Any] = Name("torch._C:_dispatch_keys")
     is_zero_tensor: Name[Test] = Name("torch:Tensor._is_zerotensor")
