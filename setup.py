@@ -29,7 +29,8 @@ def generate_headers(folder: Path) -> None:
 
 class BuildCore(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        generated = Path("build", "generated")
+        # Beside this build's own files, so that builds into other folders can run at once.
+        generated = Path(self.build_temp).parent / "generated"
         generate_headers(generated)
         for folder in (generated, toolkit.cuda_include(), numpy.get_include()):
             ext.extra_compile_args += ["-isystem", str(folder)]

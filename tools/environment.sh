@@ -1,6 +1,15 @@
 # shellcheck shell=bash
 # Sourced by the scripts here, from the repository's root.
 
+# Bytecode is made on first import and kept. Compiling all of it at install time takes minutes,
+# and without it each of the tests' many processes would compile PyTorch again.
+unset PYTHONDONTWRITEBYTECODE
+
+# pip_install VENV [PIP ARGS]
+pip_install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}"
+}
+
 # project_requirements PYTHON: prints what pyproject.toml needs to build and to run.
 project_requirements() {
     "$1" - <<'PYTHON'
@@ -12,19 +21,40 @@ PYTHON
 
 # Makes and activates .venv, or $CUDADBG_VENV. It gets what pyproject.toml needs to build and to
 # run, and the requirements files that are named. pip runs only when one of those has changed.
+# Scripts that run side by side take turns here.
 use_environment() {
     local venv=${CUDADBG_VENV:-$PWD/.venv} file
-    [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
-    export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
     mkdir -p build
-    for file in "$@"; do
-        { project_requirements python; cat "$file"; } > "build/$file"
-        if ! cmp -s "build/$file" "$venv/installed-$file"; then
-            echo "Installing $file into $venv"
-            python -m pip install --quiet --disable-pip-version-check -r "build/$file"
-            cp "build/$file" "$venv/installed-$file"
-        fi
-    done
+    (
+        flock 9
+        [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
+        for file in "$@"; do
+            { project_requirements "$venv/bin/python"; cat "$file"; } > "build/$file"
+            if ! cmp -s "build/$file" "$venv/installed-$file"; then
+                echo "Installing $file into $venv"
+                pip_install "$venv" -r "build/$file"
+                cp "build/$file" "$venv/installed-$file"
+            fi
+        done
+    ) 9>build/environment.lock
+    export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+}
+
+# Builds the extension into the checkout with warnings as errors, unless that very build is there.
+build_in_place() {
+    if [ "$(build_digest)" != "$(cat build/in-place.digest 2>/dev/null)" ]; then
+        CUDADBG_WERROR=1 python setup.py --quiet build_ext --inplace
+        build_digest >build/in-place.digest
+    fi
+}
+
+# Covers the built module too, so that a build by hand with other flags is noticed.
+build_digest() {
+    {
+        echo "$VIRTUAL_ENV ${CUDADBG_SANITIZE:-} ${CC:-} ${CFLAGS:-} ${CPPFLAGS:-} ${LDFLAGS:-}"
+        find csrc setup.py pyproject.toml requirements-test.txt tools/toolkit.py cudadbg -type f \
+            \( ! -path 'cudadbg/*' -o -name '*.so' \) -exec sha256sum {} + | sort
+    } | sha256sum
 }
 
 # Prints the path of a Python of this version: the one on PATH, or else one from conda-forge.

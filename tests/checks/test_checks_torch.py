@@ -203,6 +203,7 @@ def test_many_blocks_agree_on_the_first_value_and_the_extremes():
 @gpu
 @child
 @pytest.mark.huge
+@pytest.mark.faultless
 def test_more_than_2_to_the_31_elements():
     x = torch.zeros(2**31 + 100, dtype=torch.int8, device="cuda")
     x[2**31 + 7] = 9

@@ -151,6 +151,7 @@ def outputs(info, sample):
 
 
 @pytest.mark.gpu
+@pytest.mark.faultless
 def test_no_false_alarm_on_pytorchs_own_samples():
     warnings.simplefilter("ignore")
     from torch.testing._internal.common_methods_invocations import op_db

@@ -1,6 +1,7 @@
 """Running test code in another process."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -25,6 +26,8 @@ def _forkserver():
 
 
 def _main(pipe, function, args, kwargs):
+    # The collector skips what was inherited. Walking PyTorch's objects would copy all their pages.
+    gc.freeze()
     # Processes that the test starts should get the default method, as in a user's program.
     multiprocessing.set_start_method(None, force=True)
     try:
