@@ -15,7 +15,7 @@ from .._gpu import streams
 from .._native import core
 from .._process import after_import, lifecycle
 from .._torch import state as torch_state
-from . import at_exit
+from . import at_exit, training
 
 if TYPE_CHECKING:
     from .torch_optimizer import Gate
@@ -100,7 +100,7 @@ def _wait_for_verdicts() -> None:
 
 def _takes_the_others(error: CheckError) -> bool:
     """Whether it is a batch's error. The batch's other failures would stop the next batch."""
-    return error.op is not None or bool(state.gate and state.gate.is_training())
+    return error.op is not None or bool(training.optimizers)
 
 
 def _with_others(error: CheckError, others: list[core.BadValue], advice: str | None) -> CheckError:

@@ -1,12 +1,11 @@
 """The gate, which holds an optimizer step back until the deferred checks have answered."""
 
 import functools
-import gc
 import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from .._process import patches
 from .._torch import internals
+from . import training
 
 Arguments = tuple[tuple[object, ...], dict[str, Any]]
 
@@ -21,6 +21,7 @@ Arguments = tuple[tuple[object, ...], dict[str, Any]]
 class Gate:
     def __init__(self, raise_if_failed: Callable[[], None]) -> None:
         """Installs the gate in front of every optimizer."""
+        training.start()
         untraced = internals.private.untraced
         self._raise_if_failed = untraced(raise_if_failed)
         self._trainers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -41,8 +42,9 @@ class Gate:
             patch.wrap(gated, getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
 
     def _before_step(
-        self, _: Optimizer, args: tuple[object, ...], kwargs: dict[str, Any]
+        self, optimizer: Optimizer, args: tuple[object, ...], kwargs: dict[str, Any]
     ) -> Arguments:
+        training.note(optimizer)  # gc.freeze() hides an older one from start()
         self._trainers.add(threading.current_thread())
         self._raise_if_failed()
         # A closure makes its checks inside the step. args[0] is the optimizer.
@@ -82,25 +84,6 @@ class Gate:
         stacks = (top for thread, top in sys._current_frames().items() if thread not in gated)
         return any(frame.f_code is step for top in stacks for frame, _ in traceback.walk_stack(top))
 
-    @staticmethod
-    def is_training() -> bool:
-        """Whether this process has made an optimizer."""
-        return any(_classes_in_use(Optimizer))
-
     def possible_trainers(self, threads: set[int]) -> set[int]:
-        """Picks those that may have a step of their own coming: all, if optimizers are several.
-
-        Before its first step an optimizer can be found only on the heap, so this is slow. It is
-        asked only when one of `threads` has a failed check.
-        """
-        classes = list(_classes_in_use(Optimizer))
-        count = sum(type(item) in classes for item in gc.get_referrers(*classes))
-        return threads if count > 1 else threads & self._threads_that_stepped()
-
-
-def _classes_in_use(base: type) -> Iterator[type]:
-    subclass: type
-    for subclass in base.__subclasses__():
-        if internals.has_had_an_instance(subclass):
-            yield subclass
-        yield from _classes_in_use(subclass)
+        """Picks those that may have a step of their own coming: all, if optimizers are several."""
+        return threads if len(training.optimizers) > 1 else threads & self._threads_that_stepped()

@@ -85,6 +85,7 @@ SET_GROUP = Patch(internals.SET_DEFAULT_GROUP, "reporting", "learn this process'
 CHILD_START = Patch("multiprocessing.process:BaseProcess._bootstrap", "reporting", "report a child")
 ATEN_KERNELS = Patch("torch:ops.aten", "for good", "guard the ops")
 COMPILE_START = Patch(internals.DYNAMO, "for good", "say that compiled kernels go unguarded")
+NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")
 SCALER_STEP = Patch("torch.amp:GradScaler.step", "for good", "stop a scaled step in time")

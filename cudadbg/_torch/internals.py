@@ -20,6 +20,7 @@ Block = Callable[[], AbstractContextManager[None]]
 DYNAMO = "torch._dynamo"
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
 SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
+SET_UP_OPTIMIZER = "torch.optim:Optimizer._patch_step_function"  # for a copied one too
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 
