@@ -4,6 +4,8 @@
 #include "checks/simd.h"
 #include "checks/slots.h"
 #include "gpu/queries.h"
+#include "guards/guard.h"
+#include "guards/kernel.h"
 #include "os/system.h"
 #include "python/exit_status.h"
 #include "recorder/recorder.h"
@@ -35,9 +37,10 @@ static void after_fork_in_child(void)
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,   download_methods,   queries_methods, simd_methods,
-                             stacks_methods,  array_methods,      slots_methods,   recorder_methods,
-                             signals_methods, exit_status_methods};
+    PyMethodDef *tables[] = {check_methods,       download_methods, queries_methods,
+                             simd_methods,        stacks_methods,   array_methods,
+                             slots_methods,       recorder_methods, signals_methods,
+                             exit_status_methods, guard_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -60,9 +63,10 @@ PyMODINIT_FUNC PyInit__core(void)
         return PyErr_NoMemory();
     simd_init();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (add_functions(module) < 0 || errors_init(module) < 0 ||
-                   stacks_init(module) < 0 || queries_init(module) < 0 || array_init(module) < 0 ||
-                   recorder_init(module) < 0 || check_init(module) < 0))
+    if (module &&
+        (add_functions(module) < 0 || errors_init(module) < 0 || stacks_init(module) < 0 ||
+         queries_init(module) < 0 || array_init(module) < 0 || recorder_init(module) < 0 ||
+         check_init(module) < 0 || guard_kernel_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -15,6 +15,9 @@ import pytest
 import support
 from support import children
 
+# A guard that fails by a bug of ours only tells a user so. In a test it raises.
+os.environ["CUDADBG_BUGS_ARE_FATAL"] = "1"
+
 
 @functools.cache
 def _has_gpu():

@@ -70,6 +70,19 @@ static int has_storage(PyObject *tensor, const View *view)
     return PyErr_Occurred() ? -1 : view->data != elements * (u64)view->dtype->bytes;
 }
 
+int array_view_as_stored(PyObject *tensor, View *view)
+{
+    if (!plain_types)
+        return 0;
+    if (exchange_view(plain_api, tensor, view) == 0)
+        return 1;
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return -1;
+    /* Sparse, meta and the like: Python can tell which, and say so. */
+    PyErr_Clear();
+    return 0;
+}
+
 static int plain_tensor_view(PyObject *tensor, View *view)
 {
     /* The export ignores the negative bit, so the memory would have the wrong sign. */
@@ -78,15 +91,8 @@ static int plain_tensor_view(PyObject *tensor, View *view)
         return -1;
     bool as_stored = negated == Py_False;
     Py_DECREF(negated);
-    if (!as_stored)
-        return 0;
-    if (exchange_view(plain_api, tensor, view) == 0)
-        return has_storage(tensor, view);
-    if (!PyErr_ExceptionMatches(PyExc_Exception))
-        return -1;
-    /* Sparse, meta and the like: Python can tell which, and say so. */
-    PyErr_Clear();
-    return 0;
+    int viewed = as_stored ? array_view_as_stored(tensor, view) : 0;
+    return viewed > 0 ? has_storage(tensor, view) : viewed;
 }
 
 int array_view(PyObject *object, View *view)

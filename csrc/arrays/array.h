@@ -10,6 +10,9 @@ int array_init(PyObject *module);
 /* Returns 1 with a view that borrows from `object`, 0 if Python must adapt it first, or -1. */
 int array_view(PyObject *object, View *view);
 
+/* The same for a PyTorch tensor of any class, as one of PyTorch's own kernels would read it. */
+int array_view_as_stored(PyObject *tensor, View *view);
+
 /* Whether the producer may reuse the memory before our kernel has run, once `object` is gone. */
 bool array_must_be_kept(PyObject *object);
 

@@ -6,17 +6,13 @@
 enum { ARG_ARRAY, ARG_SPEC, ARG_DEFER, ARG_COPY, ARG_SUBSTITUTE, ARG_COUNT };
 
 /* The kernel writes `copy` by row-major position, so it must match the array exactly. */
-static int read_copy(PyObject *copy, const View *source, u64 *address)
+static int read_copy(const View *copy, const View *source, u64 *address)
 {
-    View view;
-    int viewed = array_view(copy, &view);
-    if (viewed < 0)
-        return -1;
-    bool fits = viewed && view.dtype == source->dtype && view.device == source->device &&
-                view.count == source->count;
+    bool fits = copy->dtype == source->dtype && copy->device == source->device &&
+                copy->count == source->count;
     if (fits) {
         Layout layout;
-        if (view_to_layout(&view, true, &layout) < 0)
+        if (view_to_layout(copy, true, &layout) < 0)
             return -1;
         fits = layout_is_row_major(&layout);
     }
@@ -24,11 +20,11 @@ static int read_copy(PyObject *copy, const View *source, u64 *address)
         PyErr_SetString(PyExc_ValueError, "the copy must be contiguous, and like the array");
         return -1;
     }
-    *address = view.data;
+    *address = copy->data;
     return 0;
 }
 
-static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
+static PyObject *run(Check *check, const View *copy, PyObject *substitute)
 {
     const View *view = &check->view;
     const CheckSpec *spec = check->spec;
@@ -40,7 +36,7 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
         Py_RETURN_NONE;
 
     CheckLaunch *launch = &check->launch;
-    bool copies = copy != Py_None && view->device != ON_HOST;
+    bool copies = copy && view->device != ON_HOST;
     launch->copy = 0;
     check->replaces = copies || substitute != Py_None;
     if (rule_build(&launch->rule, view->dtype, spec->low, spec->high, spec->exempt, substitute) <
@@ -49,6 +45,14 @@ static PyObject *run(Check *check, PyObject *copy, PyObject *substitute)
         (copies && read_copy(copy, view, &launch->copy) < 0))
         return NULL;
     return view->device == ON_HOST ? check_on_host(check) : check_on_gpu(check);
+}
+
+PyObject *check_run(Check *check, const View *copy, PyObject *substitute)
+{
+    PyObject *result = run(check, copy, substitute);
+    if (result && slots_collect() < 0)
+        Py_CLEAR(result);
+    return result;
 }
 
 /* check(array, spec, defer=False, copy=None, substitute=None) -> BadValue | None | int |
@@ -74,11 +78,13 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     if (viewed <= 0)
         return viewed < 0 ? NULL : Py_NewRef(Py_NotImplemented);
 
-    PyObject *bad_value = run(&request, count > ARG_COPY ? args[ARG_COPY] : Py_None,
-                              count > ARG_SUBSTITUTE ? args[ARG_SUBSTITUTE] : Py_None);
-    if (bad_value && slots_collect() < 0)
-        Py_CLEAR(bad_value);
-    return bad_value;
+    View copy;
+    bool copies = count > ARG_COPY && args[ARG_COPY] != Py_None && request.view.device != ON_HOST;
+    if (copies && (viewed = array_view(args[ARG_COPY], &copy)) <= 0)
+        return viewed < 0 ? NULL
+                          : PyErr_Format(PyExc_ValueError, "the copy must be like the array");
+    return check_run(&request, copies ? &copy : NULL,
+                     count > ARG_SUBSTITUTE ? args[ARG_SUBSTITUTE] : Py_None);
 }
 
 int check_init(PyObject *module)

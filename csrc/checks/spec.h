@@ -11,8 +11,14 @@ typedef struct {
     PyObject *low, *high, *exempt; /* as rule_build takes them */
     /* Only Python reads these, to word a failure. */
     PyObject *function, *wording, *name, *traced_stack;
+    PyObject *facts; /* a guard's OperandFacts, or None */
 } CheckSpec;
 
 extern PyTypeObject spec_type;
+
+enum { SPEC_FIELDS = 8 };
+
+/* `fields` are the objects above, in order. */
+PyObject *spec_make(int kinds, PyObject *const fields[SPEC_FIELDS]);
 
 #endif

@@ -6,7 +6,24 @@ enum {
     SPIN_NS = 2000000,
     NAP_NS = 50000,
     SIGNAL_INTERVAL_NS = 20000000,
+    LONG_WAIT_NS = 1000000000,
 };
+
+static _Thread_local LongWait during_long_wait;
+
+LongWait wait_leave_signals_to(LongWait during)
+{
+    LongWait previous = during_long_wait;
+    during_long_wait = during;
+    return previous;
+}
+
+static int pause_for_signals(int64_t waited_ns)
+{
+    if (!during_long_wait)
+        return PyErr_CheckSignals();
+    return waited_ns < LONG_WAIT_NS ? 0 : during_long_wait((double)waited_ns / 1e9);
+}
 
 int64_t deadline_after(double seconds)
 {
@@ -41,7 +58,7 @@ int wait_until(int ordinal, Poll poll, void *subject, int64_t deadline_ns)
             return 1;
         if (status.code != CUDA_ERROR_NOT_READY)
             return raise_driver_error(status, ordinal);
-        if (PyErr_CheckSignals() < 0)
+        if (pause_for_signals(system_now_ns() - started) < 0)
             return -1;
         if (system_now_ns() >= deadline_ns)
             return 0;

@@ -13,6 +13,13 @@ int64_t deadline_after(double seconds);
  * wait. */
 typedef Status (*Poll)(void *subject);
 
+/* Called with the GIL, again and again, once a wait has lasted a second. Returns 0 or -1. */
+typedef int (*LongWait)(double seconds);
+
+/* Stops this thread's waits from running signal handlers, and has them call `during` instead. NULL
+ * undoes that. Returns the previous setting. */
+LongWait wait_leave_signals_to(LongWait during);
+
 /* Call with the GIL. Returns 1 when done, 0 at the deadline, or -1 with an exception set. */
 int wait_until(int ordinal, Poll poll, void *subject, int64_t deadline_ns);
 

@@ -1,4 +1,4 @@
-"""Running one check. The public checks and the guards all come through here."""
+"""Running one check. The guards run theirs in the core, and share only conclude()."""
 
 from typing import TypeVar
 
@@ -49,9 +49,14 @@ def submit(
         return Problem(investigate.from_driver_error(error, "check"))
     except refusals.REFUSALS as refusal:
         return _refused(refusal, spec)
+    return None if result is None and not _failed else conclude(result, spec)
+
+
+def conclude(result: core.BadValue | int | None, spec: core.CheckSpec) -> Problem | None:
+    """Takes what the core gave for a check, and returns what to raise now."""
+    if type(result) is core.BadValue:
+        return OwnFailure(result)
     if result is not None:
-        if type(result) is core.BadValue:
-            return OwnFailure(result)
         is_armed = deferred.state.is_armed or deferred.arm()
         if result == core.CAPTURED:
             return None

@@ -1,60 +1,49 @@
-"""Undoing the reshapes that happen between the user's call and the guarded op.
+"""The shape that the program gave an operand, where PyTorch reshapes it before the guarded op.
 
-Overriding the composite ops that do them would change how torch.compile and dispatch modes see
-those ops, so the calling frame is asked instead, and only when an operand looks reshaped.
+This only ever shapes a message. Overriding the composite ops that reshape would be exact, but it
+would change how torch.compile and dispatch modes see them.
 """
 
+import math
 import sys
 from types import FrameType
 
 import torch
 from torch import Tensor
 
+from .._native import core
 from .._origin import is_ours
 from .._torch.internals import view_base
+from .reasons import Shape
 
-_FUNCTIONAL = torch.nn.functional.__file__
+
+def is_one_hot(facts: core.OperandFacts, shape: Shape) -> bool:
+    """Whether C++ was filling one place in each row of a tensor that it had just made."""
+    if not (facts.subject.may_be_one_hot and facts.writes_fresh_tensor and facts.sizes):
+        return False
+    return facts.dim == len(shape) - 1 and shape == (*facts.sizes[:-1], 1)
 
 
-def _caller() -> FrameType | None:
-    """Finds the frame that called into PyTorch. Autograd's threads have none."""
-    frame: FrameType | None = sys._getframe(2)
+def as_passed(facts: core.OperandFacts, op: str, shape: Shape) -> Shape:
+    """Gives the shape that the core found, if it can be that of the checked operand."""
+    # Of the ops that call gather, only take_along_dim flattens the caller's indices.
+    if facts.passed is None or (op == "gather" and len(shape) != 1):
+        return shape
+    return tuple(facts.passed) if math.prod(facts.passed) == math.prod(shape) else shape
+
+
+def shape_of_bags(indices: Tensor, bags: int) -> Shape | None:
+    """Recovers the shape of a 2-D input, which F.embedding_bag flattens and does not keep."""
+    frame: FrameType | None = sys._getframe()
     while frame and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame
-
-
-def _shape_if_same_size(original: object, operand: Tensor) -> tuple[int, ...] | None:
-    if isinstance(original, Tensor) and original.numel() == operand.numel():
-        return original.shape
-    return None
-
-
-def is_from(composite: str, op: str) -> bool:
-    """Whether the calling code uses `composite`, and never `op` itself."""
-    frame = _caller()
-    return bool(frame and composite in frame.f_code.co_names and op not in frame.f_code.co_names)
-
-
-def shape_in_functional(parameter: str, operand: Tensor) -> tuple[int, ...] | None:
-    """Gives the shape of that parameter of the torch.nn.functional function that is calling."""
-    frame = _caller()
-    if frame is None or frame.f_code.co_filename != _FUNCTIONAL:
-        return None
-    return _shape_if_same_size(frame.f_locals.get(parameter), operand)
-
-
-def shape_of_bags(indices: Tensor, bags: int) -> tuple[int, ...] | None:
-    """Recovers the shape of a 2-D input, which F.embedding_bag flattens and does not keep."""
-    frame = _caller()
-    if frame is None or frame.f_code.co_filename != _FUNCTIONAL:
+    if frame is None or frame.f_globals is not vars(torch.nn.functional):
         return None
     if frame.f_back and frame.f_back.f_code is torch.nn.EmbeddingBag.forward.__code__:
-        return _shape_if_same_size(frame.f_back.f_locals.get("input"), indices)
-    shape = _shape_if_same_size(view_base(indices), indices)
+        return _shape(frame.f_back.f_locals.get("input"))
+    shape = _shape(view_base(indices))
     return shape if shape and shape[:-1] == (bags,) else None
 
 
-def shape_before_take_along_dim(index: Tensor) -> tuple[int, ...] | None:
-    is_reshaped = is_from("take_along_dim", "gather")
-    return _shape_if_same_size(view_base(index), index) if is_reshaped else None
+def _shape(value: object) -> Shape | None:
+    return torch.Tensor.size(value) if isinstance(value, Tensor) else None

@@ -6,14 +6,22 @@ place and has one exempt value everywhere else, so the error shows the caller's 
 
 import math
 import sys
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from . import caller_shapes, range_rules, reasons
-from .demands import FLOATS, Demand, Demands
+from .._native import core
+from . import caller_shapes, reasons
+from .demands import Demand, Demands
 
 _INDEX_TYPES = (torch.int64, torch.int32)
+
+
+def _checked_on_host(operand: Tensor) -> Demands:
+    """PyTorch waits for the values and tests them itself. Beneath a guard it would hold the GIL."""
+    core.drain_stream(operand)
+    return ()
 
 
 def enough_source(self: Tensor, mask: Tensor, source: Tensor) -> Demands:
@@ -21,7 +29,7 @@ def enough_source(self: Tensor, mask: Tensor, source: Tensor) -> Demands:
     if available >= self.numel() or mask.dtype != torch.bool:
         return ()
     needed = mask.expand(self.shape).sum()
-    return (Demand(needed, None, "mask", 0, available, reasons.source_size, (source.shape,)),)
+    return (Demand(needed, None, "mask", 0, available, reasons.source_size, source.shape),)
 
 
 def label_lists(self: Tensor, target: Tensor) -> Demands:
@@ -30,7 +38,7 @@ def label_lists(self: Tensor, target: Tensor) -> Demands:
         return ()
     read = target.masked_fill((target < 0).cumsum(-1) > 0, -1)
     last = self.size(-1) - 1 if self.dim() else 0
-    return (Demand(read, -1, "target", 0, last, reasons.label_lists, (self.shape,), exempt=-1),)
+    return (Demand(read, -1, "target", 0, last, reasons.label_lists, self.shape, exempt=-1),)
 
 
 def transcripts(
@@ -40,6 +48,7 @@ def transcripts(
     target_lengths: list[int] | Tensor,
 ) -> Demands:
     """Bounds the targets, less padding and rows with no input. CTC waits, so its check may too."""
+    core.drain_stream(log_probs)  # a copy may still be filling targets that are on the host
     _, batch, classes = log_probs.shape
     device = target_lengths.device if isinstance(target_lengths, Tensor) else "cpu"
     lengths = torch.as_tensor(target_lengths, dtype=torch.int64, device=device)
@@ -53,13 +62,15 @@ def transcripts(
     else:
         is_read = (places < lengths[:, None]) & has_input[:, None]
     read = targets.masked_fill(~is_read.expand(targets.shape).to(targets.device), 0)
-    return (Demand(read, None, "targets", 0, classes - 1, reasons.alphabet, (log_probs.shape,)),)
+    return (Demand(read, None, "targets", 0, classes - 1, reasons.alphabet, log_probs.shape),)
 
 
 def _in_order(offsets: Tensor, ordered: Tensor, end: int, unit: str) -> Demand:
     # An offset that equals `end` is never the bad one.
     strays = offsets.masked_fill(offsets == ordered, end)
-    return Demand(strays, lambda: ordered, "offsets", end, end, reasons.order, (end, unit))
+    return Demand(
+        strays, lambda: ordered, "offsets", end, end, partial(reasons.order, unit), (end,)
+    )
 
 
 def bags(
@@ -67,10 +78,14 @@ def bags(
 ) -> Demands:
     (count,), (total,) = offsets.shape, indices.shape
     count -= include_last_offset
-    lookup = range_rules.embedding(weight, indices, padding_idx)
-    if count <= 0 or not lookup or offsets.dtype not in _INDEX_TYPES:
+    rows, width = weight.shape
+    if count <= 0 or not width or offsets.dtype not in _INDEX_TYPES:
         return ()
-    ids = lookup[0]._replace(shape=caller_shapes.shape_of_bags(indices, count))
+    substitute = padding_idx if 0 <= padding_idx < rows else 0 if rows else None
+    passed = caller_shapes.shape_of_bags(indices, count)
+    ids = Demand(
+        indices, substitute, "indices", 0, rows - 1, reasons.table, source="weight", passed=passed
+    )
     if count == 1:
         return (ids,)
     # The first offset is never read, nor is the extra one.
@@ -80,12 +95,12 @@ def bags(
 
 
 def repeats_fill_output(repeats: Tensor, output_size: int | None) -> Demands:
-    if output_size is None or repeats.dtype not in _INDEX_TYPES:
-        return ()  # PyTorch checks on the host
-    if repeats.dim() != 1 or not repeats.numel():
+    if output_size is None:
+        return _checked_on_host(repeats)
+    if repeats.dtype not in _INDEX_TYPES or repeats.dim() != 1 or not repeats.numel():
         return ()
     return (
-        Demand(repeats, None, "repeats", 0, None, reasons.not_negative, ("a count",)),
+        Demand(repeats, None, "repeats", 0, None, reasons.count),
         Demand(repeats.sum(), None, "repeats", output_size, output_size, reasons.output_size),
     )
 
@@ -94,12 +109,14 @@ def segments(
     data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int, unsafe: bool
 ) -> Demands:
     size = data.size(axis)
-    if range_rules.has_empty_slices(data, axis):
-        return ()
+    if data.shape.count(0) > (size == 0):
+        return ()  # the slices along the axis are empty, so there is no kernel
     if offsets is not None and offsets.dtype in _INDEX_TYPES:
         return (_in_order(offsets, offsets.clamp(0, size).cummax(-1).values, size, "elements"),)
-    if lengths is None or lengths.dtype not in _INDEX_TYPES or not unsafe:
-        return ()  # PyTorch checks on the host
+    if lengths is None or lengths.dtype not in _INDEX_TYPES:
+        return ()
+    if not unsafe:
+        return _checked_on_host(lengths)
     bad = (lengths < 0) | (lengths.clamp(0, size + 1).cumsum(-1) > size)
     strays = lengths * bad
     return (Demand(strays, lambda: lengths - strays, "lengths", 0, 0, reasons.lengths, (size,)),)
@@ -119,6 +136,8 @@ def distributions(self: Tensor, num_samples: int, replacement: bool) -> Demands:
         return self.clone().masked_fill_(~is_good.unsqueeze(-1), 1 / self.size(-1))
 
     return (
-        Demand(self, lambda: self, "self", 0, largest, reasons.weights, kinds=FLOATS),
-        Demand(totals, repaired, "self", math.ulp(0), limit, reasons.row_sum, kinds=FLOATS),
+        Demand(self, lambda: self, "self", 0, largest, reasons.weights, kinds=core.KIND_FLOAT),
+        Demand(
+            totals, repaired, "self", math.ulp(0), limit, reasons.row_sum, kinds=core.KIND_FLOAT
+        ),
     )

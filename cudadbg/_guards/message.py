@@ -1,19 +1,17 @@
 """The wording of a guard's failure."""
 
 import math
-from collections.abc import Callable
 
 from .._bad_values.spec import Passed, Wording, unravel
 from .._native import core
-from . import module_paths
-from .reasons import Case, Reason, Shape
+from . import caller_shapes, module_paths, reasons
 
 # These reach a guarded op of another name.
 _WRAPPERS = ("cross_entropy", "linear_cross_entropy", "max_unpool1d", "embedding", "embedding_bag")
 
 
-def _name(argument: str | tuple[str, int]) -> str:
-    if isinstance(argument, tuple):
+def _name(op: str, argument: str) -> str:
+    if op in ("index", "index_put"):
         return "index"  # the dimension in the message tells which
     return "input" if argument == "self" else argument
 
@@ -30,31 +28,25 @@ def _as_called(op: str, bad_value: core.BadValue) -> str:
     return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
 
 
-def word(
-    argument: str | tuple[str, int],
-    explain: Callable[..., Reason],
-    facts: tuple[object, ...],
-    owner: int,
-    passed: Shape | None,
-    expanded: Shape | None,
-    waited: bool,
-    bad_value: core.BadValue,
-) -> Wording:
-    """Words a failure. All but `bad_value` is bound as the check is made, and holds no tensor.
+def word(bad_value: core.BadValue) -> Wording:
+    spec, op, facts = bad_value.spec, bad_value.spec.function, bad_value.spec.facts
+    assert facts is not None
+    # The check reads an expanded operand without its repeats.
+    checked = tuple(facts.expanded or bad_value.shape)
+    repeats = math.prod(checked) // math.prod(bad_value.shape)
+    explain, shape = facts.subject.reason, caller_shapes.as_passed(facts, op, checked)
+    if caller_shapes.is_one_hot(facts, checked):
+        op, explain, shape = "one_hot", reasons.one_hot, checked[:-1]
+    index = unravel(_ravel(unravel(bad_value.position, bad_value.shape), checked), shape)
 
-    `expanded` is the operand's shape, if the check read it without its repeats.
-    """
-    spec, op = bad_value.spec, bad_value.spec.function
-    paths = module_paths.running(owner) if waited else module_paths.search(owner, bad_value.stack)
-    case = Case(bad_value, _shown(paths.module), _shown(paths.tensor))
-    reason = explain(case, *facts)
-    name = (reason.name or _name(argument)) + reason.derived
-
-    shape = tuple(expanded or bad_value.shape)
-    repeats = math.prod(shape) // math.prod(bad_value.shape)
-    index = unravel(bad_value.position, bad_value.shape)
-    if passed is not None:
-        index, shape = unravel(_ravel(index, shape), passed), tuple(passed)
+    if facts.waited:
+        paths = module_paths.running(facts.owner)
+    else:
+        paths = module_paths.search(facts.owner, bad_value.stack)
+    names = _shown(paths.module), _shown(paths.tensor)
+    case = reasons.Case(bad_value, *names, tuple(facts.sizes or ()), facts.dim, shape)
+    reason = explain(case)
+    name = (reason.name or _name(op, facts.subject.argument)) + reason.derived
 
     place = f", in {case.module}," if case.module and not case.tensor else ""
     return Wording(

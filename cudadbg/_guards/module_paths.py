@@ -1,4 +1,4 @@
-"""BadValue the module behind a failed guard. Nothing is tracked until then, so this may be slow."""
+"""Finding the module behind a failed guard. Nothing is tracked until then, so this may be slow."""
 
 import gc
 import inspect

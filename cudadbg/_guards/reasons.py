@@ -1,4 +1,4 @@
-"""Why a guard's bound is what it is. Each function runs only on failure, on a Demand's facts."""
+"""Why a guard's bound is what it is. Each function runs only on failure."""
 
 import math
 from typing import NamedTuple
@@ -14,6 +14,9 @@ class Case(NamedTuple):
     bad_value: core.BadValue
     module: str | None  # the path of the module that ran the op
     tensor: str | None  # the path of the parameter or buffer that sets the bound
+    sizes: Shape  # of what sets the bound
+    dim: int
+    passed: Shape  # the operand's shape, as the caller passed it
 
     @property
     def values(self) -> hints.Values:
@@ -46,14 +49,14 @@ def _count(number: int, noun: str, plural: str = "s") -> str:
     return f"{number} {noun}{'' if number == 1 else plural}"
 
 
-def dimension(case: Case, shape: Shape, dim: int) -> Reason:
-    source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
-    text = f"dimension {dim % max(len(shape), 1)} of {source} has size {case.size}"
+def dimension(case: Case) -> Reason:
+    source = f"{case.tensor or 'the indexed tensor'} (shape {case.sizes})"
+    text = f"dimension {case.dim} of {source} has size {case.size}"
     return Reason(text, case.span, case.index_hint)
 
 
-def elements(case: Case, shape: Shape) -> Reason:
-    source = f"{case.tensor or 'the indexed tensor'} (shape {tuple(shape)})"
+def elements(case: Case) -> Reason:
+    source = f"{case.tensor or 'the indexed tensor'} (shape {case.sizes})"
     text = f"{source} has {_count(case.size, 'element')}"
     return Reason(text, case.span, case.index_hint)
 
@@ -71,26 +74,31 @@ def one_hot(case: Case) -> Reason:
     return Reason(f"num_classes is {case.size}", case.span, case.index_hint, name="input")
 
 
-def _has_classes(case: Case, shape: Shape) -> str:
-    return f"the input (shape {tuple(shape)}) has {_count(case.size, 'class', 'es')}"
+def _has_classes(case: Case) -> str:
+    return f"the input (shape {case.sizes}) has {_count(case.size, 'class', 'es')}"
 
 
-def classes(case: Case, shape: Shape) -> Reason:
+def classes(case: Case) -> Reason:
     if (exempt := case.bad_value.spec.exempt) is None:
-        return Reason(_has_classes(case, shape), case.span, case.index_hint)
+        return Reason(_has_classes(case), case.span, case.index_hint)
     hint = hints.for_targets(case.values, case.size, exempt, where="to the loss")
     if case.size == 1 and case.values.bad == (1, 1):
         hint = "for two classes, give the model two outputs, or keep one and use BCEWithLogitsLoss."
-    return Reason(_has_classes(case, shape), f"{case.span} or ignore_index={exempt}", hint)
+    return Reason(_has_classes(case), f"{case.span} or ignore_index={exempt}", hint)
 
 
-def label_lists(case: Case, shape: Shape) -> Reason:
+def pixel_classes(case: Case) -> Reason:
+    """An input of 3, 5 or more dimensions arrives as (N, C, 1, the rest), and so does the target."""
+    return classes(case._replace(sizes=(*case.sizes[:2], *case.passed[1:])))
+
+
+def label_lists(case: Case) -> Reason:
     allowed = f"{case.span}, up to a -1 that ends the row"
-    return Reason(_has_classes(case, shape), allowed, has_extremes=False)
+    return Reason(_has_classes(case), allowed, has_extremes=False)
 
 
-def alphabet(case: Case, shape: Shape) -> Reason:
-    text = f"log_probs (shape {tuple(shape)}) has {_count(case.size, 'class', 'es')}"
+def alphabet(case: Case) -> Reason:
+    text = f"log_probs (shape {case.sizes}) has {_count(case.size, 'class', 'es')}"
     hint = None
     if case.values.bad == (case.size, case.size):
         hint = (
@@ -106,25 +114,45 @@ def probability(case: Case) -> Reason:
     return Reason("it must be a probability", "between 0 and 1", hint, (0, 1))
 
 
-def not_negative(case: Case, what: str) -> Reason:
+def _not_negative(case: Case, what: str) -> Reason:
     text = f"{what} cannot be {'NaN' if math.isnan(case.bad_value.value) else 'negative'}"
     return Reason(text, "at least 0", hints.for_range(case.values, 0, None))
 
 
-def plane(case: Case, which: str, sizes: Shape) -> Reason:
-    text = f"each channel of the {which} (size {sizes}) has {_count(case.size, 'element')}"
+def rate(case: Case) -> Reason:
+    return _not_negative(case, "a rate")
+
+
+def deviation(case: Case) -> Reason:
+    return _not_negative(case, "a standard deviation")
+
+
+def count(case: Case) -> Reason:
+    return _not_negative(case, "a count")
+
+
+def _plane(case: Case, which: str) -> str:
+    size = case.sizes[case.dim :]
+    return f"each channel of the {which} (size {size}) has {_count(case.size, 'element')}"
+
+
+def pooled(case: Case) -> Reason:
+    return Reason(_plane(case, "input"), case.span)
+
+
+def unpooled(case: Case) -> Reason:
     hint = "if pooling rounded the size down, pass output_size=, the shape before pooling."
-    is_unpooling_too_small = which == "output" and case.bad_value.value > 0
-    return Reason(text, case.span, hint if is_unpooling_too_small else None)
+    return Reason(_plane(case, "output"), case.span, hint if case.bad_value.value > 0 else None)
 
 
-def source_size(case: Case, shape: Shape) -> Reason:
-    text = f"source (shape {tuple(shape)}) has only {_count(case.size - 1, 'element')}"
+def source_size(case: Case) -> Reason:
+    text = f"source (shape {case.sizes}) has only {_count(case.size - 1, 'element')}"
     hint = "each True in the mask, after broadcasting, takes one element of source."
     return Reason(text, f"at most {case.size - 1}", hint, derived=".sum()")
 
 
-def order(case: Case, end: int, unit: str) -> Reason:
+def order(unit: str, case: Case) -> Reason:
+    (end,) = case.sizes
     text = "offsets must not decrease"
     if case.bad_value.value < 0:
         text = "an offset cannot be negative"
@@ -133,7 +161,8 @@ def order(case: Case, end: int, unit: str) -> Reason:
     return Reason(text, f"in 0..{end} and in order", None, (0, end), has_extremes=False)
 
 
-def lengths(case: Case, size: int) -> Reason:
+def lengths(case: Case) -> Reason:
+    (size,) = case.sizes
     text = f"that takes the segments past the data's {_count(size, 'element')}"
     if case.bad_value.value < 0:
         text = "a length cannot be negative"

@@ -1,81 +1,35 @@
-"""Reading and replacing an op's arguments by name, as a Python kernel receives them.
+"""An overload's arguments. The core holds a call's values in this order, followed by constants."""
 
-`args` starts with the dispatch key set, and the dispatcher leaves out trailing defaults.
-"""
-
-import inspect
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .._torch import internals
-from .demands import Rule
-
-Args = Sequence[Any]
-Kwargs = dict[str, Any]
 
 
-class Signature:
+class Schema:
     def __init__(self, overload: str) -> None:
         name, _, variant = overload.partition(".")
         op = getattr(getattr(torch.ops.aten, name), variant or "default")
-        self._arguments = {
-            argument.name: argument for argument in internals.schema_of(op).arguments
-        }
-        self._positions = {name: position for position, name in enumerate(self._arguments, 1)}
+        arguments = internals.schema_of(op).arguments
+        self.names = tuple(argument.name for argument in arguments)
+        self.defaults: list[object] = [argument.default_value for argument in arguments]
+        self.tensors = [at for at, each in enumerate(arguments) if str(each.type) == "Tensor"]
         self.written = [
-            name
-            for name, argument in self._arguments.items()
-            if argument.alias_info and argument.alias_info.is_write
+            at for at, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write
         ]
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self._positional = sum(not argument.kwarg_only for argument in arguments)
 
-    def reader(self, rule: Rule) -> Callable[[tuple[Any, ...], Kwargs], Iterable[Any]]:
-        """Returns what picks out the arguments that `rule` takes."""
-        parameters = inspect.signature(rule).parameters
-        defaults = {"": None} | {name: each.default_value for name, each in self._arguments.items()}
-        for name, parameter in parameters.items():
-            if name not in defaults:
-                if parameter.default is parameter.empty:
-                    raise KeyError(name)
-                defaults[name] = parameter.default
-        names, values = list(defaults), tuple(defaults.values())
-        positions = [names.index(name) for name in parameters]
-        # With one position, itemgetter would not return a tuple.
-        first = slice(positions[0], positions[0] + 1)
-        pick = operator.itemgetter(*positions) if positions[1:] else operator.itemgetter(first)
+    def place(self, value: object) -> int:
+        """Gives the place of the argument with this name, or adds a constant and gives its own."""
+        if isinstance(value, str):
+            return self.names.index(value)
+        self.defaults.append(value)
+        return len(self.defaults) - 1
 
-        def read(args: tuple[Any, ...], kwargs: Kwargs) -> Any:
-            picked = pick(args + values[len(args) :])
-            return map(kwargs.get, parameters, picked) if kwargs else picked
-
-        return read
-
-    def get(self, args: Args, kwargs: Kwargs, name: str) -> Any:
-        return kwargs[name] if name in kwargs else args[self._positions[name]]
-
-    def put(
-        self, args: list[Any], kwargs: Kwargs, argument: str | tuple[str, int], value: Tensor
-    ) -> None:
-        if isinstance(argument, tuple):
-            position = self._positions[argument[0]]
-            args[position] = list(args[position])
-            args[position][argument[1]] = value
-        elif argument in kwargs:
-            kwargs[argument] = value
-        else:
-            args[self._positions[argument]] = value
-
-    def with_numbers_as_tensors(self, args: Args) -> list[Any] | None:
-        """Turns numbers that stand for tensors into tensors, or gives None if there are none.
-
-        C++ can pass such a number to a Python kernel, and refuses it on the way back.
-        """
-        result = list(args)
-        for position, argument in zip(range(1, len(args)), self._arguments.values(), strict=False):
-            if isinstance(args[position], int | float | complex) and str(argument.type) == "Tensor":
-                result[position] = torch.tensor(args[position], dtype=args[1].dtype, device="cpu")
-        return result if any(map(operator.is_not, result, args)) else None
+    def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Divides a call's values into positional and keyword arguments."""
+        count = self._positional
+        return values[:count], dict(zip(self.names[count:], values[count:], strict=True))

@@ -1,48 +1,64 @@
 """Turning the guards on and off. This file does not import PyTorch."""
 
+import functools
 import sys
+from types import ModuleType
 
+from .._checks import training
 from .._process import after_import, notices, patches
 from .._torch import internals
 from .settings import settings
 
 
 def start(*, defer: bool) -> None:
-    settings.defer, settings.on = defer, True
+    settings.change(on=True, defer=defer)
     after_import.call("torch", _install)
     after_import.call(internals.DYNAMO, _listen_for_compiling)
 
 
 def stop() -> None:
-    settings.on = False
+    """Turns the guards off. The core has their overrides removed once they have long been idle."""
+    settings.change(on=False)
     after_import.cancel("torch", _install)
     after_import.cancel(internals.DYNAMO, _listen_for_compiling)
 
 
+def remove_overrides() -> None:
+    if patches.ATEN_KERNELS.is_installed and (registry := _registry()):
+        registry.remove()
+
+
 def _install() -> None:
+    if registry := _registry():
+        registry.install()
+        if settings.defer:
+            training.start()
+
+
+@functools.cache
+def _registry() -> ModuleType | None:
+    """Loads the guards, or says why this PyTorch can have none."""
     torch = sys.modules["torch"]
-    if patches.ATEN_KERNELS.is_installed or torch.version.cuda is None:
-        return
+    if torch.version.cuda is None:
+        return None
     if not hasattr(getattr(torch, "library", None), "get_kernel"):
         notices.say_once(
             f"the guards need PyTorch 2.9 or later, and this is {torch.__version__}, so watch() "
             "will not stop a bad index or label. It still records launches, and check_targets "
             "and the other checks still work."
         )
-        return
-    patches.ATEN_KERNELS.install(_override_kernels)
-
-
-def _override_kernels() -> None:
+        return None
     try:
-        from . import overrides
+        from . import links, registry
 
-        overrides.install()
+        links.link(when_idle=remove_overrides)
     except (AttributeError, ImportError) as error:  # this may be the end of the user's import
         notices.say_once(
-            f"the guards do not work with PyTorch {sys.modules['torch'].__version__} ({error}), so "
-            "watch() only records launches."
+            f"the guards do not work with PyTorch {torch.__version__} ({error}), so watch() only "
+            "records launches."
         )
+        return None
+    return registry
 
 
 def _say_compiled(*_: object) -> None:

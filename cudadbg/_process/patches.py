@@ -10,8 +10,8 @@ from .._torch import internals
 from . import notices
 from .lifecycle import Action
 
-# The first three end when watch() no longer needs them.
-Lifetime = Literal["watching", "recording", "reporting", "for good", "in isolated()"]
+# The first four end when watch() no longer needs them.
+Lifetime = Literal["watching", "guarding", "recording", "reporting", "for good", "in isolated()"]
 
 ALL: "list[Patch]" = []
 
@@ -83,7 +83,11 @@ TRITON_LAUNCH = Patch("triton:knobs.runtime", "recording", "record Triton's kern
 SET_SIGNAL = Patch("_signal:signal", "reporting", "report a signal that the program handles")
 SET_GROUP = Patch(internals.SET_DEFAULT_GROUP, "reporting", "learn this process's rank")
 CHILD_START = Patch("multiprocessing.process:BaseProcess._bootstrap", "reporting", "report a child")
-ATEN_KERNELS = Patch("torch:ops.aten", "for good", "guard the ops")
+ATEN_KERNELS = Patch("torch:ops.aten", "guarding", "guard the ops")
+FIND_KERNEL = Patch(
+    internals.FIND_KERNEL, "guarding", "keep a guard that an override falls back on"
+)
+REGISTER_KERNEL = Patch(internals.REGISTER_KERNEL, "guarding", "make room for another override")
 COMPILE_START = Patch(internals.DYNAMO, "for good", "say that compiled kernels go unguarded")
 NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")

@@ -21,6 +21,8 @@ DYNAMO = "torch._dynamo"
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
 SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
 SET_UP_OPTIMIZER = "torch.optim:Optimizer._patch_step_function"  # for a copied one too
+FIND_KERNEL = "torch._C:_dispatch_get_computed_kernel_for_dispatch_key"
+REGISTER_KERNEL = "torch._C:_DispatchModule.impl"
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 
@@ -56,6 +58,19 @@ class Names:
     fake_tensor: Name[type] = Name("torch._subclasses:FakeTensor")
     no_torch_function: Name[Block] = Name("torch._C:DisableTorchFunction")
     no_subclass_function: Name[Block] = Name("torch._C:DisableTorchFunctionSubclass")
+    with_torch_function: Name[Block] = Name("torch._C:_EnableTorchFunction")
+    tensor_base: Name[Any] = Name("torch._C:TensorBase")
+    view_base: Name[Any] = Name("torch._C:TensorBase._base")
+    tensor_use_count: Name[Any] = Name("torch._C:TensorBase._use_count")
+    storage_use_count: Name[Any] = Name("torch._C:_storage_Use_Count")
+    is_deterministic: Name[Callable[[], bool]] = Name("torch._C:_get_deterministic_algorithms")
+    included_keys: Name[Any] = Name("torch._C:_dispatch_tls_local_include_set")
+    excluded_keys: Name[Any] = Name("torch._C:_dispatch_tls_local_exclude_set")
+    force_keys: Name[Any] = Name("torch._C:_ForceDispatchKeyGuard")
+    new_library: Name[Any] = Name("torch._C:_dispatch_library")
+    # These two are looked up before they are patched, so cudadbg's own calls bypass its patches.
+    find_kernel: Name[Any] = Name(FIND_KERNEL)
+    register_kernel: Name[Any] = Name(REGISTER_KERNEL)
     # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
     untraced: Name[Any] = Name("torch:_disable_dynamo")
     compile_callbacks: Name[Any] = Name("torch._dynamo:callback_handler")
@@ -68,6 +83,7 @@ class Names:
 private = Names()
 
 view_base: "Callable[[Tensor], Tensor | None]" = operator.attrgetter("_base")
+storage_address = operator.attrgetter("_cdata")
 schema_of = operator.attrgetter("_schema")
 forward_pre_hooks = operator.attrgetter("_forward_pre_hooks")
 untyped_storage = operator.attrgetter("_untyped_storage")
@@ -92,9 +108,14 @@ def stop_loader_workers(batches: Iterator[object]) -> None:
     getattr(batches, "_shutdown_workers", lambda: None)()
 
 
-def override_kernel(library: Any, op: str, key: str, kernel: Callable[..., object]) -> None:
-    """Registers a kernel. Library.impl() would also forbid the program to override the op later."""
-    library.m.impl(op, key, kernel, True)
+def register_kernel(op: str, key: str, kernel: object, filename: str, lineno: int) -> Any:
+    """Overrides an op, until reset() is called on the result. PyTorch labels it with that place.
+
+    torch.library.Library would also forbid the program to override the op later.
+    """
+    library = private.new_library("IMPL", op.partition("::")[0], "", filename, lineno)
+    private.register_kernel(library, op, key, kernel, True)
+    return library
 
 
 def keep_in_order(op: object) -> None:

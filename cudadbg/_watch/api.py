@@ -137,6 +137,7 @@ def watch(
 def unwatch() -> None:
     """Stop watching. What has been recorded so far is kept."""
     _push(None)
+    guards.remove_overrides()
 
 
 def load_ipython_extension(shell: object) -> None:

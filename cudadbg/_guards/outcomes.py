@@ -1,0 +1,119 @@
+"""What the core's guard asks of Python when a check has failed, or could not be made.
+
+An error is returned and not raised. The core raises it, so no frame of ours is in its traceback.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arrays import refusals
+from .._catalog import error_codes
+from .._checks import run
+from .._errors.types import CheckError, DeviceFault, GpuUnavailable
+from .._faults import investigate
+from .._native import core
+from .._process import notices
+from .overrides import Override
+
+# An operand's place, its place in that list or NOWHERE, the checked values and their substitute.
+Checked = tuple[int, int, Tensor, float | Callable[[], Tensor] | None]
+
+
+def conclude(
+    override: Override,
+    result: core.BadValue | int | None,
+    spec: core.CheckSpec,
+    keys: object,
+    arguments: Sequence[Any],
+    checked: Sequence[Checked],
+) -> BaseException | None:
+    """Gives the error to raise in the op's place: this check's own, or an earlier one's."""
+    if (problem := run.conclude(result, spec)) is None:
+        return None
+    # Before the error is made, which takes deferred failures that must then be raised.
+    if isinstance(problem, run.OwnFailure) and (
+        refusal := _rehearse(override, keys, list(arguments), checked)
+    ):
+        return refusal
+    return _if_worth_raising(problem.take())
+
+
+def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] | None:
+    """Judges the exception that stopped a check.
+
+    A function is called only if the op then succeeds. If it does not, the call was malformed, and
+    PyTorch's own error says how.
+    """
+    if isinstance(error, core.DriverError):
+        return _if_worth_raising(investigate.from_driver_error(error, "check"))
+    if isinstance(error, refusals.REFUSALS):
+        reason = refusals.to_error(error, f"check an operand of {op}")
+        return functools.partial(_say_unchecked, str(reason))
+    if isinstance(error, torch.AcceleratorError):
+        return None  # the op is about to raise it too
+    # Anything else was thrown into this thread by the program, or is a lack of memory.
+    is_pythons_own = isinstance(error, Exception) and type(error).__module__ == "builtins"
+    if not is_pythons_own or isinstance(error, MemoryError | OSError):
+        return error.with_traceback(None)
+    return functools.partial(_announce_bug, op, repr(error))
+
+
+def _if_worth_raising(error: Exception) -> Exception | None:
+    """PyTorch itself tells of a dead context. With lasting trouble, raising would stop every op."""
+    # A fault is raised for the failed check that it carries, which might never be seen.
+    if isinstance(error, CheckError) or (isinstance(error, DeviceFault) and error.check):
+        return error
+    if isinstance(error, GpuUnavailable):
+        if error.code == error_codes.OUT_OF_MEMORY:
+            return error
+        _say_unchecked(str(error))
+    return None
+
+
+def _say_unchecked(reason: str) -> None:
+    notices.say_once(f"a guard could not run, so its op went unchecked. {reason}")
+
+
+def _announce_bug(op: str, error: str) -> None:
+    text = f"the guard of {op} failed with {error}, so the op went unchecked."
+    if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+        raise AssertionError(text)
+    if op not in _ops_with_bugs:
+        _ops_with_bugs.add(op)
+        notices.say(f"cudadbg: {text} This is a bug in cudadbg, not in your program.")
+
+
+_ops_with_bugs: set[str] = set()
+
+
+def _rehearse(
+    override: Override, keys: object, values: list[Any], checked: Sequence[Checked]
+) -> Exception | None:
+    """Runs the op aside on valid values, and gives PyTorch's error if it still has one.
+
+    The call is then wrong in shape or type as well, and the bound may mean nothing.
+    """
+    schema = override.schema
+    if schema.is_random or any(substitute is None for *_, substitute in checked):
+        return None
+    try:
+        for place in schema.written:
+            values[place] = torch.clone(values[place])
+        for place, item, operand, make in checked:
+            valid = make() if callable(make) else torch.zeros_like(operand)
+            old = values[place]
+            values[place] = (
+                valid if item == core.NOWHERE else [*old[:item], valid, *old[item + 1 :]]
+            )
+        args, kwargs = schema.split(values)
+        override.kernel(keys, *args, **kwargs)
+    except torch.OutOfMemoryError:
+        pass
+    except Exception as error:
+        return error.with_traceback(None)
+    return None
