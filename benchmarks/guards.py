@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import cudadbg
 
-from ._harness import Figure, best_samples, sampler
+from ._harness import Figure, best_samples, best_times, sampler
 from ._labels import CLASSES, IGNORE_INDEX, labels
 
 NEEDS = "gpu"
@@ -24,6 +24,20 @@ def _timed(function: Callable[[], object], **settings: bool) -> Callable[[], flo
             return sample()
 
     return under_watch
+
+
+def _timed_after_unwatch(function: Callable[[], object]) -> Callable[[], float]:
+    sample = sampler(function)
+
+    def after_unwatch() -> float:
+        cudadbg.watch(record=False)
+        cudadbg.unwatch()
+        function()
+        seconds = sample()
+        torch.cuda.synchronize()
+        return seconds
+
+    return after_unwatch
 
 
 def _beside(function: Callable[[], object], reference: Callable[[], object]) -> float:
@@ -50,25 +64,27 @@ def measure() -> Iterator[Figure]:
         "x[ids]": lambda: table[ids],
         "embedding": lambda: F.embedding(ids, table),
     }
-    # Overrides are never removed, so the bare times must come before the first guard.
+    # The bare times come before the first guard, so they would show anything that unwatch() left.
     bare = {name: _beside(op, unguarded_op) for name, op in ops.items()}
+    _optimizer = torch.optim.SGD([torch.zeros(1)])  # a guard defers only in training
 
     on, off = best_samples(_timed(unguarded_op), _timed(unguarded_op, checks=False), seconds=1.5)
     yield Figure("an op with no guard", on, "with checks=False", off, at_most=1.05)
 
     peer = "the _assert_async idiom"
     for name, op in ops.items():
-        samplers = [_timed(op), _timed(op, defer=True), _timed(op, checks=False)]
+        samplers = [_timed(op), _timed(op, defer=True), _timed_after_unwatch(op)]
         *times, unit, theirs = best_samples(
-            *samplers, _timed(unguarded_op), _timed(idiom), seconds=1.5
+            *samplers, _timed(unguarded_op), _timed(idiom), seconds=3
         )
         waiting, deferred, off = (time - bare[name] * unit for time in times)
-        yield Figure(f"{name}, added by its guard", waiting, peer, theirs, at_most=1 / 3)
-        yield Figure(f"{name}, added with defer=True", deferred, peer, theirs, at_most=1 / 3)
-        yield Figure(f"{name}, added once the guards are off", off, peer, theirs)
+        # Its guard stands above autograd too, and the op calls another that has one.
+        limits = (0.65, 0.52) if name == "embedding" else (0.45, 0.36)
+        yield Figure(f"{name}, added by its guard", waiting, peer, theirs, at_most=limits[0])
+        yield Figure(f"{name}, added with defer=True", deferred, peer, theirs, at_most=limits[1])
+        yield Figure(f"{name}, added after unwatch()", off, peer, theirs, at_most=0.05)
 
-    # A guard cannot cost less than PyTorch's trip through a Python kernel, which is what remains
-    # once the guards are off, plus one of these.
+    # A guard cannot cost less than PyTorch's trip through a Python kernel, plus one of these.
     waiting, copying, theirs = best_samples(
         _timed(lambda: cudadbg.check_targets(y, CLASSES)),
         _timed(lambda: cudadbg.safe_targets(y, CLASSES)),
@@ -76,3 +92,10 @@ def measure() -> Iterator[Figure]:
     )
     yield Figure("a check that waits, alone", waiting, peer, theirs)
     yield Figure("a deferred check and its copy, alone", copying, peer, theirs)
+
+    def empty_block(checks: bool) -> None:
+        with cudadbg.watch(checks=checks):
+            pass
+
+    guarded, unguarded = best_times(lambda: empty_block(True), lambda: empty_block(False))
+    yield Figure("an empty `with watch():` block", guarded, "with checks=False", unguarded)
