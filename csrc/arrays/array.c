@@ -70,11 +70,11 @@ static int has_storage(PyObject *tensor, const View *view)
     return PyErr_Occurred() ? -1 : view->data != elements * (u64)view->dtype->bytes;
 }
 
-int array_view_as_stored(PyObject *tensor, View *view)
+int array_view_as_stored(PyObject *tensor, bool with_stream, View *view)
 {
     if (!plain_types)
         return 0;
-    if (exchange_view(plain_api, tensor, view) == 0)
+    if (exchange_view(plain_api, tensor, with_stream, view) == 0)
         return 1;
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return -1;
@@ -91,7 +91,7 @@ static int plain_tensor_view(PyObject *tensor, View *view)
         return -1;
     bool as_stored = negated == Py_False;
     Py_DECREF(negated);
-    int viewed = as_stored ? array_view_as_stored(tensor, view) : 0;
+    int viewed = as_stored ? array_view_as_stored(tensor, true, view) : 0;
     return viewed > 0 ? has_storage(tensor, view) : viewed;
 }
 
@@ -175,7 +175,7 @@ static PyObject *from_exchange(PyObject *Py_UNUSED(module), PyObject *object)
     if (!api)
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     View view;
-    return exchange_view(api, object, &view) < 0 ? NULL : new_array(object, &view);
+    return exchange_view(api, object, true, &view) < 0 ? NULL : new_array(object, &view);
 }
 
 static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *args)

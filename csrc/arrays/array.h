@@ -11,7 +11,7 @@ int array_init(PyObject *module);
 int array_view(PyObject *object, View *view);
 
 /* The same for a PyTorch tensor of any class, as one of PyTorch's own kernels would read it. */
-int array_view_as_stored(PyObject *tensor, View *view);
+int array_view_as_stored(PyObject *tensor, bool with_stream, View *view);
 
 /* Whether the producer may reuse the memory before our kernel has run, once `object` is gone. */
 bool array_must_be_kept(PyObject *object);

@@ -78,7 +78,7 @@ static int producer_failed(void)
     return PyErr_Occurred() ? -1 : refuse("silent_producer", "");
 }
 
-int exchange_view(const DLPackExchangeAPI *api, PyObject *object, View *view)
+int exchange_view(const DLPackExchangeAPI *api, PyObject *object, bool with_stream, View *view)
 {
     DLTensor tensor = {0};
     if (api->dltensor_from_py_object_no_sync(object, &tensor) != 0)
@@ -86,7 +86,8 @@ int exchange_view(const DLPackExchangeAPI *api, PyObject *object, View *view)
     if (read_tensor(&tensor, view) < 0)
         return -1;
     void *stream = NULL;
-    if (view->device != ON_HOST && api->current_work_stream(kDLCUDA, view->device, &stream) != 0)
+    if (with_stream && view->device != ON_HOST &&
+        api->current_work_stream(kDLCUDA, view->device, &stream) != 0)
         return producer_failed();
     view->stream = stream;
     return 0;

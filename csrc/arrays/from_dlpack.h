@@ -11,8 +11,8 @@ int from_dlpack_init(void);
 /* The table that `type` offers, or NULL. Only on failure is an exception set. */
 const DLPackExchangeAPI *exchange_api_of(PyObject *type);
 
-/* The view borrows from `object`, and has the producer's current stream. */
-int exchange_view(const DLPackExchangeAPI *api, PyObject *object, View *view);
+/* The view borrows from `object`, and has the producer's current stream if that is asked for. */
+int exchange_view(const DLPackExchangeAPI *api, PyObject *object, bool with_stream, View *view);
 
 /* The view borrows from `capsule`. That is left unconsumed, so that its own destructor gives the
  * memory back to the producer. */

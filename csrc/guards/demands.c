@@ -160,7 +160,7 @@ static int add_subscripts(Call *call, Demand demand, bool wraps)
             demand.dim++;
             continue;
         }
-        if (tensor_view(demand.values, &view) < 0)
+        if (tensor_view(demand.values, false, &view) < 0)
             return -1;
         if (view.dtype->bytes == 1 && view.dtype->kind != KIND_SIGNED) {
             masks |= 1ULL << demand.item;

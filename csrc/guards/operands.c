@@ -110,7 +110,7 @@ static PyObject *check_and_copy(Call *call, const Demand *demand, Check *check, 
     View target;
     PyObject *result = NULL;
     if (safe_copy_start(&copy, demand->values, &check->view) == 0 &&
-        tensor_view(copy.tensor, &target) == 0 &&
+        tensor_view(copy.tensor, false, &target) == 0 &&
         (*spec = make_spec(call, demand, copy.expanded, false))) {
         check->spec = (CheckSpec *)*spec;
         result = check_run(check, &target, demand->substitute);
@@ -135,7 +135,7 @@ PyObject *operand_check(Call *call, const Demand *demand, bool may_defer, PyObje
     Check check;
     const View *view = &check.view;
     check.array = demand->values;
-    if (tensor_view(demand->values, &check.view) < 0)
+    if (tensor_view(demand->values, true, &check.view) < 0)
         return NULL;
     bool is_on_host = view->device == ON_HOST;
     if (!view->count || (is_on_host && !call->kernel->reads_host))

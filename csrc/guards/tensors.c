@@ -11,9 +11,9 @@ enum {
     STORAGE_REFERENCES = 2, /* the tensor, and the storage's Python object */
 };
 
-int tensor_view(PyObject *tensor, View *view)
+int tensor_view(PyObject *tensor, bool with_stream, View *view)
 {
-    int viewed = array_view_as_stored(tensor, view);
+    int viewed = array_view_as_stored(tensor, with_stream, view);
     if (viewed)
         return viewed < 0 ? -1 : 0;
     /* The view outlives the adapter, as it borrows only the tensor's memory. */

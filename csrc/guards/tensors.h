@@ -5,8 +5,8 @@
 #include "arrays/view.h"
 #include "call.h"
 
-/* Views a tensor of any class. Returns 0 or -1. */
-int tensor_view(PyObject *tensor, View *view);
+/* Views a tensor of any class. Finding its stream doubles the cost. Returns 0 or -1. */
+int tensor_view(PyObject *tensor, bool with_stream, View *view);
 
 /* Whether this positional argument was made by PyTorch's C++ code, and never shown to Python. */
 bool tensor_is_unnamed(PyObject *tensor);

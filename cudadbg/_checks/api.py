@@ -7,7 +7,7 @@ and at the latest by the next optimizer step.
 import math
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from .._errors.raising import Problem
+from .._errors.raising import Problem, from_the_caller
 from .._gpu import streams
 from .._native import core
 from .._torch import internals
@@ -35,8 +35,8 @@ def check_targets(
     problem = _check(x, "check_targets", 0, last, exempt, name, defer)
     if problem is None:
         return x
-    del x
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def check_indices(
@@ -53,8 +53,8 @@ def check_indices(
     problem = _check(x, "check_indices", low, size - 1, None, name, defer)
     if problem is None:
         return x
-    del x
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def check_range(
@@ -72,8 +72,8 @@ def check_range(
     problem = _check(x, "check_range", low, high, None, name, defer)
     if problem is None:
         return x
-    del x
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def check_finite(x: T, *, name: str | None = None, defer: bool = False) -> T:
@@ -81,8 +81,8 @@ def check_finite(x: T, *, name: str | None = None, defer: bool = False) -> T:
     problem = _check(x, "check_finite", -LARGEST_FLOAT, LARGEST_FLOAT, None, name, defer)
     if problem is None:
         return x
-    del x
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def safe_targets(
@@ -99,8 +99,8 @@ def safe_targets(
     copy, problem = _check_and_copy(x, rule, 0 if exempt is None else exempt)
     if problem is None:
         return copy
-    del x, copy
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def safe_indices(
@@ -113,8 +113,8 @@ def safe_indices(
     copy, problem = _check_and_copy(x, rule, 0 if size > 0 else None)
     if problem is None:
         return copy
-    del x, copy
-    raise problem.take()
+    with from_the_caller:
+        raise problem.take()
 
 
 def flush() -> None:
@@ -123,7 +123,8 @@ def flush() -> None:
     During a graph capture it does nothing.
     """
     if problem := deferred.wait_for_any_failure():
-        raise problem.take()
+        with from_the_caller:
+            raise problem.take()
 
 
 def ensure_healthy() -> None:
@@ -133,7 +134,8 @@ def ensure_healthy() -> None:
     """
     fault = deferred.as_problem("health check", streams.wait_for_all)
     if problem := fault or deferred.finished_failure("health check"):
-        raise problem.take()
+        with from_the_caller:
+            raise problem.take()
 
 
 def _check(

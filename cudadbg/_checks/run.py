@@ -36,9 +36,7 @@ def submit(
 ) -> Problem | None:
     """Checks x, and returns what to raise now: this check's own failure, or an earlier one.
 
-    The caller must raise it, and first deletes x, so that no frame of ours keeps a tensor alive.
     A GPU array is copied to the contiguous `copy`, with `substitute` for each bad value.
-    A `substitute` with no `copy` says that the caller is replacing the values itself.
     """
     try:
         result = core.check(x, spec, defer, copy, substitute)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _origin
-from .._errors.raising import Problem
+from .._errors.raising import Problem, from_the_caller
 from .._native import core
 from .._torch import internals
 from . import run, specs
@@ -30,16 +30,16 @@ def _frames(site: str) -> tuple[core.StackFrame, ...]:
 def _check(x: Tensor, *arguments: Any) -> None:
     *rule, site, defer = arguments
     if problem := run.submit(x, specs.make(tuple(rule), _frames(site)), defer):
-        del x
-        raise problem.take()
+        with from_the_caller:
+            raise problem.take()
 
 
 def _safe_copy(x: Tensor, *arguments: Any) -> Tensor:
     *rule, site, substitute = arguments
     copy, problem = run.submit_and_copy(x, specs.make(tuple(rule), _frames(site)), substitute)
     if problem:
-        del x, copy
-        raise problem.take()
+        with from_the_caller:
+            raise problem.take()
     return copy.contiguous()
 
 

@@ -17,6 +17,23 @@ class Problem:
         return self._errors.pop()
 
 
+class _FromTheCaller:
+    """A block whose error leaves this function's frame out of its traceback, as if C had raised it.
+
+    A debugger then starts in the caller, and the frame keeps none of the caller's tensors alive.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            error.__traceback__ = None  # Python adds no entry when a `with` raises it again
+
+
+from_the_caller = _FromTheCaller()
+
+
 def chain(
     error: BaseException | None, *, hidden: bool = False, stop: BaseException | None = None
 ) -> Iterator[BaseException]:

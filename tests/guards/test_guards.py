@@ -13,7 +13,7 @@ from support import versions
 torch = pytest.importorskip("torch")
 
 from cudadbg._guards.table import GUARDS  # noqa: E402
-from support.guard_cases import CASES, named_arguments, ramp, t  # noqa: E402
+from support.guard_cases import CASES, named_arguments, ramp, start_training, t  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 
@@ -78,15 +78,18 @@ def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
     case = CASES[name]
     modes = [mode for key, mode in MODES.items() if case.autocasts or key != "autocast"]
     unguarded = {mode: outcome(case, mode) for mode in [*modes, deterministic]}
+    start_training()
     for defer in (False, True):
         cudadbg.watch(defer=defer)
         for mode in modes:
+            is_inference = mode in (torch.no_grad, torch.inference_mode)
+            is_put_off = defer and not case.waits and not is_inference
             with pytest.raises(cudadbg.CheckError) as caught, mode():
                 run(case, case.operand(case.bad))
-                assert defer and not case.waits, "it should have raised on the line"
+                assert is_put_off, "it should have raised on the line"
                 cudadbg.flush()
             assert_describes(caught.value, case)
-            assert ("was deferred" in str(caught.value)) == (defer and not case.waits)
+            assert ("was deferred" in str(caught.value)) == is_put_off
             assert_alive()
         for mode, expected in unguarded.items():
             assert_same(outcome(case, mode), expected)
@@ -162,6 +165,7 @@ def test_every_overload_in_the_table_is_guarded(mode):
         result = call_overload(guard, overload, False)[0]()
         return (result[0] if isinstance(result, tuple) else result).to_dense()
 
+    start_training()
     with MODES[mode]():
         unguarded = [good_result(*each) for each in overloads]
         for defer in (False, True):

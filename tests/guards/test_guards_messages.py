@@ -13,7 +13,7 @@ from support import next_line, versions
 
 torch = pytest.importorskip("torch")
 
-from support.guard_cases import F, ramp, t  # noqa: E402
+from support.guard_cases import F, ramp, start_training, t  # noqa: E402
 
 nn = torch.nn
 pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
@@ -83,6 +83,7 @@ def test_a_long_sequence_is_named_in_full():
 @either_way
 def test_the_module_is_found(defer):
     model = Model().cuda()
+    start_training()
     cudadbg.watch(defer=defer)
 
     error = failure(model, t([[1, 100]]))
@@ -110,12 +111,14 @@ def test_the_module_is_found(defer):
 
 def test_a_deferred_failure_names_no_module_rather_than_a_wrong_one():
     losses = nn.ModuleList([nn.NLLLoss(), nn.NLLLoss()])
+    start_training()
     cudadbg.watch(defer=True)
     assert failure(losses[1], ramp(1, 2), t([2])).module is None
 
 
 def test_a_deferred_failure_is_not_blamed_on_the_module_that_meets_it():
     model = nn.Sequential(nn.Embedding(3, 2)).cuda()
+    start_training()
     cudadbg.watch(defer=True)
     line = next_line()
     ramp(2).take(t([2]))
@@ -129,6 +132,7 @@ def test_coordinates_are_the_callers(defer):
     ids = torch.zeros(8, 512, dtype=torch.long, device="cuda")
     ids[3, 17] = ids[5, 2] = 9
     bag = nn.EmbeddingBag(4, 2).cuda()
+    start_training()
     cudadbg.watch(defer=defer)
     for mode in (torch.enable_grad, torch.inference_mode):
         with mode():
@@ -184,7 +188,7 @@ def test_pdb_can_print_every_tensor():
 
     cudadbg.watch()
     error = failure(step, ramp(2, 3), t([1, 3]))
-    commands = "up\n" * 20 + "down\np labels\np logits.sum().item()\ncontinue\n"
+    commands = "up\np labels\np logits.sum().item()\ncontinue\n"
     output = io.StringIO()
     debugger = pdb.Pdb(stdin=io.StringIO(commands), stdout=output, readrc=False)
     debugger.reset()
@@ -196,6 +200,7 @@ def test_pdb_can_print_every_tensor():
 @either_way
 def test_a_failure_keeps_no_tensor_alive(defer):
     table, ids = nn.Embedding(3, 2).cuda(), t([3])
+    start_training()
     cudadbg.watch(defer=defer)
     gc.collect()
     gc.disable()

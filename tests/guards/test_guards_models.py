@@ -10,6 +10,8 @@ from support import versions
 
 torch = pytest.importorskip("torch")
 
+from support.guard_cases import start_training  # noqa: E402
+
 pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 
 
@@ -26,6 +28,7 @@ def watches(healthy):
     warnings.simplefilter("ignore")
     unguarded = healthy()
     assert len(set(unguarded)) > 1 and torch.tensor(unguarded).isfinite().all()
+    start_training()
     for defer in (False, True):
         with cudadbg.watch(defer=defer):
             # A real GPU's atomics add in any order.

@@ -18,7 +18,7 @@ from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
 
-from support.guard_cases import F, aten, ramp, t  # noqa: E402
+from support.guard_cases import F, aten, ramp, start_training, t  # noqa: E402
 
 nn = torch.nn
 pytestmark = [pytest.mark.gpu, versions.needs_guards]
@@ -55,6 +55,7 @@ def test_an_op_is_checked_once_however_many_ops_it_calls(defer):
         lambda: x.index_fill(0, ids, ramp()),
         lambda: F.cross_entropy(x, ids[:3]),
     ]
+    start_training()
     with cudadbg.watch(defer=defer):
         assert [own_launches(call) for call in calls] == [1] * len(calls)
         assert own_launches(lambda: (x + x).softmax(0).sum().backward()) == 0
@@ -144,6 +145,7 @@ def test_a_bad_batch_changes_no_weight_and_can_be_skipped(bad):
 def test_backward_gets_the_substitute_even_once_the_guards_are_off():
     """Embedding's backward has no assert, and would write wherever the id says."""
     table = nn.Embedding(4, 2).cuda()
+    start_training()
     cudadbg.watch(defer=True)
     with stopped():
         y = table(t([1, 2**40]))
@@ -167,6 +169,7 @@ def test_a_deferred_copy_keeps_the_layout_and_is_not_written_out():
         return torch.cuda.max_memory_allocated()
 
     expected, unguarded = results(), peak()
+    start_training()
     cudadbg.watch(defer=True)
     assert peak() - unguarded < x.nbytes / 100
     torch.testing.assert_close(results(), expected, rtol=0, atol=0, check_stride=True)
@@ -237,6 +240,7 @@ def test_subclasses_and_transforms_are_checked_where_their_values_are(defer):
     ]
     warnings.simplefilter("ignore")
     expected = [way(t([1, 3])) for way in ways]
+    start_training()
     cudadbg.watch(defer=defer)
     for way, result in zip(ways, expected, strict=True):
         ours = way(t([1, 3]))
@@ -263,6 +267,7 @@ def test_a_custom_function_that_saves_its_own_ids_waits():
             ctx.save_for_backward(ids)
             return F.embedding(ids, weight)
 
+    start_training()
     cudadbg.watch(defer=True)
     with pytest.raises(cudadbg.CheckError):
         Lookup.apply(ramp(4, 2).requires_grad_(), t([4]))
@@ -272,6 +277,7 @@ def test_a_custom_function_that_saves_its_own_ids_waits():
 @either_way
 def test_tensors_with_no_values_pass(defer):
     ids, sparse = t([1, 0]), ramp(2, 2).to_sparse()
+    start_training()
     cudadbg.watch(defer=defer)
     with FakeTensorMode():
         fake = torch.zeros(5, dtype=torch.long, device="cuda")
@@ -348,6 +354,7 @@ def test_watching_can_start_and_stop_while_other_threads_run_ops():
         while not done.is_set() or not results:
             results.append(F.embedding(ids, x).tolist())
 
+    start_training()
     cudadbg.watch()
     threads = [threading.Thread(target=work) for _ in range(2)]
     for thread in threads:
@@ -398,10 +405,12 @@ def test_watching_before_the_import_is_silent_and_starts_nothing(tmp_path):
 
 @child
 def test_the_benchmark_runs_through():
-    from benchmarks import guards
+    from benchmarks import guards, guards_steps
 
     guards.best_samples = lambda *samplers, **_: [sample() for sample in samplers]
-    assert sum(figure.at_most is not None for figure in guards.measure()) == 9
+    assert sum(figure.at_most is not None for figure in guards.measure()) == 13
+    guards_steps.best_samples = guards.best_samples
+    assert len(list(guards_steps.measure())) == 4
 
 
 @child
@@ -423,6 +432,7 @@ def test_export_sees_the_same_graph():
 
     warnings.simplefilter("ignore")
     unguarded = graph()
+    start_training()
     cudadbg.watch(defer=True)
     assert graph() == unguarded
 
@@ -456,6 +466,7 @@ def test_a_malformed_call_does_not_lose_an_earlier_deferred_failure():
 @pytest.mark.child
 def test_a_bad_label_is_not_listed_again_for_its_backward():
     logits = torch.ones(1, 3, device="cuda", requires_grad=True)
+    start_training()
     cudadbg.watch(defer=True)
     torch.nn.functional.cross_entropy(logits, torch.tensor([9], device="cuda")).backward()
     with pytest.raises(cudadbg.CheckError) as caught:

@@ -1,5 +1,6 @@
 """Calls of each guarded op, as users write them, with the nearest good and bad operands."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,6 +19,12 @@ def t(values, dtype=None):
 def ramp(*shape, dtype=torch.float32):
     """Distinct values whose sums are exact in any order."""
     return torch.arange(1, math.prod(shape) + 1, dtype=dtype, device="cuda").view(shape)
+
+
+@functools.cache
+def start_training():
+    """Keeps an optimizer alive, without which watch(defer=True) puts nothing off."""
+    return torch.optim.SGD([torch.zeros(1)])
 
 
 class Case(NamedTuple):
