@@ -44,7 +44,7 @@ class Gcn(nn.Module):
 
 
 class MixtureOfExperts(nn.Module):
-    """Two layers of eight experts, each run on its own tokens as Mixtral's are. Routes are fixed."""
+    """Two layers of eight experts, each run on its own tokens as in Mixtral, by fixed routes."""
 
     def __init__(self, tokens: int = 128, layers: int = 2, experts: int = 8) -> None:
         super().__init__()

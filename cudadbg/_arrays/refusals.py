@@ -5,6 +5,7 @@ from .._native import core
 BROKEN = "The library that made it describes it wrongly: "
 _REASONS: dict[str, tuple[type[Exception], str]] = {
     "dtype": (TypeError, "Its dtype ({}) is not a bool, an integer or a float of 16 to 64 bits."),
+    "kind": (TypeError, "Its dtype ({}) is not one that this check can bound."),
     "device": (TypeError, "It is on neither the host nor an NVIDIA GPU (DLPack device {})."),
     "capsule": (TypeError, "Its __dlpack__ returned {}, not an unused DLPack capsule."),
     "version": (TypeError, "It uses DLPack {}, and cudadbg reads version 1."),

@@ -1,4 +1,4 @@
-"""Putting a guard's kernel in front of PyTorch's, and taking it away again, among other overrides."""
+"""Putting one guard in front of PyTorch's kernel, and taking it away again."""
 
 import collections
 import itertools

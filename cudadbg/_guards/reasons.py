@@ -88,7 +88,7 @@ def classes(case: Case) -> Reason:
 
 
 def pixel_classes(case: Case) -> Reason:
-    """An input of 3, 5 or more dimensions arrives as (N, C, 1, the rest), and so does the target."""
+    """Unless it has four dimensions, the input arrives as (N, C, 1, the rest)."""
     return classes(case._replace(sizes=(*case.sizes[:2], *case.passed[1:])))
 
 

@@ -13,7 +13,7 @@ from support import versions
 torch = pytest.importorskip("torch")
 
 from cudadbg._guards.table import GUARDS  # noqa: E402
-from support.guard_cases import CASES, named_arguments, ramp, start_training, t  # noqa: E402
+from support.guard_cases import CASES, call_overload, ramp, start_training  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
 
@@ -123,35 +123,6 @@ def test_a_captured_graph_reports_a_bad_replay(name):
     assert_describes(caught.value.check if case.waits else caught.value, case)
     if not case.waits:
         assert_alive()
-
-
-def call_overload(guard, overload, is_bad):
-    """Returns the call, and the tensors that it writes."""
-    name, _, variant = overload.partition(".")
-    op = getattr(getattr(torch.ops.aten, name), variant or "default")
-    given, arguments, written = named_arguments(guard.op, is_bad), {}, []
-    for argument in op._schema.arguments:
-        value = given.get(argument.name)
-        if argument.is_out:
-            value = torch.empty(
-                0, dtype=torch.long if name == "multinomial" else None, device="cuda"
-            )
-            if argument.name == "total_weight" or name.endswith("nll_loss2d_forward"):
-                value = torch.zeros((), device="cuda")
-        elif argument.name not in given:
-            continue
-        elif str(argument.type) == "Tensor" and not isinstance(value, torch.Tensor):
-            value = t(value)
-        arguments[argument.name] = value
-        if argument.alias_info:
-            written.append(value)
-    if guard.key == "SparseCUDA":
-        arguments["self"] = arguments["self"].to_sparse()
-    if overload == "_cudnn_ctc_loss":
-        arguments["targets"] = arguments["targets"].cpu()
-    if overload == "_cudnn_ctc_loss.Tensor":
-        arguments |= {key: arguments[key].int() for key in ("input_lengths", "target_lengths")}
-    return lambda: op(**arguments), written
 
 
 @pytest.mark.parametrize("mode", ["training", "inference_mode"])

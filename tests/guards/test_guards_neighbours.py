@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import io
-import threading
 import warnings
 
 import pytest
@@ -18,6 +17,7 @@ from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
 
+from support.correct_programs import Tagger, batch  # noqa: E402
 from support.guard_cases import F, aten, ramp, start_training, t  # noqa: E402
 
 nn = torch.nn
@@ -65,27 +65,10 @@ def test_an_op_is_checked_once_however_many_ops_it_calls(defer):
     assert own_launches(calls[0]) == 0
 
 
-class Tagger(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table, self.bags = nn.Embedding(9, 4), nn.EmbeddingBag(9, 4)
-        self.head = nn.Linear(4, 5)
-
-    def forward(self, ids, labels):
-        x = self.table(ids) + self.bags(ids)[:, None]
-        logits = self.head(x[:, labels[0] % 2].index_select(0, labels[1, :2] % 2))
-        chosen = logits.gather(2, labels[..., None]).mean() + (logits * F.one_hot(labels, 5)).mean()
-        return F.cross_entropy(logits.flatten(0, 1), labels.flatten()) + chosen
-
-
 def train(model, optimizer, ids, labels):
     optimizer.zero_grad()
     model(ids, labels).backward()
     optimizer.step()
-
-
-def batch(last_id=8, last_label=4):
-    return t([[0, 1, 2], [3, 4, last_id]]), t([[0, 1, 2], [3, 0, last_label]])
 
 
 @child
@@ -347,30 +330,6 @@ def test_the_program_can_override_a_guarded_op_before_or_after():
 
 
 @child
-def test_watching_can_start_and_stop_while_other_threads_run_ops():
-    x, ids, done, results = ramp(4, 2), t([1, 3]), threading.Event(), []
-
-    def work():
-        while not done.is_set() or not results:
-            results.append(F.embedding(ids, x).tolist())
-
-    start_training()
-    cudadbg.watch()
-    threads = [threading.Thread(target=work) for _ in range(2)]
-    for thread in threads:
-        thread.start()
-    for turn in range(100):
-        cudadbg.watch(defer=turn % 2 == 0)
-        with stopped():  # another thread being inside a guard does not excuse this one
-            x.take(t([8]))
-        cudadbg.unwatch()
-    done.set()
-    for thread in threads:
-        thread.join()
-    assert all(result == [[3, 4], [7, 8]] for result in results)
-
-
-@child
 def test_a_dead_context_is_still_pytorchs_error():
     x, ids = ramp(4, 2), t([1])
     cudadbg.watch()
@@ -435,21 +394,6 @@ def test_export_sees_the_same_graph():
     start_training()
     cudadbg.watch(defer=True)
     assert graph() == unguarded
-
-
-@child
-def test_no_op_outside_the_table_is_overridden():
-    from cudadbg._guards.table import GUARDS
-
-    def kernels():
-        names = torch._C._dispatch_get_all_op_names()
-        return {(name, torch._C._dispatch_dump(name)) for name in names if "aten::" in name}
-
-    before = kernels()
-    cudadbg.watch()
-    changed = {name.removeprefix("aten::") for name, _ in kernels() - before}
-    guards = [guard for guard in GUARDS if not versions.torch_is_before(guard.since)]
-    assert changed == {overload for guard in guards for overload in guard.overloads.split()}
 
 
 @pytest.mark.child

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional as F
 
+from . import SIMULATED
+
 aten = torch.ops.aten
 NAN, INF = math.nan, math.inf
 
@@ -19,6 +21,14 @@ def t(values, dtype=None):
 def ramp(*shape, dtype=torch.float32):
     """Distinct values whose sums are exact in any order."""
     return torch.arange(1, math.prod(shape) + 1, dtype=dtype, device="cuda").view(shape)
+
+
+def without_arithmetic():
+    """On the simulator, takes its Python code out of the ops. Copies from the host still work."""
+    if SIMULATED:
+        from cudasim import arithmetic
+
+        arithmetic.uninstall()
 
 
 @functools.cache
@@ -415,3 +425,32 @@ def named_arguments(op, is_bad):
         case "normal":
             return {"mean": 0.5, "std": 1 - chances}
     raise KeyError(op)
+
+
+def call_overload(guard, overload, is_bad):
+    """Returns the call, and the tensors that it writes."""
+    name, _, variant = overload.partition(".")
+    op = getattr(getattr(torch.ops.aten, name), variant or "default")
+    given, arguments, written = named_arguments(guard.op, is_bad), {}, []
+    for argument in op._schema.arguments:
+        value = given.get(argument.name)
+        if argument.is_out:
+            value = torch.empty(
+                0, dtype=torch.long if name == "multinomial" else None, device="cuda"
+            )
+            if argument.name == "total_weight" or name.endswith("nll_loss2d_forward"):
+                value = torch.zeros((), device="cuda")
+        elif argument.name not in given:
+            continue
+        elif str(argument.type) == "Tensor" and not isinstance(value, torch.Tensor):
+            value = t(value)
+        arguments[argument.name] = value
+        if argument.alias_info:
+            written.append(value)
+    if guard.key == "SparseCUDA":
+        arguments["self"] = arguments["self"].to_sparse()
+    if overload == "_cudnn_ctc_loss":
+        arguments["targets"] = arguments["targets"].cpu()
+    if overload == "_cudnn_ctc_loss.Tensor":
+        arguments |= {key: arguments[key].int() for key in ("input_lengths", "target_lengths")}
+    return lambda: op(**arguments), written

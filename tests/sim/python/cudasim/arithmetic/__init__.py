@@ -42,6 +42,12 @@ def _wrap(library, name, key):
     library.m.impl(name, key, kernel, True)
 
 
+def uninstall():
+    """For a test that the Python code here would spoil. Ops then compute nothing."""
+    while _libraries:
+        _libraries.pop()._destroy()
+
+
 def install(namespace):
     for entry_point in Wrapper.entry_points():
         _hide_from_dynamo(entry_point)

@@ -85,7 +85,13 @@ _index_rule("index_add index_reduce", "index", _along_dim, "indexFunc", narrows=
 _index_rule("index_copy", "index", _along_dim, "index_copy")
 _index_rule("index_fill", "index", _along_dim, "index_fill", wraps=True)
 _index_rule("take put", "index", lambda a: a.self.numel(), "take_put", wraps=True)
-_index_rule("embedding_renorm", "indices", lambda a: len(a.self), "renorm_kernel", wraps=True)
+_index_rule(
+    "embedding_renorm",
+    "indices",
+    lambda a: len(a.self),
+    "renorm_kernel",
+    wraps=torch.__version__ >= "2.14",  # 2.11's binary has no kernel that wraps them
+)
 _index_rule("multi_margin_loss", "target", _classes, "MultiMarginLoss", narrows=True)
 _index_rule(
     "multi_margin_loss_backward",

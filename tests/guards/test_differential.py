@@ -1,0 +1,79 @@
+"""A correct program does the same without watch(), with it, and with watch(defer=True)."""
+
+import contextlib
+import io
+import json
+
+import pytest
+
+import cudadbg
+import support
+from support import children, versions
+
+torch = pytest.importorskip("torch")
+
+from support.correct_programs import PROGRAMS  # noqa: E402
+
+pytestmark = [pytest.mark.gpu, pytest.mark.faultless, versions.needs_guards]
+WAYS = (None, {}, {"defer": True})
+
+
+def observe(program, settings):
+    def start():
+        return contextlib.nullcontext() if settings is None else cudadbg.watch(**settings)
+
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(not support.SIMULATED, warn_only=True)
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        result = program(start)
+        cudadbg.flush()
+    return result, "cudadbg" in said.getvalue().replace(str(support.ROOT), "")
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+def test_results_gradients_and_exceptions(program):
+    plain, waiting, deferred = (children.call(observe, program, way) for way in WAYS)
+    assert plain[0] and waiting == plain and deferred == plain
+
+
+def test_exit_status_and_output(tmp_path):
+    source = f"""
+        import atexit, gc, json, os, signal, sys, torch, torch._dynamo, cudadbg
+
+        def end(ending):
+            if ending == "raises":
+                raise KeyError("the program's own")
+            if ending == "handles":
+                signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+            if ending != "returns":
+                os.kill(os.getpid(), signal.SIGINT if ending == "interrupted" else signal.SIGTERM)
+
+        def program(way, ending):
+            atexit.register(lambda: print(table(ids).shape, flush=True))
+            if way is not None:
+                cudadbg.watch(**way)
+            table, ids = torch.nn.Embedding(4, 2).cuda(), torch.tensor([3]).cuda()
+            optimizer = torch.optim.SGD(table.parameters())
+            table(ids).sum().backward()
+            end(ending)
+
+        gc.freeze()
+        seen = {{}}
+        for ending in ("returns", "raises", "handles", "interrupted", "terminated"):
+            for way in {WAYS}:
+                output, into = os.pipe()
+                if not (child := os.fork()):
+                    os.dup2(into, 1), os.dup2(into, 2)
+                    program(way, ending)
+                    sys.exit()
+                os.close(into)
+                text = open(output).read()
+                status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+                seen.setdefault(ending, []).append((status, text))
+        print(json.dumps(seen))
+    """
+    result = children.script(tmp_path, source)
+    seen = json.loads(result.stdout)
+    assert [plain[0] for plain, _, _ in seen.values()] == [0, 1, 3, -2, -15], result
+    for plain, waiting, deferred in seen.values():
+        assert waiting == plain and deferred == plain
