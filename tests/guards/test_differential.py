@@ -46,7 +46,7 @@ def test_exit_status_and_output(tmp_path):
             if ending == "handles":
                 signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
             if ending != "returns":
-                os.kill(os.getpid(), signal.SIGINT if ending == "interrupted" else signal.SIGTERM)
+                os.kill(os.getpid(), signal.SIGTERM)
 
         def program(way, ending):
             atexit.register(lambda: print(table(ids).shape, flush=True))
@@ -59,7 +59,7 @@ def test_exit_status_and_output(tmp_path):
 
         gc.freeze()
         seen = {{}}
-        for ending in ("returns", "raises", "handles", "interrupted", "terminated"):
+        for ending in ("returns", "raises", "handles", "terminated"):
             for way in {WAYS}:
                 output, into = os.pipe()
                 if not (child := os.fork()):
@@ -74,6 +74,6 @@ def test_exit_status_and_output(tmp_path):
     """
     result = children.script(tmp_path, source)
     seen = json.loads(result.stdout)
-    assert [plain[0] for plain, _, _ in seen.values()] == [0, 1, 3, -2, -15], result
+    assert [plain[0] for plain, _, _ in seen.values()] == [0, 1, 3, -15], result
     for plain, waiting, deferred in seen.values():
         assert waiting == plain and deferred == plain

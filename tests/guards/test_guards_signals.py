@@ -74,9 +74,8 @@ def test_a_plain_rule_that_passes_runs_no_python(defer):
 def test_a_handler_waits_for_a_rule_in_python():
     """TorchScript would turn an exception that was raised inside the op into a RuntimeError."""
     warnings.simplefilter("ignore")
-    source = "def f(r):\n  return torch.repeat_interleave(r, output_size=2)\n"
-    scripted, repeats = torch.jit.CompilationUnit(source).f, t([1, 1])
-    scripted(repeats)
+    source = "def f(x, ids, offsets):\n  return torch.embedding_bag(x, ids, offsets)\n"
+    scripted, operands = torch.jit.CompilationUnit(source).f, (t([[1.0]]), t([0]), t([0]))
     without_arithmetic()
     cudadbg.watch()
     real, events = demands._plain, []
@@ -94,10 +93,9 @@ def test_a_handler_waits_for_a_rule_in_python():
     demands._plain = signal_inside_the_rule
     signal.signal(signal.SIGUSR1, handler)
     with pytest.raises(SystemExit):
-        with contextlib.suppress(RuntimeError):  # with no arithmetic, the sum is anything
-            scripted(repeats)
+        scripted(*operands)
         events.append("too late")
-    assert events == ["rule"] * 6 + ["handler"]
+    assert events == ["rule"] * 15 + ["handler"]
 
 
 def hang_and_signal(seconds):
