@@ -11,7 +11,8 @@ from cudadbg._catalog import error_codes
 from support import ROOT
 
 PACKAGE, CSRC = ROOT / "cudadbg", ROOT / "csrc"
-C_LAYERS = ["os", "kernels", "python", "gpu", "arrays", "recorder", "checks", "reports", "csrc"]
+C_LAYERS = ["os", "kernels", "python", "gpu", "arrays", "recorder", "checks", "reports"]
+C_LAYERS += ["guards", "csrc"]
 
 
 def python_files_with(pattern):
