@@ -7,7 +7,7 @@ int bad_value_init(PyObject *module)
 {
     bad_value_type = RECORD_TYPE(module, "BadValue", "device", "replaced", "spec", "stack",
                                  "thread", "order", "dtype", "shape", "position", "bad_count",
-                                 "nans", "value", "bad_range", "good_range");
+                                 "nans", "value", "bad_range", "good_range", "graph");
     return bad_value_type ? 0 : -1;
 }
 
@@ -72,11 +72,12 @@ PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_ke
     PyObject *good = bad ? range_of(dtype, peaks[PEAK_GOOD_MIN], peaks[PEAK_GOOD_MAX]) : NULL;
     PyObject *bad_value = NULL;
     if (good)
-        bad_value = record_new(bad_value_type, "iOOOkKsOLKKOOO", subject->device,
-                               subject->replaced ? Py_True : Py_False, subject->spec, stack,
-                               subject->thread, subject->order, dtype->name, subject->shape,
-                               min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
-                               tally->nans * subject->repeats, value, bad, good);
+        bad_value =
+            record_new(bad_value_type, "iOOOkKsOLKKOOOO", subject->device,
+                       subject->replaced ? Py_True : Py_False, subject->spec, stack,
+                       subject->thread, subject->order, dtype->name, subject->shape,
+                       min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
+                       tally->nans * subject->repeats, value, bad, good, subject->graph ?: Py_None);
     Py_XDECREF(stack);
     Py_XDECREF(value);
     Py_XDECREF(bad);

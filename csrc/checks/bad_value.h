@@ -16,6 +16,7 @@ typedef struct {
     u64 repeats;          /* how many broadcast elements each scanned one stands for */
     u64 order;            /* counts checks in the order they were made */
     unsigned long thread; /* 0 in a graph, which any thread may replay */
+    PyObject *graph;      /* borrowed: the notes on the graph that holds it, or NULL */
     bool replaced;        /* a safe copy was written */
 } Subject;
 

@@ -1,5 +1,6 @@
 #include "arrays/array.h"
 #include "gpu/queries.h"
+#include "graphs.h"
 #include "request.h"
 #include "slots.h"
 
@@ -54,14 +55,10 @@ static Split split_into_vectors(const Layout *layout, u64 copy, u64 bytes)
                    .to_copy = copy - layout->data + skew};
 }
 
-static Status launch_check(Check *check, Slot *slot, bool capturing, bool *launched)
+/* The launch must have its verdict and its slot. */
+static Status launch_kernel(Check *check, const Device *device)
 {
-    const Device *device = slot->device;
     CheckLaunch *launch = &check->launch;
-    launch->verdict = device_address(device, &device->pinned->verdicts[slot->index]);
-    launch->ticket = slot->ticket;
-    launch->slot = slot->index;
-
     int bytes = check->view.dtype->bytes;
     launch->packed = pack_rule(&launch->rule, bytes);
     launch->split = split_into_vectors(&launch->layout, launch->copy, (u64)bytes);
@@ -70,16 +67,28 @@ static Status launch_check(Check *check, Slot *slot, bool capturing, bool *launc
     u64 threads = Py_MIN(divide_up(wanted, WARP_THREADS) * WARP_THREADS, (u64)BLOCK_THREADS);
     u64 blocks =
         Py_MIN(divide_up(wanted, BLOCK_THREADS), (u64)device->multiprocessors * RESIDENT_BLOCKS);
+    if (launch->slot == NO_MEETING)
+        blocks = 1;
+    return device_launch(device->check[__builtin_ctz((unsigned)bytes)], (unsigned)blocks,
+                         (unsigned)threads, check->view.stream, launch);
+}
 
-    if (!capturing && !slot->event) {
+static Status launch_in_slot(Check *check, Slot *slot, bool *launched)
+{
+    const Device *device = slot->device;
+    CheckLaunch *launch = &check->launch;
+    launch->verdict = device_address(device, &device->pinned->verdicts[slot->index]);
+    launch->alarm = 0;
+    launch->ticket = slot->ticket;
+    launch->slot = slot->index;
+    if (!slot->event) {
         CUevent event = NULL;
         TRY(CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
         slot->event = event;
     }
-    TRY(device_launch(device->check[__builtin_ctz((unsigned)bytes)], (unsigned)blocks,
-                      (unsigned)threads, check->view.stream, launch));
+    TRY(launch_kernel(check, device));
     *launched = true;
-    return capturing ? STATUS_OK : CU(cuEventRecord, slot->event, check->view.stream);
+    return CU(cuEventRecord, slot->event, check->view.stream);
 }
 
 static Status inspect(const View *view, const Device *device, bool *capturing, const char **refusal)
@@ -95,10 +104,9 @@ static Status inspect(const View *view, const Device *device, bool *capturing, c
     return STATUS_OK;
 }
 
-/* Returns the slot of the launched kernel, or NULL with an exception set. */
-static Slot *submit(Check *check, bool *capturing)
+/* Returns the view's Device, ready for a check, or NULL with an exception set. */
+static Device *prepare(const View *view, bool *capturing)
 {
-    const View *view = &check->view;
     const char *refusal = NULL;
     Status status;
     ContextScope scope;
@@ -115,29 +123,62 @@ static Slot *submit(Check *check, bool *capturing)
         (void)(status.code ? raise_driver_error(status, view->device) : refuse(refusal, ""));
         return NULL;
     }
+    return scope.device;
+}
 
-    Slot *slot = slot_take(scope.device, *capturing);
+static int describe(const Check *check, Subject *subject)
+{
+    if (subject_fill(subject, check->spec, &check->view, &check->launch.layout) < 0)
+        return -1;
+    subject->replaced = check->replaces;
+    return 0;
+}
+
+/* Adds the check to the graph that its stream is capturing. The array is not kept: a graph's memory
+ * is its owner's to keep. */
+static int capture(Check *check, Device *device)
+{
+    Subject subject;
+    if (describe(check, &subject) < 0 ||
+        graphs_add_check(device, check->view.stream, &subject, &check->launch) < 0)
+        return -1;
+    Status status;
+    Py_BEGIN_ALLOW_THREADS
+    ContextScope scope;
+    status = device_enter(&scope, device->ordinal, 0);
+    if (!status.code)
+        status = launch_kernel(check, device);
+    status = device_leave(&scope, status);
+    Py_END_ALLOW_THREADS
+    return status.code ? raise_driver_error(status, device->ordinal) : 0;
+}
+
+/* Returns the slot of the launched kernel, or NULL with an exception set. */
+static Slot *submit(Check *check, Device *device)
+{
+    Slot *slot = slot_take(device);
     if (!slot)
         return NULL;
-    if (subject_fill(&slot->subject, check->spec, view, &check->launch.layout) < 0) {
+    if (describe(check, &slot->subject) < 0) {
         slot_give_back(slot);
         return NULL;
     }
-    slot->subject.replaced = check->replaces;
     if (array_must_be_kept(check->array))
         slot->kept = Py_NewRef(check->array);
 
     bool launched = false;
+    Status status;
     Py_BEGIN_ALLOW_THREADS
-    status = device_enter(&scope, view->device, 0);
+    ContextScope scope;
+    status = device_enter(&scope, device->ordinal, 0);
     if (!status.code)
-        status = launch_check(check, slot, *capturing, &launched);
+        status = launch_in_slot(check, slot, &launched);
     status = device_leave(&scope, status);
     Py_END_ALLOW_THREADS
     if (!status.code)
         return slot;
     (launched ? slot_retire : slot_give_back)(slot);
-    raise_driver_error(status, view->device);
+    raise_driver_error(status, device->ordinal);
     return NULL;
 }
 
@@ -148,12 +189,17 @@ PyObject *check_on_gpu(Check *check)
         return NULL;
     }
     bool capturing = false;
-    Slot *slot = submit(check, &capturing);
+    Device *device = prepare(&check->view, &capturing);
+    if (!device)
+        return NULL;
+    if (capturing)
+        return capture(check, device) < 0 ? NULL : PyLong_FromLong(CAPTURED);
+    Slot *slot = submit(check, device);
     if (!slot)
         return NULL;
-    if (capturing || check->defer) {
-        (capturing ? slot_keep_for_replays : slot_defer)(slot);
-        return PyLong_FromLong(capturing ? CAPTURED : QUEUED);
+    if (check->defer) {
+        slot_defer(slot);
+        return PyLong_FromLong(QUEUED);
     }
     PyObject *bad_value = slot_await(slot);
     if (bad_value)

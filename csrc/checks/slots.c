@@ -1,27 +1,21 @@
 #include "slots.h"
-#include "gpu/queries.h"
 #include "gpu/wait.h"
+#include "graphs.h"
 
 #include <stddef.h>
-
-/* Graphs may take only half, so that plain checks always have slots to cycle through. */
-enum { MAX_PERMANENT = VERDICT_SLOTS / 2 };
 
 /* The slots of one Device. Never freed, as its Device is not. */
 typedef struct Pool {
     Device *device;
-    unsigned used, permanent_count;
+    unsigned used;
     u64 tickets;
     u64 queued, collected; /* how many slots have entered the queue, and left it */
-    Slot *free, *oldest, *newest, *permanent;
+    Slot *free, *oldest, *newest;
     struct Pool *next;
     Slot slots[VERDICT_SLOTS];
 } Pool;
 
 static Pool *pools;
-
-/* BadValues of deferred checks, for Python to take. */
-static PyObject *failed;
 
 static Pool *pool_of(const Slot *slot)
 {
@@ -37,41 +31,6 @@ static Verdict *verdict_of(const Slot *slot)
 static bool has_reached(const Verdict *verdict, u64 ticket)
 {
     return __atomic_load_n(&verdict->done, __ATOMIC_ACQUIRE) >= ticket;
-}
-
-static bool has_failed(const Slot *slot)
-{
-    return __atomic_load_n(&verdict_of(slot)->failed, __ATOMIC_ACQUIRE) != 0;
-}
-
-/* The slot's BadValue, or None. The verdict is claimed before any Python code can run, so that no
- * other thread reports it too. */
-static PyObject *take_bad_value(Slot *slot)
-{
-    if (!has_failed(slot))
-        Py_RETURN_NONE;
-    Verdict verdict = *verdict_of(slot);
-    __atomic_store_n(&verdict_of(slot)->failed, 0, __ATOMIC_RELEASE);
-    if (!slot->subject.spec)
-        Py_RETURN_NONE;
-    return bad_value_new(&slot->subject, &verdict.tally, verdict.first_key);
-}
-
-static int report_if_failed(Slot *slot)
-{
-    if (!has_failed(slot))
-        return 0;
-    /* A garbage collection could switch to a thread that finds the failure in neither place, and
-     * lets its optimizer step. */
-    int was_enabled = PyGC_Disable();
-    PyObject *bad_value = take_bad_value(slot);
-    int result = bad_value ? 0 : -1;
-    if (bad_value && bad_value != Py_None)
-        result = PyList_Append(failed, bad_value);
-    Py_XDECREF(bad_value);
-    if (was_enabled)
-        PyGC_Enable();
-    return result;
 }
 
 void slot_retire(Slot *slot)
@@ -97,17 +56,6 @@ void slot_defer(Slot *slot)
     pool->queued++;
 }
 
-void slot_keep_for_replays(Slot *slot)
-{
-    /* A graph's memory is its owner's to keep. */
-    Py_CLEAR(slot->kept);
-    slot->subject.thread = 0;
-    Pool *pool = pool_of(slot);
-    slot->next = pool->permanent;
-    pool->permanent = slot;
-    pool->permanent_count++;
-}
-
 static int collect_pool(Pool *pool)
 {
     while (pool->oldest && has_reached(verdict_of(pool->oldest), pool->oldest->ticket)) {
@@ -115,13 +63,9 @@ static int collect_pool(Pool *pool)
         Slot *slot = pool->oldest;
         pool->oldest = slot->next;
         pool->collected++;
-        int result = report_if_failed(slot);
+        int result = verdict_report(verdict_of(slot), &slot->subject);
         slot_give_back(slot);
         if (result < 0)
-            return -1;
-    }
-    for (Slot *slot = pool->permanent; slot; slot = slot->next) {
-        if (has_failed(slot) && report_if_failed(slot) < 0)
             return -1;
     }
     return 0;
@@ -133,7 +77,7 @@ int slots_collect(void)
         if (collect_pool(pool) < 0)
             return -1;
     }
-    return 0;
+    return graphs_collect();
 }
 
 typedef struct {
@@ -176,7 +120,7 @@ PyObject *slot_await(Slot *slot)
         slot_defer(slot);
         return NULL;
     }
-    PyObject *bad_value = take_bad_value(slot);
+    PyObject *bad_value = verdict_take(verdict_of(slot), &slot->subject);
     slot_give_back(slot);
     return bad_value;
 }
@@ -198,15 +142,11 @@ static Pool *find_pool(Device *device)
     return pool;
 }
 
-Slot *slot_take(Device *device, bool permanent)
+Slot *slot_take(Device *device)
 {
     Pool *pool = find_pool(device);
     if (!pool)
         return NULL;
-    if (permanent && pool->permanent_count >= MAX_PERMANENT) {
-        refuse("graph_slots", "%d", MAX_PERMANENT);
-        return NULL;
-    }
     while (!pool->free && pool->used == VERDICT_SLOTS) {
         if (!pool->oldest) {
             refuse("slots", "%d", VERDICT_SLOTS);
@@ -235,16 +175,16 @@ static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
     for (Pool *pool = pools; pool; pool = pool->next) {
         Slot *slot = pool->oldest;
         while (slot) {
-            if (!has_failed(slot) || !slot->subject.spec) {
+            if (!verdict_has_failed(verdict_of(slot)) || !slot->subject.spec) {
                 slot = slot->next;
                 continue;
             }
             /* The subject is taken out and the walk restarted: other threads may change the queue
              * while the BadValue is built. */
-            Slot taken = *slot;
+            Subject taken = slot->subject;
             slot->subject = (Subject){0};
-            int result = report_if_failed(&taken);
-            subject_clear(&taken.subject);
+            int result = verdict_report(verdict_of(slot), &taken);
+            subject_clear(&taken);
             if (result < 0)
                 return NULL;
             slot = pool->oldest;
@@ -282,30 +222,14 @@ static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *limit)
     return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
-/* The ordinals of the devices whose captured graphs hold checks. */
-static PyObject *devices_with_graphs(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
-{
-    DeviceSet devices = 0;
-    for (const Pool *pool = pools; pool; pool = pool->next)
-        devices |= pool->permanent ? device_bit(pool->device->ordinal) : 0;
-    return devices_to_python(&devices);
-}
-
-static bool exposes_bad_values(const Slot *slot)
-{
-    return slot->subject.spec && !slot->subject.replaced && has_failed(slot);
-}
-
 DeviceSet slots_devices_with_failed_checks(void)
 {
-    DeviceSet devices = 0;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(failed); i++) {
-        int device = bad_value_exposed_device(PyList_GET_ITEM(failed, i));
-        devices |= device == ON_HOST ? 0 : device_bit(device);
-    }
+    DeviceSet devices = verdicts_exposed_devices() | graphs_exposed_devices();
     for (const Pool *pool = pools; pool; pool = pool->next) {
-        for (unsigned i = 0; i < pool->used; i++)
-            devices |= exposes_bad_values(&pool->slots[i]) ? device_bit(pool->device->ordinal) : 0;
+        for (const Slot *slot = pool->slots; slot < pool->slots + pool->used; slot++) {
+            if (verdict_exposes_bad_values(verdict_of(slot), &slot->subject))
+                devices |= device_bit(pool->device->ordinal);
+        }
     }
     return devices;
 }
@@ -319,18 +243,17 @@ void slots_after_fork(void)
 {
     /* The parent's checks are the parent's to report, and its pinned memory is not mapped here. */
     pools = NULL;
+    graphs_after_fork();
 }
 
 int slots_init(PyObject *module)
 {
-    failed = PyList_New(0);
-    return failed ? PyModule_AddObjectRef(module, "failed", failed) : -1;
+    return verdicts_init(module) < 0 ? -1 : PyModule_AddFunctions(module, graphs_methods);
 }
 
 PyMethodDef slots_methods[] = {
     {"collect", collect, METH_NOARGS, NULL},
     {"devices_with_failed_checks", devices_with_failed_checks, METH_NOARGS, NULL},
-    {"devices_with_graphs", devices_with_graphs, METH_NOARGS, NULL},
     {"wait_for_checks", wait_for_checks, METH_O, NULL},
     {0},
 };

@@ -17,11 +17,11 @@ typedef struct Slot {
 
 int slots_init(PyObject *module);
 
-/* A slot with a fresh ticket, waiting for the oldest check if none is free. A `permanent` one is
- * for a captured graph. NULL with an exception set on failure. */
-Slot *slot_take(Device *device, bool permanent);
+/* A slot with a fresh ticket, waiting for the oldest check if none is free. NULL with an exception
+ * set on failure. A captured check gets its slot from graphs.h instead. */
+Slot *slot_take(Device *device);
 
-/* Each slot taken goes to exactly one of these five. */
+/* Each slot taken goes to exactly one of these four. */
 
 /* Its kernel was never launched. */
 void slot_give_back(Slot *slot);
@@ -29,12 +29,11 @@ void slot_give_back(Slot *slot);
 void slot_retire(Slot *slot);
 /* Its verdict will be collected into _core.failed. */
 void slot_defer(Slot *slot);
-/* The same, after every replay of the graph that holds its kernel. */
-void slot_keep_for_replays(Slot *slot);
 /* Waits, and gives a BadValue or None. */
 PyObject *slot_await(Slot *slot);
 
-/* Collects finished checks from the front of each queue, with no driver call. */
+/* Collects finished checks from the front of each queue, and failed replays, with no driver call.
+ */
 int slots_collect(void);
 
 /* The GPUs where a check has failed, unreported, and let its bad values through. A signal report

@@ -87,21 +87,26 @@ static Status find_device(int ordinal, Device **found)
     return status;
 }
 
+Status device_pin(size_t bytes, void **pages, CUdeviceptr *on_device)
+{
+    *pages = system_map(bytes);
+    if (!*pages)
+        return (Status){CUDA_ERROR_OUT_OF_MEMORY, "mmap"};
+    Status status = CU(cuMemHostRegister_v2, *pages, bytes,
+                       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (status.code) {
+        system_unmap(*pages, bytes);
+        return status;
+    }
+    return CU(cuMemHostGetDevicePointer_v2, on_device, *pages, 0);
+}
+
 static Status pin_memory(Device *device)
 {
-    if (!device->pinned) {
-        Pinned *pages = system_map(sizeof *pages);
-        if (!pages)
-            return (Status){CUDA_ERROR_OUT_OF_MEMORY, "mmap"};
-        Status status = CU(cuMemHostRegister_v2, pages, sizeof *pages,
-                           CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-        if (status.code) {
-            system_unmap(pages, sizeof *pages);
-            return status;
-        }
-        device->pinned = pages;
-    }
-    return CU(cuMemHostGetDevicePointer_v2, &device->pinned_on_device, device->pinned, 0);
+    void *pages = NULL;
+    TRY(device_pin(sizeof(Pinned), &pages, &device->pinned_on_device));
+    device->pinned = pages;
+    return STATUS_OK;
 }
 
 static Status find_kernel(CUmodule *module, const char *ptx, const char *name, CUfunction *kernel)

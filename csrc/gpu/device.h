@@ -13,6 +13,7 @@ enum { MAX_DEVICES = 64, MARKER_SLOTS = 1024, ELEMENT_WIDTHS = 4 };
  * read after the context has died. */
 typedef struct {
     Verdict verdicts[VERDICT_SLOTS];
+    u64 replay_failed; /* set by any check in a graph, so that the host need not read them all */
     unsigned markers[MARKER_SLOTS];
 } Pinned;
 
@@ -61,7 +62,8 @@ bool driver_loads_during_capture(void);
 
 /* The following need the context to be current. */
 Status device_set_up(Device *device, int needs);
-Status device_probe(const Device *device, size_t *free_bytes); /* needs NEED_STREAM */
+Status device_probe(const Device *device, size_t *free_bytes);         /* needs NEED_STREAM */
+Status device_pin(size_t bytes, void **pages, CUdeviceptr *on_device); /* zeroed, and never freed */
 Status device_synchronize(void);
 Status device_is_capturing(CUstream stream, bool *capturing);
 Status device_launch(CUfunction kernel, unsigned blocks, unsigned threads, CUstream stream,

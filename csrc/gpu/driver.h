@@ -8,6 +8,12 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* Every driver since 11.3 has it, but the header of CUDA 13 declares only a later form. */
+#if CUDA_VERSION >= 13000
+CUresult CUDAAPI cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *,
+                                           CUgraph *, const CUgraphNode **, size_t *);
+#endif
+
 /* Versioned names are spelled out: dlsym knows nothing of cuda.h's macros, and the bare name is
  * often an older function. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
@@ -33,6 +39,7 @@
     X(cuEventRecord)                                                                               \
     X(cuFuncGetName)                                                                               \
     X(cuGetErrorName)                                                                              \
+    X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuKernelGetName)                                                                             \
     X(cuLaunchKernel)                                                                              \
@@ -44,11 +51,14 @@
     X(cuModuleLoadData)                                                                            \
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamGetCaptureInfo_v2)                                                                   \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamWriteValue32_v2)                                                                     \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuUserObjectCreate)                                                                          \
+    X(cuUserObjectRelease)
 
 typedef struct {
 #define DECLARE(name) __typeof__(&name) name; /* NOLINT(bugprone-macro-parentheses) */

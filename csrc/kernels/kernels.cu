@@ -107,6 +107,8 @@ DEVICE_FUNCTION void publish(const CheckLaunch &launch, const Tally &tally)
         /* It takes `done` without `failed` for a pass. And the next kernel may fault on this very
          * value: the failure must be in host memory by then. */
         __threadfence_system();
+        if (launch.alarm)
+            *(u64 *)launch.alarm = 1;
     }
     /* A pass needs no fence, as the host reads nothing else. The kernel's end flushes this store,
      * and if a fault loses it, the host's wait ends with that fault. */
@@ -149,7 +151,7 @@ DEVICE_FUNCTION void check(const CheckLaunch &launch, Meeting &meeting)
         publish<Element>(launch, tally);
 }
 
-__device__ Meeting meetings[VERDICT_SLOTS];
+__device__ Meeting meetings[NO_MEETING + 1];
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_8(CheckLaunch launch)

@@ -15,6 +15,10 @@ enum {
     /* Axes of size 1 are dropped, so an array that needs more has over 2^40 elements. */
     LAYOUT_MAX_AXES = 40,
     VERDICT_SLOTS = 8192,
+    /* The blocks of a launch add up their results at a meeting. Each slot has one, and graphs share
+     * these others. A launch that has none must be a single block. */
+    GRAPH_MEETINGS = 4096,
+    NO_MEETING = VERDICT_SLOTS + GRAPH_MEETINGS,
     WARP_THREADS = 32,
     BLOCK_THREADS = 256,
     RESIDENT_BLOCKS = 4, /* on each multiprocessor, which leaves a thread 64 registers */
@@ -114,9 +118,10 @@ typedef struct {
     Rule rule;
     PackedRule packed;
     u64 verdict; /* device address of the Verdict */
+    u64 alarm;   /* device address of a word to set on failure, or 0 */
     u64 copy;    /* device address of a row-major safe copy to write, or 0 */
     u64 ticket;
-    u64 slot;
+    u64 slot; /* picks the meeting */
     Split split;
     Layout layout;
 } CheckLaunch;

@@ -26,7 +26,6 @@ _REASONS: dict[str, tuple[type[Exception], str]] = {
         "load cudadbg's kernels during a CUDA graph capture. Run the same code once before the "
         "capture.",
     ),
-    "graph_slots": (RuntimeError, "Captured graphs already hold {} checks on this GPU, the limit."),
     "slots": (RuntimeError, "All {} result slots on this GPU were lost to earlier driver errors."),
 }
 

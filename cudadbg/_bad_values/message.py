@@ -7,10 +7,23 @@ from .. import _origin
 from .._errors import types
 from .._errors.types import CheckError
 from .._native import core
+from .._process import identity
 from .._text import call_sites, layout
 from .spec import Passed, Wording, stack_of, unravel, values_of
 
 _MOST_PLACES_LISTED = 5
+_WEIGHTS_CHANGED = (
+    "The optimizer step is inside that graph, so the weights have already changed. Load your last "
+    "checkpoint. To stop a bad batch in time, check it before replay(), with check_targets or "
+    "check_indices."
+)
+_STEP_STOPPED = "The optimizer step was stopped before it changed a weight."
+_HOW_TO_SKIP = "To skip this batch, catch this error, zero the gradients and go on."
+_SKIP_TOGETHER = (
+    "This job has several ranks, and the others do not get this error. If you catch it to skip the "
+    "batch, every rank must skip together, or they hang or end up with different weights. See "
+    '"Skipping a batch on every rank" in cudadbg\'s docs/deferred.md.'
+)
 
 
 def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
@@ -29,6 +42,10 @@ def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
     return text
 
 
+def has_changed_weights(bad_value: core.BadValue) -> bool:
+    return bool(bad_value.graph and bad_value.graph.steps_after_check)
+
+
 def _closing(
     bad_value: core.BadValue, origin: _origin.Origin | None, late: bool
 ) -> list[layout.Part]:
@@ -43,6 +60,8 @@ def _closing(
         outcome = "The GPU is unharmed; no restart is needed."
     elif bad_value.replaced:
         outcome = "The bad values were replaced in a copy, so results made from it are wrong."
+    if has_changed_weights(bad_value):
+        outcome = f"{outcome or ''} {_WEIGHTS_CHANGED}".lstrip()
     if where and origin:
         return [f"{where} It was made at:", call_sites.call_site(origin), outcome]
     return [where, outcome]
@@ -99,6 +118,15 @@ def also_failed(bad_values: list[core.BadValue]) -> list[str | layout.Code]:
         lines.append(f"and at {len(by_stack) - _MOST_PLACES_LISTED:,} more places")
     lead = f"{len(bad_values):,} other deferred check{'s' * (len(bad_values) > 1)} failed too:"
     return [lead, *map(layout.Code, lines)] if bad_values else []
+
+
+def advice(bad_values: list[core.BadValue], *, at_gate: bool) -> list[str]:
+    """Says how to go on from the error that reports these, the first of them in full."""
+    if any(map(has_changed_weights, bad_values)):
+        return [] if has_changed_weights(bad_values[0]) else [_WEIGHTS_CHANGED]
+    if identity.has_other_ranks():
+        return [_STEP_STOPPED, _SKIP_TOGETHER] if at_gate else [_SKIP_TOGETHER]
+    return [f"{_STEP_STOPPED} {_HOW_TO_SKIP}"] if at_gate else []
 
 
 def extend(error: CheckError, *parts: layout.Part) -> None:

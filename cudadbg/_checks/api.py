@@ -132,7 +132,7 @@ def ensure_healthy() -> None:
     It does nothing in a process that has not used a GPU. During a graph capture it does not wait.
     """
     fault = deferred.as_problem("health check", streams.wait_for_all)
-    if problem := fault or deferred.finished_failure("health check"):
+    if problem := fault or deferred.finished_failure("health check", was_asked=True):
         raise problem.take()
 
 

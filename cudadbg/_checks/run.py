@@ -52,10 +52,10 @@ def submit(
     if result is not None:
         if type(result) is core.BadValue:
             return OwnFailure(result)
-        is_armed = deferred.state.is_armed or deferred.arm()
         if result == core.CAPTURED:
+            deferred.note_captured(spec)
             return None
-        if not is_armed:
+        if not (deferred.state.is_armed or deferred.arm()):
             return deferred.wait_for_failure("check")
     return deferred.collected_failure("check") if _failed else None
 

@@ -1,11 +1,17 @@
-"""The gate, which holds an optimizer step back until the deferred checks have answered."""
+"""Putting the gate in front of every optimizer's step, and of GradScaler.
+
+PyTorch wraps each class's step() in a function that runs the hooks. The gate goes inside that
+wrapper. No library can clear it there, a scheduler or a method that was bound earlier still reaches
+it, and the hooks see the caller's own arguments.
+"""
 
 import functools
+import gc
+import inspect
 import sys
-import threading
 import traceback
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -13,77 +19,158 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from .._process import patches
 from .._torch import internals
-from . import training
+from . import gate, owners, training
 
-Arguments = tuple[tuple[object, ...], dict[str, Any]]
+Step = Callable[..., object]
+
+_add_hooks = Optimizer.profile_hook_step
+# Under any wrappers that another library has added.
+_HOOKS_CODE = inspect.unwrap(_add_hooks(print), stop=lambda f: f.__wrapped__ is print).__code__
 
 
-class Gate:
-    def __init__(self, raise_if_failed: Callable[[], None]) -> None:
-        """Installs the gate in front of every optimizer."""
-        training.start()
-        untraced = internals.private.untraced
-        self._raise_if_failed = untraced(raise_if_failed)
-        self._trainers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self._this_thread = threading.local()
-        # Through partial, since untraced() sets an attribute and a method takes none.
-        hook = untraced(functools.partial(Gate._before_step, self))
-        before_scaler = untraced(functools.partial(Gate._before_scaler, self))
-        patches.OPTIMIZER_STEP.install(lambda: register_optimizer_step_pre_hook(hook))
+def install() -> None:
+    training.start()
+    patches.OPTIMIZER_STEP.install(_gate_every_step)
+    # The step alone comes too late: by then the scaler has marked the gradients as unscaled.
+    for patch in (patches.SCALER_UNSCALE, patches.SCALER_STEP):
+        patch.wrap(_scaler_method, getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
 
-        def gated(
-            method: Callable[..., object], scaler: object, /, *args: object, **kwargs: object
-        ) -> object:
-            before_scaler(scaler)
-            return method(scaler, *args, **kwargs)
 
-        # The hook alone comes too late: by then the scaler has marked the gradients as unscaled.
-        for patch in (patches.SCALER_UNSCALE, patches.SCALER_STEP):
-            patch.wrap(gated, getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler))
+def _gate_every_step() -> None:
+    # Other libraries' hooks may change the weights or the state too, so the gate is also a hook.
+    register_optimizer_step_pre_hook(_before_hooks)
+    hooked = staticmethod(lambda step: _put_gate_inside(_add_hooks(step)))
+    Optimizer.profile_hook_step = hooked  # type: ignore[method-assign,assignment]
+    # The classes miss a wrapper that another has hidden, and the heap one that gc.freeze() has.
+    for wrapper in (*_steps_of(Optimizer), *gc.get_referrers(_HOOKS_CODE)):
+        if type(wrapper) is FunctionType:
+            _put_gate_inside(wrapper)
 
-    def _before_step(
-        self, optimizer: Optimizer, args: tuple[object, ...], kwargs: dict[str, Any]
-    ) -> Arguments:
-        training.note(optimizer)  # gc.freeze() hides an older one from start()
-        self._trainers.add(threading.current_thread())
-        self._raise_if_failed()
-        # A closure makes its checks inside the step. args[0] is the optimizer.
-        if callable(kwargs.get("closure")):
-            kwargs = {**kwargs, "closure": self._gated_closure(kwargs["closure"])}
-        elif len(args) > 1 and callable(args[1]):
-            args = (args[0], self._gated_closure(args[1]), *args[2:])
-        return args, kwargs
 
-    def _gated_closure(self, closure: Callable[..., object]) -> Callable[..., object]:
-        raise_if_failed = self._raise_if_failed
+def _put_gate_inside(step: Step) -> Step:
+    for layer in _layers(step):
+        if type(layer) is FunctionType and layer.__code__ is _HOOKS_CODE:
+            cell = internals.cell_of_step(layer)
+            cell.cell_contents = _gated(cell.cell_contents)
+    return step
 
-        def gated(*args: object, **kwargs: object) -> object:
-            loss = closure(*args, **kwargs)
-            raise_if_failed()
-            return loss
 
-        return gated
+def _steps_of(base: type) -> Iterator[object]:
+    yield vars(base).get("step")
+    subclass: type
+    for subclass in base.__subclasses__():
+        yield from _steps_of(subclass)
 
-    def _before_scaler(self, scaler: torch.amp.GradScaler) -> None:
-        if scaler.is_enabled():
-            self._this_thread.scaler = weakref.ref(scaler)
-            self._raise_if_failed()
 
-    def abandon_step(self) -> None:
-        """Resets the scaler, whose update() an error is about to skip."""
-        if (scaler := getattr(self._this_thread, "scaler", lambda: None)()) is not None:
-            internals.forget_unscaled_gradients(scaler)
+def _layers(function: Any) -> list[object]:
+    """Lists a function and those that it wraps, outermost first."""
+    outer: list[object] = []
+    innermost = inspect.unwrap(function, stop=outer.append)
+    return [*outer, innermost]
 
-    def _threads_that_stepped(self) -> set[int]:
-        return {thread.ident for thread in list(self._trainers) if thread.ident}
 
-    def has_ungated_step(self) -> bool:
-        """Whether some thread is in the closure of a step that began before there was a gate."""
-        step = Optimizer.profile_hook_step(lambda: None).__code__
-        gated = self._threads_that_stepped()
-        stacks = (top for thread, top in sys._current_frames().items() if thread not in gated)
-        return any(frame.f_code is step for top in stacks for frame, _ in traceback.walk_stack(top))
+def _gated(step: Step) -> Step:
+    if getattr(step, "func", None) in (_pytorchs_step, _other_step):
+        return step
+    # Not __module__, which functools.wraps copies to another library's wrapper.
+    modules = [getattr(layer, "__globals__", {}).get("__name__", "") for layer in _layers(step)]
+    is_pytorchs = modules[-1].startswith("torch.optim.") and all(
+        module.startswith("torch.") for module in modules
+    )
+    # A partial, unlike a nested function, can be pickled with a class from a notebook.
+    return functools.partial(_pytorchs_step if is_pytorchs else _other_step, step)
 
-    def possible_trainers(self, threads: set[int]) -> set[int]:
-        """Picks those that may have a step of their own coming: all, if optimizers are several."""
-        return threads if len(training.optimizers) > 1 else threads & self._threads_that_stepped()
+
+def _before_hooks(optimizer: Optimizer, *_: object) -> None:
+    gate.before_step(optimizer)
+
+
+def _traced_before_hooks(optimizer: Optimizer, *_: object) -> None:
+    if internals.count_step_hooks(optimizer) > 1:
+        _traced_gate(optimizer)
+
+
+def _gate(optimizer: Optimizer) -> None:
+    gate.before_step(optimizer)
+
+
+def _traced_gate(optimizer: Optimizer) -> None:
+    from . import torch_gate_ops
+
+    torch_gate_ops.before_step(optimizer)
+
+
+def _pytorchs_step(step: Step, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> object:
+    """Runs a step of PyTorch's own. That only calls its closure, and cannot tell a stand-in."""
+    _gate(optimizer)
+    if callable(closure := kwargs.get("closure")):
+        kwargs["closure"] = functools.partial(_closure_then_gate, closure, optimizer)
+    elif args and callable(args[0]):
+        args = (functools.partial(_closure_then_gate, args[0], optimizer), *args[1:])
+    return step(optimizer, *args, **kwargs)
+
+
+def _closure_then_gate(closure: Callable[[], object], optimizer: Optimizer) -> object:
+    loss = closure()
+    _gate(optimizer)
+    return loss
+
+
+def _other_step(step: Step, optimizer: Optimizer, /, *args: object, **kwargs: object) -> object:
+    """Runs any other step on the very arguments that it was given, while every check waits."""
+    _gate(optimizer)
+    this_step = object()
+    try:
+        _open_step(this_step)
+        return step(optimizer, *args, **kwargs)
+    finally:
+        gate.open_steps.discard(this_step)
+
+
+def _open_step(step: object) -> None:
+    gate.open_step(step)
+
+
+def _traced_other_step(
+    step: Step, optimizer: Optimizer, /, *args: object, **kwargs: object
+) -> object:
+    from . import torch_gate_ops
+
+    torch_gate_ops.before_step(optimizer, opens=True)
+    result = step(optimizer, *args, **kwargs)
+    torch_gate_ops.after_step(optimizer)
+    return result
+
+
+def _scaler_method(method: Step, scaler: Any, /, *args: object, **kwargs: object) -> object:
+    if scaler.is_enabled():
+        _before_scaler(scaler)
+    return method(scaler, *args, **kwargs)
+
+
+def _before_scaler(scaler: object) -> None:
+    gate.before_scaler(scaler)
+
+
+def _traced_before_scaler(_: object) -> None:
+    from . import torch_gate_ops
+
+    torch_gate_ops.before_scaler()
+
+
+def has_ungated_step() -> bool:
+    """Whether some thread is in the closure of a step that began before there was a gate."""
+    gated = owners.threads_that_stepped()
+    stacks = (top for thread, top in sys._current_frames().items() if thread not in gated)
+    return any(f.f_code is _HOOKS_CODE for top in stacks for f, _ in traceback.walk_stack(top))
+
+
+# Inside a compiled graph the gate is an op. Outside one, torch.compile leaves these frames alone.
+internals.trace_instead(_before_hooks, _traced_before_hooks)
+internals.trace_instead(_gate, _traced_gate)
+internals.trace_instead(_other_step, _traced_other_step)
+internals.trace_instead(_before_scaler, _traced_before_scaler)
+for _function in (_before_hooks, _gate, _open_step, _before_scaler):
+    internals.never_trace(_function)
+for _caller in (_pytorchs_step, _closure_then_gate, _other_step, _scaler_method):
+    internals.never_trace(_caller, nor_its_callees=False)

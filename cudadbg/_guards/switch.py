@@ -2,6 +2,7 @@
 
 import sys
 
+from .._checks import deferred
 from .._process import after_import, notices, patches
 from .._torch import internals
 from .settings import settings
@@ -9,12 +10,14 @@ from .settings import settings
 
 def start(*, defer: bool) -> None:
     settings.defer, settings.on = defer, True
+    deferred.set_guards_defer(defer)
     after_import.call("torch", _install)
     after_import.call(internals.DYNAMO, _listen_for_compiling)
 
 
 def stop() -> None:
     settings.on = False
+    deferred.set_guards_defer(False)
     after_import.cancel("torch", _install)
     after_import.cancel(internals.DYNAMO, _listen_for_compiling)
 

@@ -8,6 +8,7 @@ from .._torch import state as torch_state
 from . import lifecycle
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
 
 
 class _State(lifecycle.State):
@@ -24,6 +25,12 @@ def rank() -> int | None:
         if os.environ.get(variable, "").isdecimal():
             return int(os.environ[variable])
     return torch_state.distributed_rank()
+
+
+def has_other_ranks() -> bool:
+    sizes = (os.environ.get(variable, "") for variable in _SIZE_VARIABLES)
+    from_launcher = next((int(size) for size in sizes if size.isdecimal()), 1)
+    return (torch_state.distributed_size() or from_launcher) > 1
 
 
 def after_a_fault() -> tuple[str, ...]:

@@ -89,6 +89,8 @@ NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the pr
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")
 SCALER_STEP = Patch("torch.amp:GradScaler.step", "for good", "stop a scaled step in time")
+GRAPH_END = Patch("torch.cuda:CUDAGraph.capture_end", "for good", "learn what a graph holds")
+GRAPH_REPLAY = Patch(internals.GRAPH_REPLAY, "for good", "raise a replay's failure")
 IMMEDIATE_EXIT = Patch("os:_exit", "for good", "report a failed check that nobody collected")
 WORKER_PICKLES = Patch(
     "multiprocessing.reduction:ForkingPickler", "in isolated()", "pickle a cell's code"

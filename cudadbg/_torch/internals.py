@@ -7,7 +7,7 @@ import importlib
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from types import CodeType
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ DYNAMO = "torch._dynamo"
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
 SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
 SET_UP_OPTIMIZER = "torch.optim:Optimizer._patch_step_function"  # for a copied one too
+GRAPH_REPLAY = "torch._C:_CUDAGraph.replay"
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 
@@ -84,6 +85,20 @@ def has_had_an_instance(optimizer_class: type) -> bool:
     return hasattr(getattr(optimizer_class, "step", None), "hooked")
 
 
+def cell_of_step(wrapper: FunctionType) -> CellType:
+    """Finds where the wrapper that runs an optimizer's hooks keeps the class's own step()."""
+    cells = zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True)
+    cell: CellType = SimpleNamespace(**dict(cells)).func  # an AttributeError if it has gone
+    return cell
+
+
+def count_step_hooks(optimizer: Any) -> int:
+    """Counts those that run before its step. Dynamo can trace this."""
+    from torch.optim.optimizer import _global_optimizer_pre_hooks
+
+    return len(_global_optimizer_pre_hooks) + len(optimizer._optimizer_step_pre_hooks)
+
+
 def forget_unscaled_gradients(scaler: Any) -> None:
     scaler._per_optimizer_states.clear()
 
@@ -109,11 +124,12 @@ def trace_instead(function: Callable[..., object], substitute: Callable[..., obj
     vars(function)["_torchdynamo_inline"] = substitute
 
 
-def never_trace(function: Callable[..., object]) -> None:
+def never_trace(function: Callable[..., object], *, nor_its_callees: bool = True) -> None:
     """Does what torch.compiler.disable does, without its wrapper or the import of Dynamo."""
     frames = private.frame_evaluation
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    callees = skip if nor_its_callees else frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, callees))
 
 
 def frames_being_traced() -> Iterator[tuple[CodeType, int, Any]]:

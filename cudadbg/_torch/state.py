@@ -33,6 +33,11 @@ def distributed_rank() -> int | None:
     return None
 
 
+def distributed_size() -> int | None:
+    is_set_up = distributed_rank() is not None
+    return int(_module("torch.distributed").get_world_size()) if is_set_up else None
+
+
 def is_in_backward() -> bool:
     return is_loaded() and private.backward_task() != -1
 

@@ -113,9 +113,8 @@ def test_a_captured_graph_reports_a_bad_replay(name):
         assert_same(results, expected)
 
     operand.copy_(case.operand(case.bad))
-    graph.replay()
     with pytest.raises(cudadbg.DeviceFault if case.waits else cudadbg.CheckError) as caught:
-        cudadbg.flush()
+        graph.replay()
     # An op with no harmless substitute can only report: its kernel still meets the value.
     assert_describes(caught.value.check if case.waits else caught.value, case)
     if not case.waits:

@@ -462,15 +462,3 @@ def test_a_bad_label_is_not_listed_again_for_its_backward():
         cudadbg.flush()
     assert str(caught.value).count("= 9") == 1
     cudadbg.flush()
-
-
-@pytest.mark.child
-def test_running_out_of_captured_checks_is_said():
-    x, index = torch.ones(3, device="cuda"), torch.tensor([0], device="cuda")
-    cudadbg.watch()
-    x.gather(0, index)
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        for _ in range(4096):
-            cudadbg.check_indices(index, 3)
-        x.gather(0, index)
-    assert any("already hold 4096 checks" in text for text in cudadbg._process.notices._said)

@@ -45,6 +45,10 @@ def test_the_attributes_of_optimizers_and_scalers():
     assert not internals.has_had_an_instance(Fresh)
     optimizer, scaler = Fresh([weight], {}), torch.amp.GradScaler("cpu")
     assert internals.has_had_an_instance(Fresh)
+    assert callable(internals.cell_of_step(Fresh.step).cell_contents)
+    hooks = internals.count_step_hooks(optimizer)
+    optimizer.register_step_pre_hook(print)
+    assert internals.count_step_hooks(optimizer) == hooks + 1
     scaler.scale(weight.sum()).backward()
     scaler.unscale_(optimizer)
     internals.forget_unscaled_gradients(scaler)
@@ -92,7 +96,7 @@ def test_the_ways_into_the_dispatcher_and_dynamo():
 # Private names that belong to Python, IPython or cudadbg's own objects.
 NOT_PYTORCHS = re.compile(
     r"_(asdict|replace|fields|make|exit|getframe|current_frames|DummyThread|filename_map"
-    r"|args_from_interpreter_flags|settings|is_block|thread|FACTS|before_step|before_scaler)"
+    r"|args_from_interpreter_flags|settings|is_block|thread|FACTS)"
 )
 
 

@@ -340,6 +340,30 @@ def test_captured_kernels_run_at_each_replay_only(cu, gpu):
     assert (gpu.page.words[0], gpu.sync(), gpu.page.words[0]) == (0, 0, 15)
 
 
+def test_a_user_object_outlives_its_graph_its_executable_and_their_last_replay(cu, gpu):
+    ended, threads = threading.Event(), []
+    end = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(
+        lambda _: (threads.append(threading.get_ident()), ended.set())[1]
+    )
+    state, graph = ctypes.c_int(), ctypes.c_uint64()
+    cu.call("cuStreamBeginCapture_v2", gpu.stream, cu.GLOBAL)
+    cu.call(
+        "cuStreamGetCaptureInfo_v2", gpu.stream, ctypes.byref(state), 0, ctypes.byref(graph), 0, 0
+    )
+    user_object = cu.get("cuUserObjectCreate", 0, end, 1, 1)
+    cu.call("cuGraphRetainUserObject", graph, user_object, 1, 0)
+    cu.call("cuUserObjectRelease", user_object, 1)
+    assert cu.status("cuUserObjectRelease", user_object, 1) == 1
+    gpu.launch(gpu.stream)
+    executable = cu.get("cuGraphInstantiateWithFlags", end_capture(cu, gpu.stream)[1], 0)
+    cu.call("cuGraphDestroy", graph)
+    cu.call("cuGraphLaunch", executable, gpu.stream)
+    cu.call("cuGraphExecDestroy", executable)
+    assert not ended.wait(0.05)
+    gpu.sync()
+    assert ended.wait(60) and threads != [threading.get_ident()]
+
+
 @pytest.mark.child  # an Xid cannot be taken back
 def test_nvml_reports_errors_and_only_later_xids():
     nvml = pytest.importorskip("pynvml")

@@ -304,6 +304,21 @@ CUresult instantiate(const void *handle, Graph **executable)
     return CUDA_SUCCESS;
 }
 
+CUresult retain_in_graph(const void *handle, const void *object, unsigned count, unsigned flags)
+{
+    Graph *graph = graphs.find(handle);
+    const UserReference reference = find_user_object(object);
+    if (graph == nullptr || reference == nullptr || count == 0 ||
+        flags > CU_GRAPH_USER_OBJECT_MOVE) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (flags == CU_GRAPH_USER_OBJECT_MOVE) {
+        TRY(release_user_object(object, count));
+    }
+    graph->user_objects.push_back(reference);
+    return CUDA_SUCCESS;
+}
+
 CUresult destroy_graph(const void *handle)
 {
     Graph *graph = graphs.find(handle);
@@ -311,6 +326,7 @@ CUresult destroy_graph(const void *handle)
         return CUDA_ERROR_INVALID_VALUE;
     }
     graph->nodes = std::vector<Node>();
+    graph->user_objects.clear();
     graphs.give_back(graph);
     return CUDA_SUCCESS;
 }
@@ -325,9 +341,17 @@ CUresult replay(const void *handle, Stream &stream, const char *name)
         return spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     TRY(launch(stream, Launch::graph, name));
+    std::vector<UserReference> user_objects = graph->user_objects;
     // By index and by value: a step runs without the lock, so the graph may be destroyed meanwhile.
     for (size_t index = 0; index < graph->nodes.size(); index++) {
         replay_node(Node(graph->nodes[index]), stream);
+    }
+    // A replay holds the user objects until it is over, even if the graph is destroyed before.
+    if (!user_objects.empty()) {
+        Work *ending = new_work(Work::Kind::copy);
+        ending->transfer = {};
+        ending->user_objects = std::move(user_objects);
+        enqueue(stream, {Item::Kind::launch, CUDA_SUCCESS, ending, 0, 0});
     }
     return state.launch_blocking ? wait_until(stream, stream.issued) : CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "launches.h"
+#include "user_objects.h"
 
 namespace sim
 {
@@ -22,6 +23,7 @@ struct Graph {
     bool alive;
     Device *device;
     std::vector<Node> nodes;
+    std::vector<UserReference> user_objects;
 };
 
 struct Capture {
@@ -60,6 +62,7 @@ CUresult refuse_wait(const Event &event);
 
 Graph *find_graph(const void *handle);
 CUresult instantiate(const void *handle, Graph **executable);
+CUresult retain_in_graph(const void *handle, const void *object, unsigned count, unsigned flags);
 CUresult destroy_graph(const void *handle);
 CUresult replay(const void *handle, Stream &stream, const char *name);
 

@@ -166,6 +166,7 @@ void discard(Work *work)
 {
     (work->applied ? staged_for_host : unapplied).remove(*work);
     forget_output(*work);
+    work->user_objects.clear();
     if (work->data.capacity() > kept_capacity) {
         work->data = std::vector<char>();
     }

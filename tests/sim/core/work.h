@@ -4,6 +4,7 @@
 
 #include "../device/abi.h"
 #include "state.h"
+#include "user_objects.h"
 
 namespace sim
 {
@@ -40,6 +41,8 @@ struct Work {
     size_t shared_bytes = 0;
     std::vector<HeldStore> stores;
     std::string printed, errors; // shown on stdout and stderr when the stream reaches it
+
+    std::vector<UserReference> user_objects; // of the replay that this ends
 
     Work *previous = nullptr, *next = nullptr;
 };

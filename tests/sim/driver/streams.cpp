@@ -147,6 +147,24 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
     return capture_status(*stream, status);
 }
 
+// Dependencies are not tracked, so none are reported.
+#undef cuStreamGetCaptureInfo_v2
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status,
+                                              cuuint64_t *id, CUgraph *graph,
+                                              const CUgraphNode **dependencies,
+                                              size_t *dependency_count)
+{
+    STREAM_CALL(handle);
+    TRY(capture_status(*stream, status));
+    if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        put(id, stream->capture->id); // any of these may be null
+        put_handle(graph, stream->capture->graph);
+        put(dependencies, nullptr);
+        put(dependency_count, 0);
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
     DRIVER_CALL(init);
@@ -189,4 +207,23 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 {
     DRIVER_CALL(init);
     return destroy_graph(executable);
+}
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *subject, CUhostFn destroy, unsigned count,
+                            unsigned flags)
+{
+    DRIVER_CALL(init);
+    return create_user_object(reinterpret_cast<void **>(object), subject, destroy, count, flags);
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
+{
+    DRIVER_CALL(init);
+    return release_user_object(object, count);
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
+{
+    DRIVER_CALL(init);
+    return retain_in_graph(graph, object, count, flags);
 }
