@@ -285,6 +285,16 @@ int graphs_collect(void)
     return graph_life_ended ? free_destroyed_graphs() : 0;
 }
 
+bool graphs_have_failures(void)
+{
+    for (const Stock *stock = stocks; stock; stock = stock->next) {
+        if (stock->slots_in_use &&
+            __atomic_load_n(&stock->device->pinned->replay_failed, __ATOMIC_ACQUIRE))
+            return true;
+    }
+    return false;
+}
+
 DeviceSet graphs_exposed_devices(void)
 {
     DeviceSet devices = 0;

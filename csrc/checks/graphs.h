@@ -13,6 +13,9 @@ int graphs_add_check(Device *device, CUstream stream, Subject *subject, CheckLau
  * driver call, and reads one word for each GPU unless there is something to do. */
 int graphs_collect(void);
 
+/* Whether a replay has failed since the last collection. */
+bool graphs_have_failures(void);
+
 /* As slots_devices_with_failed_checks, for the failures that have not been collected. */
 DeviceSet graphs_exposed_devices(void);
 

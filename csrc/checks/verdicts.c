@@ -38,6 +38,11 @@ int verdict_report(Verdict *verdict, const Subject *subject)
     return result;
 }
 
+bool verdicts_have_failures(void)
+{
+    return PyList_GET_SIZE(failed) > 0;
+}
+
 DeviceSet verdicts_exposed_devices(void)
 {
     DeviceSet devices = 0;

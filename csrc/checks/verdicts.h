@@ -24,6 +24,9 @@ PyObject *verdict_take(Verdict *verdict, const Subject *subject);
 /* Moves a failure, if there is one, to _core.failed. It runs no Python code. */
 int verdict_report(Verdict *verdict, const Subject *subject);
 
+/* Whether _core.failed holds any. */
+bool verdicts_have_failures(void);
+
 /* The GPUs whose kernels may meet a value in _core.failed. */
 DeviceSet verdicts_exposed_devices(void);
 

@@ -13,7 +13,7 @@ class GraphNotes:
     # Of the latest replay, if the graph has a guard.
     thread = 0
     is_awaited = False  # replay() is about to raise its failures, which no other call may take
-    was_deferred = False
+    is_unanswered = False  # it was deferred, or its wait was interrupted
 
     def __init__(self, device: int) -> None:
         self.device = device

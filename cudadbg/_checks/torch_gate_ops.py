@@ -53,8 +53,9 @@ def before_step(optimizer: Optimizer, *, opens: bool = False) -> None:
     for entry in optimizer.state.values():
         written.extend(entry.values() if isinstance(entry, dict) else [entry])
     # A subclass, such as DTensor, would not know the op.
-    if plain := [x.detach() for x in written if type(x) in (Tensor, torch.nn.Parameter)]:
-        torch.ops.cudadbg_gate.hold(plain, token)
+    if plain := [x for x in written if type(x) in (Tensor, torch.nn.Parameter)]:
+        with torch.no_grad():  # not detach(), whose view Inductor would copy
+            torch.ops.cudadbg_gate.hold(plain, token)
 
 
 def after_step(optimizer: Optimizer) -> None:

@@ -1,8 +1,11 @@
 """Standing around the replays of PyTorch's CUDA graphs."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
+
+import torch
 
 from .._bad_values.graph import GraphNotes
 from .._errors.raising import Problem
@@ -17,6 +20,8 @@ _notes: weakref.WeakKeyDictionary[object, GraphNotes] = weakref.WeakKeyDictionar
 
 def install(replay_with: Replay) -> None:
     """Has `replay_with` launch each graph that holds a guard or an optimizer step."""
+    if torch.version.cuda is None:
+        return
 
     def end_capture(end: Callable[..., object], graph: object, /, *args: object) -> object:
         notes = captures.current()
@@ -32,8 +37,9 @@ def install(replay_with: Replay) -> None:
         elif problem := replay_with(notes, functools.partial(launch, graph)):
             raise problem.take()
 
-    for wrapper in (end_capture, replay):
-        internals.never_trace(wrapper)
+    with contextlib.suppress(AttributeError):  # in an older PyTorch
+        internals.never_trace(end_capture)
+        internals.never_trace(replay)
     patches.GRAPH_END.wrap(end_capture)
     # In the base class, which a method that is bound or wrapped already still calls.
     patches.GRAPH_REPLAY.wrap(replay)

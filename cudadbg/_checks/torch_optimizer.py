@@ -5,6 +5,7 @@ wrapper. No library can clear it there, a scheduler or a method that was bound e
 it, and the hooks see the caller's own arguments.
 """
 
+import contextlib
 import functools
 import gc
 import inspect
@@ -25,7 +26,9 @@ Step = Callable[..., object]
 
 _add_hooks = Optimizer.profile_hook_step
 # Under any wrappers that another library has added.
-_HOOKS_CODE = inspect.unwrap(_add_hooks(print), stop=lambda f: f.__wrapped__ is print).__code__
+_HOOKS_CODE = inspect.unwrap(
+    _add_hooks(print), stop=lambda f: vars(f)["__wrapped__"] is print
+).__code__
 
 
 def install() -> None:
@@ -170,7 +173,8 @@ internals.trace_instead(_before_hooks, _traced_before_hooks)
 internals.trace_instead(_gate, _traced_gate)
 internals.trace_instead(_other_step, _traced_other_step)
 internals.trace_instead(_before_scaler, _traced_before_scaler)
-for _function in (_before_hooks, _gate, _open_step, _before_scaler):
-    internals.never_trace(_function)
-for _caller in (_pytorchs_step, _closure_then_gate, _other_step, _scaler_method):
-    internals.never_trace(_caller, nor_its_callees=False)
+with contextlib.suppress(AttributeError):  # an older PyTorch compiles them, which does no harm
+    for _function in (_before_hooks, _gate, _open_step, _before_scaler):
+        internals.never_trace(_function)
+    for _caller in (_pytorchs_step, _closure_then_gate, _other_step, _scaler_method):
+        internals.never_trace(_caller, nor_its_callees=False)

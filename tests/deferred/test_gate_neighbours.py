@@ -191,7 +191,8 @@ def test_a_step_compiles_whole_and_is_still_gated(backend):
     step = torch.compile(lambda: optimizer.step(), backend=backend, fullgraph=True)
     model.weight.sum().backward()
     step()  # compiled before there is a gate
-    optimizer.register_step_pre_hook(lambda *_: None) if backend == "eager" else None
+    if backend == "eager":
+        optimizer.register_step_pre_hook(lambda *_: None)
     assert_only_the_bad_batch_is_stopped(model, lambda i: (backward(model, i), step()))
     assert optimizer.state[model.weight]["steps"].item() == 3
 
@@ -228,3 +229,25 @@ def test_a_guard_in_a_custom_steps_closure_stops_it():
         optimizer.step(lambda: model(torch.tensor([index], device="cuda")).sum().backward())
 
     assert_only_the_bad_batch_is_stopped(model, train)
+
+
+def test_the_compiled_gate_claims_the_weights_and_the_state_themselves():
+    """Or Inductor could move an update ahead of it, or would copy every weight."""
+    model, graphs = table(), []
+    optimizer = Custom(model.parameters())
+    backward(model, 0)
+    torch.compile(lambda: optimizer.step(), backend=lambda g, _: graphs.append(g) or g)()
+    [hold] = [node for node in graphs[0].graph.nodes if node.name == "hold"]
+    updated = [node.args[0] for node in graphs[0].graph.nodes if node.name in ("sub_", "iadd")]
+    assert len(updated) == 2 and set(hold.args[0]) == set(updated), graphs[0].code
+
+
+def test_a_dead_gpu_at_the_gate_is_a_fault_that_carries_the_check():
+    model, ids = table(), torch.tensor([9], device="cuda")
+    optimizer = torch.optim.SGD(model.parameters())
+    cudadbg.check_indices(ids, 4, defer=True)
+    with pytest.raises(RuntimeError):
+        model(ids).tolist()
+    with pytest.raises(cudadbg.DeviceFault) as caught:
+        optimizer.step()
+    assert caught.value.check.value == 9

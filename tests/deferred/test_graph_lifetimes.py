@@ -38,27 +38,41 @@ def wait_until_graphs_are_freed():
         time.sleep(0.001)
 
 
-@versions.needs_guards
+@pytest.mark.simulator  # a real driver's own memory comes and goes
 @pytest.mark.faultless
 @pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_ten_thousand_graphs_hold_no_more_memory_than_one_thousand():
-    ids, stream = index_and_stream()
-    x, out = torch.ones(3, device="cuda"), torch.ones(1, device="cuda")
-    cudadbg.watch()
+    ids, _ = index_and_stream()
 
     def run(count):
         for _ in range(count):
-            captured(lambda: torch.gather(x, 0, ids, out=out), stream).replay()
+            # This form also frees the pools that PyTorch keeps for each graph.
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                for _ in range(4):
+                    cudadbg.check_indices(ids, 3)
+            graph.replay()
+        del graph
+        torch.cuda.synchronize()
         wait_until_graphs_are_freed()
         gc.collect()
         return resident_bytes(), sys.getallocatedblocks()
 
     (memory, blocks), (memory_after, blocks_after) = run(1000), run(9000)
-    print(memory_after - memory, blocks_after - blocks, file=sys.stderr)
     assert memory_after - memory < 1_000_000 and blocks_after - blocks < 1000
-    graph = captured(lambda: x[ids], stream)
+
+
+@versions.needs_guards
+@pytest.mark.faultless
+def test_guards_in_freed_graphs_leave_room_for_guards_and_checks():
+    ids, stream = index_and_stream()
+    x = torch.ones(3, device="cuda")
+    cudadbg.watch()
+    for _ in range(65):
+        captured(lambda: [x.gather(0, ids) for _ in range(64)], stream)
+    wait_until_graphs_are_freed()
+    graph = captured(lambda: (x[ids], cudadbg.safe_indices(ids, 3)), stream)
     ids.fill_(3)
-    with pytest.raises(CheckError, match="= 3"):
+    with pytest.raises(CheckError, match="1 other deferred check"):
         graph.replay()
 
 
@@ -100,7 +114,10 @@ def test_the_failure_of_a_destroyed_graph_is_kept_and_its_slot_is_clean(ending):
     ids.fill_(9)
     torch.cuda._sleep(50_000_000)
     graph.replay()
-    graph = graph.reset() or graph if ending == "reset" else None
+    if ending == "reset":
+        graph.reset()
+    else:
+        del graph
     torch.cuda.synchronize()
     wait_until_graphs_are_freed()
     captured(lambda: cudadbg.safe_indices(ids, 10), stream).replay()

@@ -100,6 +100,23 @@ def test_no_other_thread_takes_the_failure_of_a_replay_that_is_waiting(thief):
     assert thefts == [None]
 
 
+def test_the_failure_of_an_interrupted_replay_is_not_blamed_on_the_next():
+    def interrupt(*_):
+        streams.wait_for_current = wait
+        raise KeyboardInterrupt
+
+    cudadbg.watch()
+    model, wait = Model(), streams.wait_for_current
+    graph, streams.wait_for_current = captured(model.serve), interrupt
+    model.ids.fill_(9)
+    with pytest.raises(KeyboardInterrupt):
+        graph.replay()
+    model.ids.fill_(1)
+    with pytest.raises(CheckError, match="an earlier batch"):
+        graph.replay()
+    assert_raises_its_own(model, graph.replay)
+
+
 @pytest.mark.simulator
 @pytest.mark.parametrize("holds", ["nothing", "explicit checks", "a guard no longer"])
 def test_a_graph_with_no_guard_does_not_wait(holds):
