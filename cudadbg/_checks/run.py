@@ -55,10 +55,10 @@ def conclude(result: core.BadValue | int | None, spec: core.CheckSpec) -> Proble
     if type(result) is core.BadValue:
         return OwnFailure(result)
     if result is not None:
-        is_armed = deferred.state.is_armed or deferred.arm()
         if result == core.CAPTURED:
+            deferred.note_captured(spec)
             return None
-        if not is_armed:
+        if not (deferred.state.is_armed or deferred.arm()):
             return deferred.wait_for_failure("check")
     return deferred.collected_failure("check") if _failed else None
 

@@ -1,5 +1,6 @@
 """Whether the guards are on. The core has its own copy, which is what each op reads."""
 
+from .._checks import deferred
 from .._native import core
 
 
@@ -9,6 +10,7 @@ class Settings:
 
     def change(self, *, on: bool, defer: bool = False) -> None:
         self.on, self.defer = on, defer
+        deferred.set_guards_defer(defer)
         core.set_guards(on, defer)
 
 
