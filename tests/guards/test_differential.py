@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import warnings
 
 import pytest
 
@@ -12,7 +13,9 @@ from support import children, versions
 
 torch = pytest.importorskip("torch")
 
+from support import opinfo  # noqa: E402
 from support.correct_programs import PROGRAMS  # noqa: E402
+from support.guard_cases import start_training  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.faultless, versions.needs_guards]
 WAYS = (None, {}, {"defer": True})
@@ -77,3 +80,37 @@ def test_exit_status_and_output(tmp_path):
     assert [plain[0] for plain, _, _ in seen.values()] == [0, 1, 3, -15], result
     for plain, waiting, deferred in seen.values():
         assert waiting == plain and deferred == plain
+
+
+def layout_and_values(entry, sample):
+    """Those of each output, or the error."""
+    try:
+        results = opinfo.outputs(entry, sample)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}", []
+    layouts = [y.stride() if y.layout == torch.strided else y.layout for y in results]
+    return layouts, [y.detach().to_dense().cpu() for y in results]
+
+
+@pytest.mark.child
+def test_every_sample_of_pytorchs_that_reaches_a_guard():
+    warnings.simplefilter("ignore")
+    entries = [entry for entry in opinfo.entries() if entry.name in opinfo.NAMES]
+    assert versions.torch_is_before((2, 14)) or {e.name for e in entries} == set(opinfo.NAMES)
+    start_training()
+    count = errors = 0
+    for entry in entries:
+        samples = opinfo.samples_of(entry)
+        expected = [layout_and_values(entry, sample) for sample in samples]
+        for settings in WAYS[1:]:
+            cudadbg.watch(record=False, **settings)
+            for sample, (layouts, values) in zip(samples, expected, strict=True):
+                ours = layout_and_values(entry, sample)
+                assert ours[0] == layouts, entry.name
+                torch.testing.assert_close(ours[1], values, equal_nan=True, msg=entry.name)
+            cudadbg.flush()
+        cudadbg.unwatch()
+        count += len(samples)
+        errors += sum(isinstance(layouts, str) for layouts, _ in expected)
+    print(count, "samples, of which", errors, "raise")
+    assert count > 1500 and errors < count / 50
