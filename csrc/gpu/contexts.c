@@ -11,7 +11,7 @@ Status contexts_count(int *count)
 
 static bool comes_and_goes(int code)
 {
-    return code == CUDA_ERROR_OUT_OF_MEMORY || code == CUDA_ERROR_NOT_INITIALIZED ||
+    return code == CUDA_ERROR_NOT_INITIALIZED ||
            code == CUDA_ERROR_DEINITIALIZED || code == CUDA_ERROR_INVALID_CONTEXT ||
            code == CUDA_ERROR_NOT_FOUND;
 }
@@ -25,6 +25,23 @@ static int probe_once(int ordinal)
         .code;
 }
 
+/* Whether calls that need no memory say that there is none. The context then failed for want of it,
+ * as when a kernel's local memory could not be had, and gives that error to every call. */
+static bool is_stuck_out_of_memory(int ordinal)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    bool capturing = false;
+    ContextScope scope;
+    Status status = device_enter(&scope, ordinal, 0);
+    bool is_stuck =
+        !status.code &&
+        CU(cuMemGetInfo_v2, &free_bytes, &total_bytes).code == CUDA_ERROR_OUT_OF_MEMORY &&
+        device_is_capturing(CU_STREAM_LEGACY, &capturing).code == CUDA_ERROR_OUT_OF_MEMORY;
+    device_leave(&scope, status);
+    return is_stuck;
+}
+
 /* Returns whether the context is dead, and sets the last error met. A code that is not known to be
  * sticky counts if it repeats, as a newer driver may have more of them. */
 static bool is_dead(int ordinal, int *code)
@@ -33,6 +50,8 @@ static bool is_dead(int ordinal, int *code)
     if (!first || is_sticky(first))
         return first != 0;
     *code = probe_once(ordinal);
+    if (*code == first && first == CUDA_ERROR_OUT_OF_MEMORY)
+        return is_stuck_out_of_memory(ordinal);
     return is_sticky(*code) || (*code == first && !comes_and_goes(first));
 }
 

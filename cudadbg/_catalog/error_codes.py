@@ -132,7 +132,16 @@ FORK_ADVICE = (
 )
 
 
+_STUCK_OUT_OF_MEMORY = Code(
+    "lasting out-of-memory error",
+    "The GPU ran out of memory while it was running a kernel, and now refuses every call. In the "
+    "next run, leave more of its memory free, as with a smaller batch.",
+)
+
+
 def fatal(code: int) -> Code:
+    if code == OUT_OF_MEMORY:
+        return _STUCK_OUT_OF_MEMORY
     return FATAL.get(code) or Code("GPU error", "The driver keeps returning this error.")
 
 

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._explain.api import explain
+from .._explain.result import Explanation
 from .._health.api import health
+from .._health.result import Health
+from .._process import notices, terminal
 from .._reports import summary
 from . import run
 
@@ -20,9 +23,13 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
+def _show(result: Health | Explanation, *, as_json: bool) -> None:
+    terminal.answer(f"{json.dumps(result.to_dict(), indent=2) if as_json else result}\n")
+
+
 def _health(options: argparse.Namespace) -> int:
     report = health(timeout=options.timeout)
-    print(json.dumps(report.to_dict(), indent=2) if options.json else report)
+    _show(report, as_json=options.json)
     return 0 if report.ok else 1
 
 
@@ -32,15 +39,14 @@ def _explain(options: argparse.Namespace) -> int:
         if is_piped and sys.stdin is None:
             raise ValueError("standard input is closed. Name a file.")
         if is_piped and sys.stdin.isatty():
-            print("Paste the log, then press Ctrl-D on an empty line.", file=sys.stderr)
+            notices.say("Paste the log, then press Ctrl-D on an empty line.")
         explanation = explain(sys.stdin.buffer if is_piped else Path(options.file))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         name = "the log" if is_piped else options.file
-        print(f"cudadbg explain: cannot read {name}: {reason}", file=sys.stderr)
+        notices.say(f"cudadbg explain: cannot read {name}: {reason}")
         return 2
-    text = json.dumps(explanation.to_dict(), indent=2) if options.json else str(explanation)
-    sys.stdout.write(f"{text}\n")  # in one write, which `| head` cannot break
+    _show(explanation, as_json=options.json)
     return 0 if explanation.evidence else 1
 
 
@@ -73,5 +79,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    return int(options.run(options))
+    try:
+        try:
+            options = _parser().parse_args(arguments)
+        finally:
+            terminal.answer("")  # flushes what --help wrote
+        return int(options.run(options))
+    except OSError as error:  # as when the disk that takes the output is full
+        notices.say(f"cudadbg: {error}")
+        return 2

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 
+from .._process import notices
 from .._reports import membership, writer
 from .._watch import inherited
 from .._watch.api import watch
@@ -92,5 +93,5 @@ def _run(options: argparse.Namespace) -> int:
         arguments = [sys.executable, *_interpreter_flags(), *_target(options)]
         os.execve(sys.executable, arguments, _environment(options))
     except (OSError, ValueError) as error:
-        print(f"cudadbg run: {error}", file=sys.stderr)
+        notices.say(f"cudadbg run: {error}")
         return 2

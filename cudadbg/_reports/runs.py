@@ -1,5 +1,6 @@
 """Which reports belong to one run, and which of them is the cause."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ GPU_FAILURE, OWN_ERROR, UNEXPLAINED_ABORT, GAVE_UP_WAITING, STOPPED = range(5)
 _SIGABRT = 6
 _NCCL_WATCHDOG = re.compile(r"pt_nccl_(watchdg|heartbt)")
 _CLOCK_ALLOWANCE = 60.0  # seconds by which two hosts' clocks may differ
+_MOST_RUNS_AT_ONCE = 64  # at one rendezvous; a launch is compared with no more than these
 
 
 def standing(report: Report) -> int:
@@ -41,7 +43,7 @@ def _one_per_process(reports: Iterable[Report]) -> list[Report]:
     return merged
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Run:
     reports: list[Report]
 
@@ -54,14 +56,13 @@ class _Run:
 
     def goes_with(self, other: "_Run") -> bool:
         """Launches of one job, as on several hosts, run at one time and share no rank."""
-        if self.jobs.isdisjoint(other.jobs) or not self.ranks.isdisjoint(other.ranks):
+        if not self.ranks.isdisjoint(other.ranks):
             return False
         allowance = _CLOCK_ALLOWANCE if self.hosts.isdisjoint(other.hosts) else 0.0
         return max(self.start, other.start) <= min(self.end, other.end) + allowance
 
     def absorb(self, other: "_Run") -> None:
         self.reports += other.reports
-        self.jobs |= other.jobs
         self.hosts |= other.hosts
         self.ranks |= other.ranks
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
@@ -86,10 +87,18 @@ def _launches(reports: list[Report]) -> list[_Run]:
 def split(reports: Iterable[Report]) -> list[list[Report]]:
     """Groups them into runs, latest first. In each, the likeliest cause comes first."""
     runs: list[_Run] = []
+    # Each job's runs, those that began nearest to the launch in hand first.
+    nearest: dict[str, collections.deque[_Run]] = collections.defaultdict(
+        lambda: collections.deque(maxlen=_MOST_RUNS_AT_ONCE)
+    )
     for launch in sorted(_launches(_one_per_process(reports)), key=lambda run: -run.start):
-        if run := next((run for run in reversed(runs) if run.goes_with(launch)), None):
+        candidates = (run for job in sorted(launch.jobs) for run in nearest[job])
+        if run := next((run for run in candidates if run.goes_with(launch)), None):
             run.absorb(launch)
         else:
-            runs.append(launch)
+            runs.append(run := launch)
+        for job in launch.jobs:
+            if run not in nearest[job]:
+                nearest[job].appendleft(run)
     runs.sort(key=lambda run: -run.end)
     return [sorted(run.reports, key=lambda each: (standing(each), each.time)) for run in runs]

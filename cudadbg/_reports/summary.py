@@ -3,21 +3,19 @@
 import itertools
 import linecache
 import os
-import re
-import sys
 import time
 from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import error_codes
 from .._origin import Frame
+from .._process import notices, terminal
 from .._text import call_sites, kernel_names, layout
 from . import reader, runs
 from .reader import Report
 
 _MOST_GROUPS = 12
 _LARGEST_SOURCE = 4 * 2**20
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def _own_frame(stack: Sequence[Frame]) -> Frame | None:
@@ -108,7 +106,7 @@ def _details(report: Report) -> list[str]:
     lines = [lead] if report.launches else ["The launch that caused it was not recorded."]
     for launch in report.launches[:_MOST_GROUPS]:
         place = _at(_own_frame(launch.stack), report, "") or "native code"
-        name = _UNPRINTABLE.sub("?", launch.name[:1024])
+        name = terminal.printable(launch.name[:1024])
         lines.append(f"  {place} ({kernel_names.shorten(name) if name else 'name not known'})")
     known = error_codes.fatal(report.code or 0)
     meaning = known.meaning
@@ -206,31 +204,24 @@ def summary(run: list[Report]) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _print(text: str, *, is_problem: bool = False) -> None:
-    """Prints text from a file, which must not drive the terminal or fail to encode."""
-    stream = sys.stderr if is_problem else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    text = _UNPRINTABLE.sub("?", f"cudadbg report: {text}" if is_problem else text)
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
-
-
 def show(location: str, *, every_run: bool) -> int:
     try:
         reports, problems = reader.read_all(location)
     except OSError as error:
         hint = " The folder is made only when a watched process fails."
         hint *= isinstance(error, FileNotFoundError)
-        _print(f"cannot open {location}: {error.strerror}.{hint}", is_problem=True)
+        notices.say(f"cudadbg report: cannot open {location}: {error.strerror}.{hint}")
         return 2
     found = runs.split(reports)
     if found:
-        _print(
-            "\n\n--- An earlier run ---\n\n".join(map(summary, found if every_run else found[:1]))
-        )
+        shown = map(summary, found if every_run else found[:1])
+        terminal.answer("\n\n--- An earlier run ---\n\n".join(shown) + "\n")
     if len(found) > 1 and not every_run:
-        _print(f"\nThat is the latest of {len(found)} runs that failed here; --all shows each.")
+        terminal.answer(
+            f"\nThat is the latest of {len(found)} runs that failed here; --all shows each.\n"
+        )
     if not found and not problems:
         problems = [f"there are no reports in {location}. Only a process that fails leaves one"]
     for problem in problems:
-        _print(f"{problem}.", is_problem=True)
+        notices.say(f"cudadbg report: {problem}.")
     return 1 if problems else 0

@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._process import terminal
+
 
 class Code(NamedTuple):
     """Lines that are set apart, such as a call site. Pickled errors name this class and Message."""
@@ -26,7 +28,8 @@ class Message(NamedTuple):
         return Message(self.headline, (*self.parts, *filter(None, parts)))
 
     def __str__(self) -> str:
-        return "\n".join([self.headline, *(indent(part_as_text(part)) for part in self.parts)])
+        lines = [self.headline, *(indent(part_as_text(part)) for part in self.parts)]
+        return terminal.printable("\n".join(lines))  # names, keys and paths are the user's data
 
     @classmethod
     def from_text(cls, text: str) -> "Message":

@@ -46,6 +46,15 @@ def _watch():
         watch_as_told()
 
 
+def _say(text):
+    # type: (str) -> None
+    """Writes past sys.stderr's buffer, where text that a full disk refused would fail the exit."""
+    try:  # noqa: SIM105  # contextlib is slow to import
+        os.write(2, text.encode("ascii", "backslashreplace"))
+    except OSError:
+        pass
+
+
 def _start():
     # type: () -> None
     ours = [entry for entry in sys.path if os.path.abspath(entry) == _HERE]
@@ -57,7 +66,7 @@ def _start():
         try:
             _watch()
         except Exception as error:
-            sys.stderr.write("cudadbg: this Python process is not watched: " + repr(error) + "\n")
+            _say("cudadbg: this Python process is not watched: " + repr(error) + "\n")
 
 
 if sys.version_info[0] >= 3:  # noqa: UP036  # any Python may run this
