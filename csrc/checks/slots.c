@@ -310,6 +310,17 @@ DeviceSet slots_devices_with_failed_checks(void)
     return devices;
 }
 
+bool slots_have_failures(void)
+{
+    for (const Pool *pool = pools; pool; pool = pool->next) {
+        for (unsigned i = 0; i < pool->used; i++) {
+            if (pool->slots[i].subject.spec && has_failed(&pool->slots[i]))
+                return true;
+        }
+    }
+    return PyList_GET_SIZE(failed) > 0;
+}
+
 static PyObject *devices_with_failed_checks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     return PyLong_FromUnsignedLongLong(slots_devices_with_failed_checks());

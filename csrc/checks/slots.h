@@ -41,6 +41,9 @@ int slots_collect(void);
  * calls this without the GIL, from a process that is allowed to crash. */
 DeviceSet slots_devices_with_failed_checks(void);
 
+/* Whether some check has failed, collected or not, and nobody has taken it. It changes nothing. */
+bool slots_have_failures(void);
+
 void slots_after_fork(void);
 
 extern PyMethodDef slots_methods[];
