@@ -5,8 +5,10 @@
 #include "checks/slots.h"
 #include "gpu/queries.h"
 #include "os/system.h"
+#include "python/builtins.h"
 #include "python/exit_status.h"
 #include "recorder/recorder.h"
+#include "reports/monitor.h"
 #include "reports/signals.h"
 
 /* Every fork passes through these three. A library's constructor can launch while a scan waits for
@@ -31,13 +33,15 @@ static void after_fork_in_child(void)
     device_after_fork();
     slots_after_fork();
     signals_after_fork();
+    monitor_after_fork();
 }
 
 static int add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {check_methods,   download_methods,   queries_methods, simd_methods,
-                             stacks_methods,  array_methods,      slots_methods,   recorder_methods,
-                             signals_methods, exit_status_methods};
+    PyMethodDef *tables[] = {check_methods,       download_methods, queries_methods,
+                             simd_methods,        stacks_methods,   array_methods,
+                             slots_methods,       recorder_methods, signals_methods,
+                             exit_status_methods, monitor_methods,  builtins_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;

@@ -1,7 +1,6 @@
 """Call sites: which frame of a stack to name, and what its source says."""
 
 import ast
-import linecache
 import os
 import re
 import sys
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
 
+from . import _sources
 from ._native import core
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -28,6 +28,23 @@ _LONGEST_EXPRESSION = 60
 RawStack = tuple[core.StackFrame, ...]
 
 
+class DatedFilename(str):
+    """A filename, with the notebook cell that was running then. A rerun cell has the same name."""
+
+    cell: int
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def _dated(filename: str, cell: int | None) -> str:
+    if not cell:
+        return filename
+    dated = DatedFilename(filename)
+    dated.cell = cell
+    return dated
+
+
 class Frame(NamedTuple):
     filename: str
     lineno: int
@@ -35,7 +52,8 @@ class Frame(NamedTuple):
 
     @property
     def source(self) -> str:
-        return linecache.getline(self.filename, self.lineno).strip() or _unpickled.get(self, "")
+        line = _sources.lines(*self)[self.lineno - 1 : self.lineno] if self.lineno > 0 else []
+        return "".join(line).strip() or _unpickled.get(self, "")
 
 
 # Source lines that came with a pickled Origin. This process may not have the cell or the file.
@@ -101,7 +119,10 @@ def own_frame(stack: Sequence[Frame]) -> Frame | None:
 
 
 def from_stack(frames: Iterable[core.StackFrame | Frame]) -> Origin | None:
-    stack = tuple(Frame(frame.filename, frame.lineno, frame.function) for frame in frames)
+    stack = tuple(
+        Frame(_dated(frame.filename, getattr(frame, "cell", None)), frame.lineno, frame.function)
+        for frame in frames
+    )
     frame = calling_frame(stack)
     # Between cells, none of the user's code is running.
     return None if frame is None or _IPYTHON.search(frame.filename) else Origin(*frame, stack)
@@ -109,7 +130,10 @@ def from_stack(frames: Iterable[core.StackFrame | Frame]) -> Origin | None:
 
 def from_walk(walk: Iterable[tuple[FrameType, int]]) -> Origin | None:
     """Takes what traceback.walk_tb() yields."""
-    return from_stack(Frame(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in walk)
+    cell = core.running_cell()
+    return from_stack(
+        Frame(_dated(f.f_code.co_filename, cell), line or 0, f.f_code.co_name) for f, line in walk
+    )
 
 
 def here() -> Origin | None:
@@ -121,7 +145,7 @@ def argument_source(raw: RawStack, function: str) -> str | None:
     caller = next((frame for frame in reversed(raw) if not is_ours(frame.filename)), None)
     if caller is None or min(caller.end_lineno, caller.column, caller.end_column) < 0:
         return None
-    source = linecache.getlines(caller.filename)
+    source = _sources.lines(caller.filename, caller.lineno, caller.function)
     lines = [
         line.encode(errors="replace") for line in source[caller.lineno - 1 : caller.end_lineno]
     ]

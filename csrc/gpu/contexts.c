@@ -11,9 +11,8 @@ Status contexts_count(int *count)
 
 static bool comes_and_goes(int code)
 {
-    return code == CUDA_ERROR_NOT_INITIALIZED ||
-           code == CUDA_ERROR_DEINITIALIZED || code == CUDA_ERROR_INVALID_CONTEXT ||
-           code == CUDA_ERROR_NOT_FOUND;
+    return code == CUDA_ERROR_NOT_INITIALIZED || code == CUDA_ERROR_DEINITIALIZED ||
+           code == CUDA_ERROR_INVALID_CONTEXT || code == CUDA_ERROR_NOT_FOUND;
 }
 
 static int probe_once(int ordinal)

@@ -23,6 +23,13 @@ void *system_symbol(void *library, const char *name)
     return dlsym(library, name);
 }
 
+bool system_in_same_library(const void *one, const void *other)
+{
+    Dl_info first;
+    Dl_info second;
+    return dladdr(one, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
+}
+
 int64_t system_now_ns(void)
 {
     struct timespec now = {0};
@@ -58,20 +65,90 @@ bool system_thread_is_named(const char *prefix)
     return prctl(PR_GET_NAME, name) == 0 && strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-bool system_may_be_a_fork(void)
+bool system_start_thread(const char *name, void *(*run)(void *))
 {
-    enum { FIELDS_BEFORE_FLAGS = 7, FORKED_WITHOUT_EXEC = 0x40 };
+    /* The thread inherits the mask. A handler that ran on it could wait for the thread itself. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    if (pthread_sigmask(SIG_SETMASK, &all, &before) != 0)
+        return false;
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    if (started) {
+        pthread_setname_np(thread, name);
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+static pthread_key_t signal_stack_key;
+static bool has_signal_stack_key;
+
+static void free_signal_stack(void *memory)
+{
+    /* Turned off even if another has taken its place, whose owner may put this one back. */
+    if (sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0)
+        free(memory);
+}
+
+static void make_signal_stack_key(void)
+{
+    has_signal_stack_key = pthread_key_create(&signal_stack_key, free_signal_stack) == 0;
+}
+
+bool system_add_signal_stack(void)
+{
+    enum { BYTES = 256 * 1024 }; /* other libraries' handlers will run on it too */
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    stack_t current;
+    if (pthread_once(&once, make_signal_stack_key) != 0 || !has_signal_stack_key ||
+        sigaltstack(NULL, &current) < 0)
+        return false;
+    if (!(current.ss_flags & SS_DISABLE))
+        return true;
+    void *memory = pthread_getspecific(signal_stack_key) ?: malloc(BYTES);
+    if (!memory || pthread_setspecific(signal_stack_key, memory) != 0) {
+        free(memory);
+        return false;
+    }
+    return sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = BYTES}, NULL) == 0;
+}
+
+/* A field of /proc/self/stat, numbered as in proc(5). It is 0 if the system will not say. */
+static unsigned long long read_stat(int number)
+{
     char status[1024] = {0};
     FILE *file = fopen("/proc/self/stat", "re");
     if (!file)
-        return true;
+        return 0;
     size_t length = fread(status, 1, sizeof status - 1, file);
     (void)fclose(file);
     const char *field = memrchr(status, ')', length); /* the end of the process's name */
-    for (int i = 0; field && i < FIELDS_BEFORE_FLAGS; i++)
+    for (int i = 2; field && i < number; i++)
         field = strchr(field + 1, ' ');
-    unsigned long flags = field ? strtoul(field, NULL, 10) : 0;
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+bool system_may_be_a_fork(void)
+{
+    enum { FLAGS = 9, FORKED_WITHOUT_EXEC = 0x40 };
+    unsigned long long flags = read_stat(FLAGS);
     return !flags || flags & FORKED_WITHOUT_EXEC; /* some sandboxes show no flags at all */
+}
+
+double system_process_started(void)
+{
+    enum { START_TIME = 22 };
+    double after_boot = (double)read_stat(START_TIME) / (double)sysconf(_SC_CLK_TCK);
+    struct timespec now;
+    struct timespec uptime;
+    if (after_boot <= 0 || clock_gettime(CLOCK_REALTIME, &now) < 0 ||
+        clock_gettime(CLOCK_BOOTTIME, &uptime) < 0)
+        return 0;
+    return (double)(now.tv_sec - uptime.tv_sec) +
+           (double)(now.tv_nsec - uptime.tv_nsec) / NS_PER_SECOND + after_boot;
 }
 
 int system_ask_a_copy(bool (*test)(void), int64_t deadline_ns)

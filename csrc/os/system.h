@@ -11,6 +11,9 @@
 void *system_library(const char *name, bool may_load);
 void *system_symbol(void *library, const char *name);
 
+/* Whether two addresses are in one library, or both in the program itself. */
+bool system_in_same_library(const void *one, const void *other);
+
 enum { NS_PER_MS = 1000000 };
 
 int64_t system_now_ns(void);
@@ -21,6 +24,16 @@ void *system_map(size_t bytes);
 void system_unmap(void *pages, size_t bytes);
 
 bool system_thread_is_named(const char *prefix);
+
+/* Starts a detached thread that takes no signals. Returns whether it could. */
+bool system_start_thread(const char *name, void *(*run)(void *));
+
+/* Gives this thread a stack for signal handlers, unless it has one, until it ends. Without one, no
+ * handler can run once the thread's own stack has overflowed. */
+bool system_add_signal_stack(void);
+
+/* When this process started, in seconds since 1970 and never too late; 0 if that is not known. */
+double system_process_started(void);
 
 /* Whether this process was made by fork with no exec since. True also if the system will not say.
  */

@@ -6,9 +6,14 @@ PyTypeObject *record_type(PyObject *module, const char *name, const char *const 
 {
     PyStructSequence_Field fields[MOST_FIELDS + 1] = {0};
     int count = 0;
-    for (; count < MOST_FIELDS && field_names[count]; count++)
-        fields[count].name = field_names[count];
-    PyStructSequence_Desc description = {name, NULL, fields, count};
+    int in_tuple = MOST_FIELDS;
+    for (; count < MOST_FIELDS && *field_names; field_names++) {
+        if (**field_names)
+            fields[count++].name = *field_names;
+        else
+            in_tuple = count;
+    }
+    PyStructSequence_Desc description = {name, NULL, fields, Py_MIN(count, in_tuple)};
     PyTypeObject *type = PyStructSequence_NewType(&description);
     if (type && PyModule_AddType(module, type) < 0)
         Py_CLEAR(type);

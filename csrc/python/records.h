@@ -4,6 +4,9 @@
 
 #include "errors.h"
 
+/* Among a type's fields, those after this have names but are no part of the tuple. */
+#define RECORD_HIDDEN ""
+
 /* Adds the type cudadbg._core.NAME, whose fields are the other arguments. NULL on failure. */
 #define RECORD_TYPE(module, name, ...)                                                             \
     record_type(module, "cudadbg._core." name, (const char *const[]){__VA_ARGS__, NULL})

@@ -29,6 +29,7 @@ static unsigned evictions;
 static Lock cache_lock = LOCK_INITIALIZER;
 
 static PyTypeObject *frame_type;
+static atomic_int running_cell;
 
 static uint64_t mix(uint64_t value)
 {
@@ -156,6 +157,7 @@ static Frame *new_frame(FrameKey key)
         return NULL;
     atomic_init(&frame->references, 1);
     frame->key = key;
+    frame->cell = running_cell;
     char *function = encode(frame->filename, code->co_filename);
     encode(function, code->co_name);
     frame->function = function;
@@ -267,9 +269,9 @@ PyObject *stack_to_python(const Stack *stack)
     PyObject *frames = PyTuple_New(depth);
     for (int i = 0; frames && i < depth; i++) {
         const Frame *frame = stack->frames[depth - 1 - i];
-        PyObject *item =
-            record_new(frame_type, "O&iO&iii", decode, frame->filename, frame->line, decode,
-                       frame->function, frame->end_line, frame->column, frame->end_column);
+        PyObject *item = record_new(frame_type, "O&iO&iiii", decode, frame->filename, frame->line,
+                                    decode, frame->function, frame->end_line, frame->column,
+                                    frame->end_column, frame->cell);
         if (item)
             PyTuple_SET_ITEM(frames, i, item);
         else
@@ -286,6 +288,26 @@ static PyObject *current_stack(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return frames;
 }
 
+static PyObject *note_cell(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int number = 0;
+    if (!PyArg_ParseTuple(args, "i", &number))
+        return NULL;
+    running_cell = number;
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_running_cell(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromLong(running_cell);
+}
+
+/* process_started() -> seconds since 1970. A file that is older holds the code that is running. */
+static PyObject *process_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyFloat_FromDouble(system_process_started());
+}
+
 void stacks_before_fork(void)
 {
     lock_acquire(&cache_lock);
@@ -299,11 +321,14 @@ void stacks_after_fork(void)
 int stacks_init(PyObject *module)
 {
     frame_type = RECORD_TYPE(module, "StackFrame", "filename", "lineno", "function", "end_lineno",
-                             "column", "end_column");
+                             "column", "end_column", RECORD_HIDDEN, "cell");
     return frame_type ? 0 : -1;
 }
 
 PyMethodDef stacks_methods[] = {
     {"current_stack", current_stack, METH_NOARGS, NULL},
+    {"note_cell", note_cell, METH_VARARGS, NULL},
+    {"process_started", process_started, METH_NOARGS, NULL},
+    {"running_cell", get_running_cell, METH_NOARGS, NULL},
     {0},
 };

@@ -21,7 +21,8 @@ typedef struct {
     atomic_int references;
     FrameKey key;
     int line, end_line, column, end_column; /* -1 where Python has none */
-    const char *function;                   /* UTF-8, stored after `filename` */
+    int cell;             /* the notebook cell that was running when this was first seen, or 0 */
+    const char *function; /* UTF-8, stored after `filename` */
     char filename[];
 } Frame;
 

@@ -2,17 +2,18 @@
  * What cannot be done that way is left to others: CUDA and Python to the probe thread, and files
  * and other threads' frames to the writer. Afterwards the signal does what it would have done. */
 #include "signals.h"
+#include "monitor.h"
 #include "os/system.h"
 #include "probe_thread.h"
-#include "recorder/ring.h"
 #include "writer_process.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-enum { LONGEST_REPORT_MS = 12000 }; /* more than all the limits of one handler together */
+enum { LONGEST_REPORT_MS = 14000 }; /* more than all the limits of one handler together */
 
 typedef struct {
     int number;
@@ -25,28 +26,41 @@ static Handler handlers[] = {
 enum { HANDLER_COUNT = sizeof handlers / sizeof *handlers };
 
 static _Atomic(PreparedReport *) prepared;
-static atomic_bool is_reporting;
+static atomic_bool is_reporting, catches_endings;
 
 static bool is_bad_access(int number)
 {
     return number == SIGSEGV || number == SIGBUS;
 }
 
-static void write_report(int number, bool is_fatal)
+/* Returns whether a context was found dead. */
+static bool write_report(int number)
 {
     Facts facts = {.prepared = prepared, .signal = number};
     if (!facts.prepared)
-        return;
+        return false;
     clock_gettime(CLOCK_REALTIME, &facts.time);
     prctl(PR_GET_NAME, facts.thread);
     facts.gpu = probe_thread_probe();
     bool is_dead = facts.gpu.state == GPU_DEAD;
-    if (number == SIGTERM && !is_dead && !facts.prepared->is_rank)
-        return;
-    write_in_other_process(&facts);
-    /* After a bad access the heap is suspect, and a GIL that this thread holds will never come. */
-    if (is_dead && is_fatal && !is_bad_access(number) && Py_IsInitialized() && !PyGILState_Check())
+    if (number != SIGTERM || is_dead || facts.prepared->reports_sigterm)
+        write_in_other_process(&facts);
+    return is_dead;
+}
+
+/* Lets Python word what it knows. Returns true if the process will die only after that. */
+static bool hand_to_python(int number)
+{
+    /* After a bad access the heap is suspect. */
+    if (is_bad_access(number) || !Py_IsInitialized())
+        return false;
+    if (!PyGILState_Check()) {
         probe_thread_report_from_python();
+        return false;
+    }
+    /* A GIL that this thread holds will never come to another, and an abort cannot be put off. */
+    return number == SIGTERM && syscall(SYS_gettid) == getpid() &&
+           probe_thread_terminate_after_python();
 }
 
 static bool claim_reporting(void)
@@ -64,6 +78,12 @@ static void wait_at_exit(void)
 {
     if (claim_reporting())
         is_reporting = false;
+}
+
+static bool prepare_to_wait_at_exit(void)
+{
+    static atomic_bool is_prepared;
+    return atomic_exchange(&is_prepared, true) || atexit(wait_at_exit) == 0;
 }
 
 static void die(const Handler *entry)
@@ -85,8 +105,11 @@ static void handle(int number, siginfo_t *details, void *context)
     struct sigaction previous = entry->previous;
     bool is_default = previous.sa_handler == SIG_DFL;
     bool is_claimed = claim_reporting();
-    if (is_claimed)
-        write_report(number, is_default || number == SIGABRT);
+    bool has_news = is_claimed && (write_report(number) || monitor_may_have_failure());
+    if (has_news && (is_default || number == SIGABRT) && hand_to_python(number)) {
+        errno = saved_errno;
+        return;
+    }
     if (is_default)
         die(entry);
     if (is_claimed)
@@ -100,6 +123,13 @@ static void handle(int number, siginfo_t *details, void *context)
         previous.sa_handler(number);
 }
 
+/* Of Python's own handlers, only that module's lets the signal in again, in order to die of it. */
+static bool is_faulthandler(const struct sigaction *action)
+{
+    return action->sa_flags & SA_NODEFER &&
+           system_in_same_library((const void *)action->sa_handler, (const void *)Py_IsInitialized);
+}
+
 static bool should_leave_alone(int number, const struct sigaction *current)
 {
     if (current->sa_handler == SIG_IGN)
@@ -108,7 +138,7 @@ static bool should_leave_alone(int number, const struct sigaction *current)
     if (current->sa_handler == SIG_DFL)
         return number == SIGTERM && getpid() == 1;
     /* Some runtimes recover from bad accesses as a matter of course. */
-    return is_bad_access(number);
+    return is_bad_access(number) && !is_faulthandler(current);
 }
 
 static int install(Handler *entry)
@@ -159,29 +189,25 @@ static void set_prepared(PreparedReport *fresh)
         free(old);
 }
 
-/* arm_signal_reports(path, header, written, not_written, is_rank, report_from_python): see
- * PreparedReport. */
+/* arm_signal_reports(path, header, written, not_written, reports_sigterm): see PreparedReport. */
 static PyObject *arm(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    static bool waits_at_exit;
     const char *path = NULL;
     const char *header = NULL;
     const char *written = NULL;
     const char *not_written = NULL;
-    int is_rank = 0;
-    PyObject *report_from_python = NULL;
-    if (!PyArg_ParseTuple(args, "yyyypO", &path, &header, &written, &not_written, &is_rank,
-                          &report_from_python))
+    int reports_sigterm = 0;
+    if (!PyArg_ParseTuple(args, "yyyyp", &path, &header, &written, &not_written, &reports_sigterm))
         return NULL;
-    if (!waits_at_exit && atexit(wait_at_exit) != 0)
+    if (!prepare_to_wait_at_exit())
         return PyErr_NoMemory();
-    waits_at_exit = true;
-    PreparedReport *fresh = prepared_report_new(path, header, written, not_written, is_rank);
+    PreparedReport *fresh =
+        prepared_report_new(path, header, written, not_written, reports_sigterm);
     if (!fresh)
         return PyErr_NoMemory();
     set_prepared(fresh);
-    probe_thread_set_reporter(report_from_python);
-    ring_on_add(probe_thread_start);
+    if (monitor_has_started())
+        probe_thread_start();
     for (int i = 0; i < HANDLER_COUNT; i++) {
         if (install_if_absent(&handlers[i]) < 0)
             return PyErr_SetFromErrno(PyExc_OSError);
@@ -192,8 +218,9 @@ static PyObject *arm(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *disarm(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     set_prepared(NULL);
-    ring_on_add(NULL);
     for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (catches_endings && !is_bad_access(handlers[i].number))
+            continue;
         if (uninstall(&handlers[i]) < 0)
             return PyErr_SetFromErrno(PyExc_OSError);
     }
@@ -217,30 +244,56 @@ static PyObject *call_and_rearm(PyObject *Py_UNUSED(module), PyObject *args)
         if (handlers[i].number != changed)
             continue;
         handlers[i].installed = false;
-        if (prepared)
+        if (prepared || (catches_endings && !is_bad_access(handlers[i].number)))
             (void)install(&handlers[i]); /* the program's own call has succeeded either way */
     }
     return result;
 }
 
-static PyObject *start_probe_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+/* add_signal_stack() -> whether this thread's stack overflow can now be reported */
+static PyObject *add_signal_stack(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyBool_FromLong(system_add_signal_stack());
+}
+
+void signals_note_gpu_in_use(void)
 {
     if (prepared)
         probe_thread_start();
-    Py_RETURN_NONE;
+}
+
+/* If one of these steps fails, a signal only ends the process as it would have. */
+void signals_catch_endings(void)
+{
+    if (atomic_exchange(&catches_endings, true))
+        return;
+    probe_thread_start();
+    (void)prepare_to_wait_at_exit();
+    for (int i = 0; i < HANDLER_COUNT; i++) {
+        if (!is_bad_access(handlers[i].number))
+            (void)install_if_absent(&handlers[i]);
+    }
+}
+
+void signals_release_endings(void)
+{
+    if (!atomic_exchange(&catches_endings, false) || prepared)
+        return;
+    for (int i = 0; i < HANDLER_COUNT; i++)
+        (void)uninstall(&handlers[i]);
 }
 
 void signals_after_fork(void)
 {
-    is_reporting = false;
+    is_reporting = catches_endings = false;
     set_prepared(NULL); /* it names the parent */
     probe_thread_after_fork();
 }
 
 PyMethodDef signals_methods[] = {
+    {"add_signal_stack", add_signal_stack, METH_NOARGS, NULL},
     {"arm_signal_reports", arm, METH_VARARGS, NULL},
     {"call_and_rearm", call_and_rearm, METH_VARARGS, NULL},
     {"disarm_signal_reports", disarm, METH_NOARGS, NULL},
-    {"start_probe_thread", start_probe_thread, METH_NOARGS, NULL},
     {0},
 };

@@ -33,7 +33,7 @@ static char *keep(char **end, const char *text, const char *suffix)
 }
 
 PreparedReport *prepared_report_new(const char *path, const char *header, const char *written,
-                                    const char *not_written, bool is_rank)
+                                    const char *not_written, bool reports_sigterm)
 {
     size_t text = 2 * strlen(path) + strlen(header) + strlen(written) + strlen(not_written) + 4;
     PreparedReport *made = malloc(sizeof *made + text + sizeof DRAFT_SUFFIX);
@@ -45,7 +45,7 @@ PreparedReport *prepared_report_new(const char *path, const char *header, const 
     made->header = keep(&end, header, "");
     made->written = keep(&end, written, "");
     made->not_written = keep(&end, not_written, "");
-    made->is_rank = is_rank;
+    made->reports_sigterm = reports_sigterm;
     return made;
 }
 

@@ -12,12 +12,12 @@ typedef struct {
     char *path, *draft_path;     /* absolute */
     char *header;                /* a JSON object without its closing brace */
     char *written, *not_written; /* for stderr */
-    bool is_rank;                /* of a job with others, where a SIGTERM is worth a report */
+    bool reports_sigterm;        /* also where no context is dead */
 } PreparedReport;
 
 /* One block, for free(); NULL if memory is short. */
 PreparedReport *prepared_report_new(const char *path, const char *header, const char *written,
-                                    const char *not_written, bool is_rank);
+                                    const char *not_written, bool reports_sigterm);
 
 typedef struct {
     const PreparedReport *prepared;

@@ -1,19 +1,31 @@
 """Reporting the deferred failures that nobody collected, and failing the process for them."""
 
 import contextlib
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from .._bad_values import message, pending
 from .._errors import latest
 from .._gpu import streams
 from .._native import core
-from .._process import lifecycle, notices, patches
-from .._text import layout
+from .._process import leaving, lifecycle, notices, patches
+from . import uncollected
 
 # A stuck GPU must not keep the process alive, least of all one that a watchdog is ending.
 _SECONDS_TO_WAIT = 60.0
 _SECONDS_TO_WAIT_IF_FAILING = 2.0
-_MOST_SHOWN_IN_FULL = 3
+_SECONDS_TO_WAIT_AT_A_SIGNAL = 0.5
+
+ADVICE = "Call cudadbg.flush() to get such an error as an exception."
+_ENDED = "the program ended before the error could be raised"
+
+
+class _State(lifecycle.State):
+    has_reported = False  # in os._exit, which goes on to call the built-in
+
+
+_state = _State()
 
 
 def _wait(seconds: float) -> bool:
@@ -26,39 +38,63 @@ def _wait(seconds: float) -> bool:
     return True
 
 
-def _report(seconds: float = _SECONDS_TO_WAIT) -> None:
+def _collect(seconds: float) -> None:
     finished = False
     with contextlib.suppress(KeyboardInterrupt):  # it ends the wait, and the process is ending
         finished = _wait(seconds)
     if not finished:
-        notices.say(
-            "cudadbg: the GPU has not finished some deferred checks, so their result is unknown."
+        notices.say_once(
+            "the GPU has not finished some deferred checks, so their result is unknown."
         )
     core.collect()
-    if not (failed := pending.take(lambda _: True)):
+
+
+def _report(seconds: float = _SECONDS_TO_WAIT) -> None:
+    _collect(seconds)
+    if failed := pending.peek(lambda _: True):
+        core.fail_at_exit()
+        uncollected.show(failed, _ENDED, ADVICE)
+        pending.take(lambda _: True)
+        latest.announce_ending(latest.record(message.to_error(failed[0], late=True)))
+
+
+def _before_leaving(is_failing: bool) -> None:
+    """Reports, but leaves the failures pending and the exit status alone: an exec can fail."""
+    if _state.has_reported:
         return
-    core.fail_at_exit()
-    checks = "a deferred check" if len(failed) == 1 else f"{len(failed):,} deferred checks"
-    notices.say(
-        f"cudadbg: {checks} failed, and the program ended before the error could be raised."
-    )
-    errors = [message.to_error(each, late=True) for each in failed[:_MOST_SHOWN_IN_FULL]]
-    for error in errors:
-        notices.say(f"cudadbg.CheckError: {latest.record(error)}")
-    for part in message.also_failed(failed[_MOST_SHOWN_IN_FULL:]):
-        notices.say(layout.part_as_text(part))
-    notices.say("Call cudadbg.flush() to get such an error as an exception.")
-    latest.announce_ending(errors[0])
+    _collect(_SECONDS_TO_WAIT_IF_FAILING if is_failing else _SECONDS_TO_WAIT)
+    if failed := pending.peek(lambda _: True):
+        uncollected.show_new(failed, _ENDED, ADVICE)
+        latest.announce_ending(message.to_error(failed[0], late=True))
 
 
-def _exit_at_once(original: Callable[[int], object], status: int) -> None:
+def guards_failures_at_signal() -> list[core.BadValue]:
+    with contextlib.suppress(core.DriverError, KeyboardInterrupt):
+        core.wait_for_checks(_SECONDS_TO_WAIT_AT_A_SIGNAL)
+    return uncollected.of_guards()
+
+
+def _exit_at_once(original: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
     """Reports before os._exit, with which multiprocessing ends its children. It skips atexit."""
+    given = [*args, *(kwargs.values() if kwargs.keys() == {"status"} else [None] * len(kwargs))]
+    if len(given) != 1 or not hasattr(given[0], "__index__"):
+        return original(*args, **kwargs)  # which refuses them
+    is_failing = operator.index(given[0]) % 256 != 0
     try:
-        _report(_SECONDS_TO_WAIT_IF_FAILING if status else _SECONDS_TO_WAIT)
+        _report(_SECONDS_TO_WAIT_IF_FAILING if is_failing else _SECONDS_TO_WAIT)
+        _state.has_reported = True
     finally:
-        original(1 if status == 0 and core.fails_at_exit() else status)
+        if core.fails_at_exit() and not is_failing:
+            args, kwargs = (1,), {}
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            _state.has_reported = False  # a test's stand-in for os._exit returns or raises
+    return result
 
 
 def start() -> None:
     lifecycle.at_exit(lifecycle.ExitStep.UNCOLLECTED_CHECKS, _report)
     patches.IMMEDIATE_EXIT.wrap(_exit_at_once)
+    leaving.call_first(_before_leaving)
+    core.note_deferral()

@@ -26,6 +26,8 @@ lifecycle.on_reset.append(state.clear)
 # No listener may raise. A fault is announced when it is found, since the program may catch it.
 fault_listeners: list[Callable[[DeviceFault], None]] = []
 ending_listeners: list[Callable[[BaseException | None], None]] = []
+# These hear of a guard's failure that has long been pending, and None once it no longer is.
+uncollected_listeners: list[Callable[[CheckError | None], None]] = []
 
 
 def record(error: Recorded) -> Recorded:
@@ -47,6 +49,11 @@ def announce_fault(fault: DeviceFault) -> None:
 
 def announce_ending(error: BaseException | None) -> None:
     for listener in ending_listeners:
+        listener(error)
+
+
+def announce_uncollected(error: CheckError | None) -> None:
+    for listener in uncollected_listeners:
         listener(error)
 
 

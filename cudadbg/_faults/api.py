@@ -9,4 +9,6 @@ def last_error() -> CheckError | DeviceFault | None:
     """The first fault that killed a context, or else the latest failed check. It never waits."""
     if not isinstance(latest.last(), DeviceFault):
         investigate.find()
-    return latest.last()
+    if isinstance(error := latest.last(), DeviceFault):
+        investigate.claim_report()
+    return error

@@ -9,7 +9,7 @@ from .._bad_values import message as bad_value_message
 from .._bad_values import pending
 from .._catalog import error_codes
 from .._errors import latest, raising
-from .._errors.types import DeviceFault, Error, GpuUnavailable, set_message
+from .._errors.types import Certainty, DeviceFault, Error, GpuUnavailable, set_message
 from .._gpu import contexts, xid
 from .._native import core
 from .._origin import Origin
@@ -30,6 +30,7 @@ class _Outcome(NamedTuple):
 
 class _State(lifecycle.State):
     outcome: _Outcome | None = None
+    is_reported = False  # it has been printed, or the program has been given a DeviceFault
 
 
 _state = _State()
@@ -81,6 +82,8 @@ def _fault(dead: dict[int, int], noticer: str | None, error: BaseException | Non
     with _state.lock:
         is_first = _state.outcome is None
         outcome = _state.outcome = _state.outcome or _investigate(dead, error)
+        # The monitor's thread knows of no line, if the recorder was off.
+        outcome.fault.noticed_at = outcome.fault.noticed_at or _raised_at(error)
     fault = copy.copy(outcome.fault)
     fault.check = copy.copy(fault.check)
     noticing = message.noticing(fault.noticed_at, fault.origin, noticer)
@@ -94,27 +97,56 @@ def _fault(dead: dict[int, int], noticer: str | None, error: BaseException | Non
     return fault
 
 
+def is_reported() -> bool:
+    return _state.is_reported
+
+
+def claim_report() -> bool:
+    """Notes that the caller reports the fault. Returns whether it is the first to do so."""
+    with _state.lock:
+        was_reported, _state.is_reported = _state.is_reported, True
+    return not was_reported
+
+
+def _give(dead: dict[int, int], noticer: str | None, error: BaseException | None) -> DeviceFault:
+    claim_report()  # first, as the monitor must not speak during a slow investigation
+    return _fault(dead, noticer, error)
+
+
 def find(noticer: str | None = None, error: BaseException | None = None) -> DeviceFault | None:
-    """Returns the fault, if a context is dead. It never waits.
+    """Returns the fault, if a context is dead, for the program to be given. It never waits.
 
     `noticer` names the cudadbg call that is asking, such as "transfer", if one is. `error` is the
     framework's exception, if there is one. Its text is not trusted: the contexts are probed.
     """
-    return _fault(dead, noticer, error) if (dead := contexts.dead()) else None
+    return _give(dead, noticer, error) if (dead := contexts.dead()) else None
+
+
+def examine(error: BaseException | None = None) -> DeviceFault | None:
+    """Does the same for cudadbg's own use. The fault still has to be reported."""
+    return _fault(dead, None, error) if (dead := contexts.dead()) else None
 
 
 def fault_behind(error: BaseException | None) -> DeviceFault | None:
     """Returns the fault that an exception may be only the effect of."""
     may_be_effect = isinstance(error, Exception) and not isinstance(error, DeviceFault)
-    return find(error=error) if may_be_effect else None
+    return examine(error) if may_be_effect else None
 
 
-def guilty_devices(dead: list[int]) -> list[int]:
-    """Lists the dead GPUs that the fault may have come from, the likeliest first."""
+class Suspicion(NamedTuple):
+    devices: list[int]  # the dead GPUs that the fault may have come from, the likeliest first
+    origin: Origin | None
+    certainty: Certainty
+
+
+def suspicion(dead: list[int]) -> Suspicion:
+    """Says where the fault came from, without settling the outcome or taking a failed check."""
     if (known := _state.outcome) and (first := known.fault.device) in dead:
-        return [first, *(device for device in known.other_devices if device in dead)]
+        others = (device for device in known.other_devices if device in dead)
+        return Suspicion([first, *others], known.fault.origin, known.fault.certainty)
     found = suspects.attribute(dead)
-    return [found.device, *found.other_devices]
+    origin = next(iter(suspects.origins(suspects.culprit(found))), None)
+    return Suspicion([found.device, *found.other_devices], origin, found.certainty)
 
 
 def from_driver_error(error: core.DriverError, noticer: str) -> Error:
@@ -123,5 +155,5 @@ def from_driver_error(error: core.DriverError, noticer: str) -> Error:
         return GpuUnavailable(error_codes.FORK_ADVICE)
     met = {error.device: error.code} if core.is_sticky(error.code) else {}
     if dead := met | contexts.dead() | met:
-        return _fault(dead, noticer, None)
+        return _give(dead, noticer, None)
     return message.gpu_unavailable(error, noticer)

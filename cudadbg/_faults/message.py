@@ -2,7 +2,7 @@
 
 from .. import _origin
 from .._catalog import asserts, error_codes
-from .._errors.types import CheckError, GpuUnavailable
+from .._errors.types import Certainty, CheckError, DeviceFault, GpuUnavailable
 from .._native import core
 from .._origin import Origin
 from .._recorder import suspects
@@ -85,6 +85,22 @@ def meaning(code: int, found: core.Attribution) -> str:
     culprit = suspects.culprit(found)
     advice = asserts.kernel_advice(core.demangle(culprit.name), code) if culprit else None
     return advice or error_codes.fatal(code).meaning
+
+
+def launched_by(origin: Origin, certainty: Certainty) -> str:
+    lead = "Launched by" if certainty == "exact" else "Most likely launched by"
+    return f"{lead} {call_sites.place_and_source(origin)}."
+
+
+def in_brief(fault: DeviceFault, relation: str) -> str:
+    """Names the fault and its line, for a reminder. `relation` is as in "launched by"."""
+    title = error_codes.fatal(fault.code or 0).title
+    if fault.origin:
+        doubt = "" if fault.certainty == "exact" else "most likely "
+        return f"{title}, {doubt}{relation} {call_sites.place(fault.origin.user_frame)}"
+    if fault.noticed_at:
+        return f"{title}, noticed at {call_sites.place(fault.noticed_at.user_frame)}"
+    return title
 
 
 def failed_check(check: CheckError | None) -> list[Part]:

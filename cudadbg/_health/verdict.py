@@ -3,7 +3,7 @@
 import os
 
 from .._catalog import error_codes
-from .._faults import investigate
+from .._faults import investigate, message
 from .._native import core
 from .._process import identity
 from . import launch_blocking, torch_build
@@ -39,7 +39,8 @@ def _hardware_advice(devices: list[DeviceHealth]) -> str | None:
 
 def _status_if_dead(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple[Status, str]:
     """Gives the status and its cause. `codes` has the sticky error of each dead GPU."""
-    first, *rivals = investigate.guilty_devices(list(codes))
+    suspicion = investigate.suspicion(list(codes))
+    first, *rivals = suspicion.devices
     code, doubt = codes[first], error_codes.other_gpus(rivals)
     known = error_codes.fatal(code)
     # No bad memory explains an assert, or a program's fault on another GPU.
@@ -56,7 +57,8 @@ def _status_if_dead(devices: list[DeviceHealth], codes: dict[int, int]) -> tuple
     if broken:
         return "hardware_error", broken
     stopped = f"cuda:{first} stopped: {known.title} (CUDA error {code})."
-    return "poisoned", " ".join(filter(None, [stopped, doubt, known.meaning]))
+    line = message.launched_by(suspicion.origin, suspicion.certainty) if suspicion.origin else None
+    return "poisoned", " ".join(filter(None, [stopped, line, doubt, known.meaning]))
 
 
 def _status(survey: Survey, timeout: float) -> tuple[Status, str | None]:

@@ -35,7 +35,10 @@ class _Finder:
         if name not in _waiting:
             return None
         # Only the finders behind this one: one in front may be a hook that has called us.
-        for finder in sys.meta_path[sys.meta_path.index(_finder) + 1 :]:
+        finders = sys.meta_path
+        if _finder not in finders:  # someone who had kept it calls it; the import goes on without
+            return None
+        for finder in finders[finders.index(_finder) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
@@ -63,7 +66,7 @@ def call(name: str, action: Callable[[], object]) -> None:
         action()
     elif action not in _waiting.setdefault(name, []):
         _waiting[name].append(action)
-        _update_finder()
+    _update_finder()  # another library may have put back a list without it
 
 
 def cancel(name: str, action: Callable[[], object]) -> None:

@@ -4,6 +4,8 @@ import linecache
 import sys
 from typing import Any, NamedTuple
 
+from .._origin import DatedFilename
+
 
 class Cell(NamedTuple):
     number: int | None
@@ -28,19 +30,22 @@ def _lines(filename: str) -> list[str] | None:
 
 
 def number(filename: str) -> int | None:
-    """Gives the n of In[n], if this is a cell."""
+    """Gives the n of In[n], if this is a cell. Of its runs, that is the last by the name's date."""
     if filename in _adopted:
         return _adopted[filename]
     if (ipython := shell()) is None:
         return None
-    if hasattr(ipython.compile, "_filename_map"):
-        known: int | None = ipython.compile._filename_map.get(filename)
-        return known
-    # IPython 7, which Colab has, keeps no such map.
-    if not (source := "".join(_lines(filename) or ()).strip()):
-        return None
     history = ipython.history_manager.input_hist_parsed
-    return next((n for n in reversed(range(len(history))) if history[n].strip() == source), None)
+    until = filename.cell if isinstance(filename, DatedFilename) else len(history)
+    if hasattr(ipython.compile, "_filename_map"):
+        last_run: int | None = ipython.compile._filename_map.get(filename)
+        if last_run is None or not until < last_run < len(history):
+            return last_run
+        source = history[last_run].strip()
+    else:  # IPython 7, which Colab has, keeps no such map
+        last_run, source = None, "".join(_lines(filename) or ()).strip()
+    runs = (n for n, text in enumerate(history[: until + 1]) if source and text.strip() == source)
+    return max(runs, default=last_run)
 
 
 def export() -> dict[str, Cell]:

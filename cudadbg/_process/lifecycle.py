@@ -16,6 +16,7 @@ class ExitStep(enum.IntEnum):
     TENSOR_READS = enum.auto()
     STOP_DEFERRING = enum.auto()  # nobody would collect a check that is deferred after the next
     UNCOLLECTED_CHECKS = enum.auto()
+    FAULT = enum.auto()
     REPORTS = enum.auto()
 
 

@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Literal
+from types import BuiltinFunctionType
+from typing import Any, Literal
 
+from .._native import core
 from .._torch import internals
 from . import notices
 from .lifecycle import Action
@@ -24,6 +27,8 @@ class Patch:
         self.is_installed = False
         self.is_wanted = False  # differs while it must stay in someone else's chain of wrappers
         self.remove: Action | None = None
+        # Weak, so that it shows whether anyone who replaced the wrapper can still call it.
+        self._wrapper: Callable[[], object] = lambda: None
         ALL.append(self)
 
     def install(self, add: Action, remove: Action | None = None) -> None:
@@ -40,22 +45,36 @@ class Patch:
         module, _, path = self.target.partition(":")
         *holders, name = path.split(".")
         self.is_wanted = True
-        if self.is_installed or (owner is None and sys.modules.get(module) is None):
+        is_in_a_chain = self.is_installed and self._wrapper() is not None
+        if is_in_a_chain or (owner is None and sys.modules.get(module) is None):
             return
         with self._saying_if_gone():
             if owner is None:
                 owner = functools.reduce(getattr, holders, sys.modules[module])
-            original = getattr(owner, name)
-            ours: Callable[..., object] = functools.partial(wrapper, original)
-            if isinstance(owner, type):  # only a function becomes a method
-                ours = functools.wraps(original)(lambda *args, **kw: wrapper(original, *args, **kw))
+            ours = getattr(owner, name)
+            if ours is None or ours is not self._wrapper():  # or another library has put it back
+                ours = _wrapped(wrapper, ours, is_method=isinstance(owner, type))
+            self._wrapper, self.is_installed = weakref.ref(ours), False
+            self.install(lambda: setattr(owner, name, ours), lambda: self._unwrap(owner, name))
 
-            def remove() -> bool:
-                if is_outermost := getattr(owner, name) is ours:  # or it stays in another's chain
-                    setattr(owner, name, original)
-                return is_outermost
+    def _unwrap(self, owner: object, name: str) -> bool:
+        ours: Any = self._wrapper()
+        if ours is None:  # another library has thrown it away
+            return True
+        if is_outermost := getattr(owner, name, None) is ours:  # or it stays in another's chain
+            setattr(owner, name, ours.__wrapped__)
+        return is_outermost
 
-            self.install(lambda: setattr(owner, name, ours), remove)
+    def precede(self, action: Callable[..., object]) -> None:
+        """Makes the target, a built-in, call action(...) first, by whatever name it is called."""
+        module, _, name = self.target.partition(":")
+
+        def add() -> None:
+            if not isinstance(function := getattr(sys.modules[module], name), BuiltinFunctionType):
+                raise AttributeError("it is no built-in function")
+            core.precede(function, action)
+
+        self.install(add)
 
     @contextlib.contextmanager
     def _saying_if_gone(self) -> Iterator[None]:
@@ -63,6 +82,14 @@ class Patch:
             yield
         except AttributeError as error:
             notices.say_once(f"cannot {self.purpose}, as {self.target} has changed ({error}).")
+
+
+def _wrapped(wrapper: Callable[..., object], original: Any, *, is_method: bool) -> object:
+    def method(*args: object, **kwargs: object) -> object:  # only a function becomes a method
+        return wrapper(original, *args, **kwargs)
+
+    ours = method if is_method else functools.partial(wrapper, original)
+    return functools.update_wrapper(ours, original)
 
 
 def undo(lifetime: Lifetime) -> None:
@@ -83,12 +110,16 @@ TRITON_LAUNCH = Patch("triton:knobs.runtime", "recording", "record Triton's kern
 SET_SIGNAL = Patch("_signal:signal", "reporting", "report a signal that the program handles")
 SET_GROUP = Patch(internals.SET_DEFAULT_GROUP, "reporting", "learn this process's rank")
 CHILD_START = Patch("multiprocessing.process:BaseProcess._bootstrap", "reporting", "report a child")
+THREAD_START = Patch("threading:Thread._set_native_id", "reporting", "report a stack overflow")
 ATEN_KERNELS = Patch("torch:ops.aten", "for good", "guard the ops")
 COMPILE_START = Patch(internals.DYNAMO, "for good", "say that compiled kernels go unguarded")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")
 SCALER_STEP = Patch("torch.amp:GradScaler.step", "for good", "stop a scaled step in time")
-IMMEDIATE_EXIT = Patch("os:_exit", "for good", "report a failed check that nobody collected")
+IMMEDIATE_EXIT = Patch("os:_exit", "for good", "fail a process whose check nobody collected")
+BEFORE_EXIT = Patch("posix:_exit", "for good", "show a failure before the process ends")
+BEFORE_EXECV = Patch("posix:execv", "for good", "show a failure before the process is replaced")
+BEFORE_EXECVE = Patch("posix:execve", "for good", "show a failure before the process is replaced")
 WORKER_PICKLES = Patch(
     "multiprocessing.reduction:ForkingPickler", "in isolated()", "pickle a cell's code"
 )

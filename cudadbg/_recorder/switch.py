@@ -51,6 +51,7 @@ def _set_triton_hooks(on: bool) -> None:
 
 
 def _hook_triton() -> None:
+    patches.TRITON_LAUNCH.is_installed = False  # a profiler may have replaced the hooks since
     patches.TRITON_LAUNCH.install(lambda: _set_triton_hooks(True), lambda: _set_triton_hooks(False))
 
 

@@ -101,6 +101,10 @@ def _report(record: object) -> Report:
             f"is a version {version!s:.20} report, and this cudadbg reads only up to version "
             f"{VERSION}. Upgrade it: pip install -U cudadbg"
         )
+    # A guard's failure that was pending at a signal is the cause, unless a context had died.
+    if (check := _optional(record, "check", dict)) and _required(record, "kind", str) != "fault":
+        facts = {"message": _required(check, "message", str), "place": check.get("place")}
+        record = {**record, **facts, "kind": "check"}
     place = _optional(record, "place", dict)
     return Report(
         kind=_required(record, "kind", str),

@@ -35,10 +35,9 @@ def _one_per_process(reports: Iterable[Report]) -> list[Report]:
         # An ordinary error after a signal is only the signal's effect.
         on_gpu = [each for each in (first, *later) if standing(each) == GPU_FAILURE]
         best = next((each for each in on_gpu if each.message), on_gpu[0] if on_gpu else first)
-        if best is not first and first.kind == "fault":
-            best = dataclasses.replace(
-                best, time=first.time, signal=first.signal, stack=first.stack
-            )
+        if best is not first and (first.kind == "fault" or first.signal):
+            when = first.time if first.kind == "fault" else best.time
+            best = dataclasses.replace(best, time=when, signal=first.signal, stack=first.stack)
         merged.append(best)
     return merged
 

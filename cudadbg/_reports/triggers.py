@@ -12,12 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import latest, raising
-from .._errors.types import DeviceFault
+from .._errors.types import CheckError, DeviceFault
 from .._faults import investigate
 from .._native import core
 from .._process import after_import, lifecycle, notices, patches
-from .._torch import state as torch_state
-from .._torch.internals import private
 from . import classify, membership, writer
 
 _BY_SIGNAL = "-signal"
@@ -30,6 +28,7 @@ class _State(lifecycle.State):
     # The mark of the last error to leave a `with` block, and that block's folder.
     escaped_mark: object = None
     escaped_folder: str | None = None
+    uncollected: dict[str, Any] | None = None  # a guard's failure, for a signal's report
 
 
 _state = _State()
@@ -77,7 +76,7 @@ def _report_end(error: BaseException | None = None) -> None:
     folder = _state.escaped_folder if has_escaped else _state.folder
     if folder is not None and _state.written != "fault" and not isinstance(error, DeviceFault):
         with contextlib.suppress(Exception):
-            error = investigate.find(error=error) or error
+            error = investigate.examine(error) or error
     _write(error, folder)
 
 
@@ -92,14 +91,22 @@ def _arm() -> None:
     if (folder := _state.folder) is None or _state.written is not None:
         return core.disarm_signal_reports()
     process = membership.describe()
+    check = {"check": _state.uncollected} if _state.uncollected else {}
     core.arm_signal_reports(
         os.fsencode(writer.path_for(folder, process, _BY_SIGNAL)),
-        json.dumps(writer.opening(process)).removesuffix("}").encode(),
+        json.dumps(writer.opening(process) | check).removesuffix("}").encode(),
         os.fsencode(f"cudadbg: {writer.written_notice(folder)}\n"),
         os.fsencode(f"cudadbg: {writer.failure_notice(folder)}\n"),
-        process.is_rank,
-        _report_end,
+        process.is_rank or bool(check),
     )
+
+
+def _note_uncollected(error: CheckError | None) -> None:
+    """Words it beforehand, since Python cannot run after a crash or while the GIL is stuck."""
+    facts = error and classify.describe(error)
+    _state.uncollected = {name: facts[name] for name in ("message", "place")} if facts else None
+    if _state.folder is not None:
+        _arm()
 
 
 def _error_that_ended_the_program() -> BaseException | None:
@@ -135,8 +142,10 @@ def _at_exit() -> None:
         _withdraw_if_only_stopped(_state.folder)
 
 
-def _run_child(process: Any, run: Callable[[], None]) -> None:
+def _run_child(process: Any, run: Callable[[], None], was_own: bool) -> None:
     del process.run
+    if was_own:
+        process.run = run
     try:
         run()
     except SystemExit as leaving:
@@ -151,19 +160,28 @@ def _run_child(process: Any, run: Callable[[], None]) -> None:
 
 
 def _start_child(
-    bootstrap: Callable[..., int], process: Any, *args: object, **kwargs: object
+    bootstrap: Callable[..., int], process: Any, /, *args: object, **kwargs: object
 ) -> int:
     """Watches a multiprocessing child's run(), as it calls neither sys.excepthook nor atexit."""
     if _state.folder is not None:
-        process.run = functools.partial(_run_child, process, process.run)
+        process.run = functools.partial(_run_child, process, process.run, "run" in vars(process))
     return bootstrap(process, *args, **kwargs)
 
 
-def _note_group(original: Callable[[object], None], group: Any) -> None:
-    original(group)
-    if hasattr(group, "rank"):
+def _start_thread(original: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """Runs in each new thread, and has returned before the thread's own code starts."""
+    if _state.folder is not None:
+        core.add_signal_stack()
+    return original(*args, **kwargs)
+
+
+def _note_group(original: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+    result = original(*args, **kwargs)
+    group: Any = next(iter([*args, *kwargs.values()]), None)
+    if _state.folder is not None and hasattr(group, "rank"):
         membership.joined_group(group.rank(), group.size())
         _arm()
+    return result
 
 
 def _hook_multiprocessing() -> None:
@@ -172,18 +190,17 @@ def _hook_multiprocessing() -> None:
 
 def _hook_torch() -> None:
     patches.SET_GROUP.wrap(_note_group)
-    if torch_state.is_loaded():  # the recorder starts the thread too, but may be off
-        private.once_cuda_starts(core.start_probe_thread)
 
 
 def _after_fork() -> None:
-    _state.written = _state.escaped_mark = None
+    _state.written = _state.escaped_mark = _state.uncollected = None
     _arm()
 
 
 lifecycle.in_forked_child.append(_after_fork)
 latest.fault_listeners.append(_report_end)
 latest.ending_listeners.append(_report_end)
+latest.uncollected_listeners.append(_note_uncollected)
 
 
 def start(folder: str) -> None:
@@ -191,6 +208,8 @@ def start(folder: str) -> None:
         _state.folder, _state.folder_existed = folder, os.path.exists(folder)
     membership.introduce()
     patches.SET_SIGNAL.wrap(core.call_and_rearm)
+    patches.THREAD_START.wrap(_start_thread)
+    core.add_signal_stack()
     _arm()
     # A fault may have been announced before there was a folder.
     if isinstance(fault := latest.last(), DeviceFault):

@@ -95,7 +95,7 @@ class TargetTally:
     def _refuse_if_nothing_was_readable(self) -> None:
         if 0 < self.unreadable == self.samples:
             number, reason = next(iter(self.problems.items()))
-            raise TypeError(f"Cannot find the targets. In sample {number}, {reason}")
+            raise TypeError(layout.text(f"Cannot find the targets. In sample {number}, {reason}"))
 
     def _remember(self, number: Any, reason: str) -> None:
         if len(self.problems) < MOST_BAD_SAMPLES:

@@ -37,6 +37,11 @@ def is_in_backward() -> bool:
     return is_loaded() and private.backward_task() != -1
 
 
+def uses_cuda() -> bool:
+    """Whether PyTorch has started CUDA in this very process."""
+    return is_loaded() and bool(_module("torch.cuda").is_initialized())
+
+
 def is_capturing() -> bool:
     """Whether the current stream is, on which PyTorch's next op would run."""
     return is_loaded() and _module("torch.cuda").is_initialized() and private.is_capturing()

@@ -7,12 +7,13 @@ import threading
 from types import TracebackType
 from typing import Self
 
+from .. import _sources
 from .._checks import deferred
 from .._guards import switch as guards
 from .._process import lifecycle, patches
 from .._recorder import switch as recorder
 from .._reports import switch as reports
-from . import excepthooks, notebook
+from . import excepthooks, monitor, notebook
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Watch:
             if self not in _layers:
                 _layers.append(self)
                 _apply()
+            monitor.expect_block_end(True)
         return self
 
     def __exit__(
@@ -92,9 +94,13 @@ def _apply() -> None:
     else:
         guards.stop()
     if settings:
+        _sources.keep_script()
+        monitor.start(is_recording=settings.record or settings.sync)
+        monitor.expect_block_end(any(layer._is_block for layer in _layers))
         excepthooks.start()
         notebook.start()
     else:
+        monitor.stop()
         patches.undo("watching")
     reports.send_to(settings.report_dir if settings else None)
 

@@ -1,34 +1,46 @@
 """Showing the report beside an exception that nobody caught. The exception is left as it is."""
 
+import functools
 import sys
-import threading
 from collections.abc import Callable
 
 from .._errors import latest
 from .._errors.types import Error
-from .._faults import investigate
+from .._faults import investigate, message
 from .._process import notices, patches
+from . import monitor
 
 
-def _handle(
-    error: BaseException | None, is_fatal: bool, show_traceback: Callable[[], object]
-) -> None:
+def _explain(error: BaseException | None) -> None:
+    if not (fault := investigate.fault_behind(error)):
+        return
+    if investigate.is_reported():
+        notices.say(f"cudadbg: the GPU had already stopped ({message.in_brief(fault, 'from')}).")
+    else:
+        monitor.show_fault()
+
+
+def _handle(error: object, is_fatal: bool, show_traceback: Callable[[], object]) -> object:
+    if not isinstance(error, BaseException):
+        return show_traceback()
     # First, since the other ranks are already failing and this one is about to be terminated.
-    if is_fatal and not hasattr(sys, "ps1"):  # a prompt outlives its errors
-        latest.announce_ending(error)
-    show_traceback()
-    if patches.MAIN_EXCEPTHOOK.is_wanted and (fault := investigate.fault_behind(error)):
-        notices.say(f"\ncudadbg.DeviceFault: {fault}")
+    with monitor.speaking():
+        if is_fatal and not hasattr(sys, "ps1"):  # a prompt outlives its errors
+            latest.announce_ending(error)
+        result = show_traceback()
+        if patches.MAIN_EXCEPTHOOK.is_wanted:
+            _explain(error)
+    return result
 
 
-def _in_main_thread(
-    original: Callable[..., object], kind: type, error: BaseException, traceback: object
-) -> None:
-    _handle(error, True, lambda: original(kind, error, traceback))
+def _in_main_thread(original: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    error = args[1] if len(args) > 1 else None
+    return _handle(error, True, functools.partial(original, *args, **kwargs))
 
 
-def _in_other_thread(original: Callable[..., object], details: threading.ExceptHookArgs) -> None:
-    _handle(details.exc_value, isinstance(details.exc_value, Error), lambda: original(details))
+def _in_other_thread(original: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    error = getattr(next(iter(args), None), "exc_value", None)
+    return _handle(error, isinstance(error, Error), functools.partial(original, *args, **kwargs))
 
 
 def start() -> None:

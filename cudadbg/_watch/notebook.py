@@ -1,17 +1,18 @@
 """IPython and Jupyter, which never call sys.excepthook."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._catalog import error_codes
 from .._checks import deferred
 from .._errors import latest, types
 from .._errors.types import CheckError, DeviceFault, Error
-from .._faults import investigate
+from .._faults import investigate, message
 from .._faults.api import last_error
+from .._native import core
 from .._process import cells, lifecycle, notices, patches
-from .._text import call_sites, error_card, layout
+from .._text import error_card, layout
 
 _RECOVERY = (
     "A restart loses your variables. To keep them, put the GPU work in a function, and run that in "
@@ -49,15 +50,9 @@ def _show_error(error: Error, *advice: str) -> None:
 
 
 def _word_reminder(fault: DeviceFault) -> str:
-    title, where = error_codes.fatal(fault.code or 0).title, ""
-    if fault.origin:
-        launched = "launched" if fault.certainty == "exact" else "most likely launched"
-        where = f", {launched} by {call_sites.place(fault.origin.user_frame)}"
-    elif fault.noticed_at:
-        where = f", noticed at {call_sites.place(fault.noticed_at.user_frame)}"
     return (
-        f"cudadbg: this session has lost the GPU ({title}{where}). See `cudadbg.last_error()`, "
-        "then restart or use `cudadbg.isolated`."
+        f"cudadbg: this session has lost the GPU ({message.in_brief(fault, 'launched by')}). See "
+        "`cudadbg.last_error()`, then restart or use `cudadbg.isolated`."
     )
 
 
@@ -68,6 +63,13 @@ def _own_fault(error: BaseException | None) -> DeviceFault | None:
 
 
 def _after_cell(result: object) -> None:
+    try:
+        _show_failures(result)
+    finally:
+        core.note_cell(len(_state.shell.history_manager.input_hist_parsed))  # the next to run
+
+
+def _show_failures(result: object) -> None:
     used_isolated = _state.isolated_calls_seen != latest.state.isolated_calls
     _state.isolated_calls_seen = latest.state.isolated_calls
     error = getattr(result, "error_in_exec", None)
@@ -92,22 +94,32 @@ def _after_cell(result: object) -> None:
         _show(_state.reminder, error_card.reminder(_state.reminder))
 
 
-def _show_traceback(
-    original: Callable[..., object], kind: type, error: BaseException, entries: list[str]
-) -> None:
+def _show_traceback(original: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
     """Cuts the message to its headline, as the card that follows has all of it."""
     # In a widget's callback no cell ends, and so no card follows.
     result = _state.shell.displayhook.exec_result if patches.AFTER_CELL.is_installed else None
-    if isinstance(error, Error) and getattr(result, "error_in_exec", None) is error:
-        entries = [entry.replace(str(error), types.message_of(error).headline) for entry in entries]
-    original(kind, error, entries)
+    match args:
+        case kind, Error() as error, [*entries] if getattr(result, "error_in_exec", None) is error:
+            headline = types.message_of(error).headline
+            args = kind, error, [entry.replace(str(error), headline) for entry in entries]
+    return original(*args, **kwargs)
+
+
+def _unregister() -> None:
+    core.note_cell(0)
+    with contextlib.suppress(ValueError):  # someone has cleared the list
+        _state.shell.events.unregister("post_run_cell", _after_cell)
 
 
 def start() -> None:
-    if not patches.AFTER_CELL.is_installed and (shell := cells.shell()) is not None:
-        _state.shell, hook = shell, ("post_run_cell", _after_cell)
+    if (shell := cells.shell()) is None:
+        return
+    _state.shell = shell
+    if _after_cell not in shell.events.callbacks["post_run_cell"]:
+        patches.AFTER_CELL.is_installed = False
         patches.AFTER_CELL.install(
-            lambda: shell.events.register(*hook), lambda: shell.events.unregister(*hook)
+            lambda: shell.events.register("post_run_cell", _after_cell), _unregister
         )
-        if _shows_html():
-            patches.CELL_TRACEBACK.wrap(_show_traceback, shell)
+        core.note_cell(len(shell.history_manager.input_hist_parsed) - 1)
+    if _shows_html():
+        patches.CELL_TRACEBACK.wrap(_show_traceback, shell)

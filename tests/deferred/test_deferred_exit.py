@@ -2,13 +2,15 @@
 
 import pytest
 
-from support import children
+import cudadbg
+from support import children, forks
 
 pytestmark = pytest.mark.gpu
 
 # It needs no PyTorch, whose import would take most of each test's time.
 PRELUDE = """
 import atexit, ctypes, multiprocessing, os, sys
+from os import _exit, execv
 import cudadbg
 
 class Array:
@@ -44,6 +46,11 @@ def run(folder, *lines):
         ("sys.exit(5)", 5),
         ("os._exit(0)", 1),
         ("os._exit(5)", 5),
+        ("os._exit(status=256)", 1),
+        ("_exit(0)", 0),
+        ("execv('/bin/true', ['true'])", 0),
+        ("os.execle('/bin/false', 'false', {})", 1),
+        ("os.execvpe('true', ['true'], {'PATH': '/none:/bin'})", 0),
         ("raise KeyError", 1),
         ("cudadbg.flush()", 1),
     ],
@@ -62,6 +69,18 @@ def test_it_is_printed_once_however_the_program_ends(tmp_path, ending, status):
 def test_otherwise_the_exit_is_quiet(tmp_path, lines):
     done = run(tmp_path, *lines)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_an_exec_that_fails_leaves_the_failure_to_be_raised(tmp_path):
+    done = run(
+        tmp_path,
+        "check()",
+        "try: os.execv('/none', ['none'])",
+        "except OSError: pass",
+        "try: cudadbg.flush()",
+        "except cudadbg.CheckError: print('raised')",
+    )
+    assert (done.returncode, done.stdout, done.stderr.count(REPORT)) == (0, "raised\n", 1)
 
 
 def test_the_rest_of_the_exit_still_happens(tmp_path):
@@ -102,17 +121,20 @@ def test_a_forked_child_drops_its_parents(tmp_path):
     assert (done.returncode, done.stdout, done.stderr.count(REPORT)) == (1, "0\n", 2), done.stderr
 
 
+def _fault_on_a_checked_index():
+    import torch
+
+    table, ids = torch.ones(3, device="cuda"), torch.tensor([9], device="cuda")
+    table[cudadbg.check_indices(ids, 3, defer=True)]
+    with pytest.raises(cudadbg.DeviceFault) as caught:
+        cudadbg.ensure_healthy()
+    assert caught.value.check.value == 9
+
+
+@pytest.mark.child
 def test_a_failure_that_explained_a_fault_is_not_reported_again(tmp_path):
-    pytest.importorskip("torch")
-    done = run(
-        tmp_path,
-        "import torch",
-        "table, ids = torch.ones(3, device='cuda'), torch.tensor([9], device='cuda')",
-        "table[cudadbg.check_indices(ids, 3, defer=True)]",
-        "try: cudadbg.ensure_healthy()",
-        "except cudadbg.DeviceFault as fault: print(fault.check.value)",
-    )
-    assert (done.returncode, done.stdout, REPORT in done.stderr) == (0, "9\n", False), done.stderr
+    status, said = forks.run(tmp_path, _fault_on_a_checked_index)
+    assert (status, REPORT in said) == (0, False), said
 
 
 def test_it_leaves_a_report_if_asked_to(tmp_path):
@@ -124,7 +146,7 @@ def test_it_leaves_a_report_if_asked_to(tmp_path):
 def test_a_stuck_gpu_does_not_hold_up_a_watchdog(tmp_path):
     done = run(
         tmp_path,
-        "import cudasim",
+        "import cudasim; cudadbg._checks.at_exit._SECONDS_TO_WAIT_IF_FAILING = 0.1",
         "check(1); ids = Array(9); cudasim.hang_stream()",
         "cudadbg.check_indices(ids, 3, defer=True)",
         "os._exit(5)",

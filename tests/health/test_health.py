@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from cudadbg import DeviceFault, Health, ensure_healthy, health
+from cudadbg._gpu import contexts
 from support import SIMULATED, children, faults, next_line
 from support.health_reports import PATIENT, report, use_gpu
 
@@ -390,3 +391,22 @@ def test_the_card_escapes_its_text_and_its_colour_follows_the_news():
     reports = [Health("healthy"), Health("healthy", advice="Mind this."), Health("forked")]
     frames = {ElementTree.fromstring(r._repr_html_()).get("style") for r in reports}
     assert len(frames) == 3
+
+
+@simulator
+@child
+def test_an_out_of_memory_error_that_every_call_returns_is_a_dead_context():
+    use_gpu()
+    for call in ("cuStreamCreate", "cuStreamQuery", "cuMemGetInfo"):  # a full GPU, which lives
+        for skip in (0, 1):
+            cudasim.fail_call(call, 2, skip)
+        assert contexts.dead() == {}
+        cudasim.revive()
+        assert report().status == "healthy"
+    cudasim.fault_on("", code=2)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        use_gpu()
+    assert report().status == "poisoned" and "lasting out-of-memory" in report().advice
+    with pytest.raises(DeviceFault, match="Only a restart") as caught:
+        ensure_healthy()
+    assert caught.value.code == 2

@@ -131,6 +131,29 @@ def test_jobs_that_one_program_started_in_turn_are_kept_apart(summary):
     assert "Also failed" not in text
 
 
+@pytest.mark.parametrize("job", ["", "MASTER_PORT=29500", "SLURM_JOB_ID={}"])
+def test_the_work_grows_only_in_step_with_the_number_of_runs(monkeypatch, job):
+    comparisons, goes_with = [], runs._Run.goes_with
+    monkeypatch.setattr(
+        runs._Run, "goes_with", lambda *two: comparisons.append(1) or goes_with(*two)
+    )
+    records = (
+        record(0, "error", 1, pid=n, launch=str(n), job=job.format(n) or None) for n in range(1000)
+    )
+    assert len(runs.split(reader.parse(json.dumps(r).encode()) for r in records)) == 1000
+    assert len(comparisons) < 100 * 1000
+
+
+def test_a_failure_that_was_pending_at_a_signal_is_the_cause(summary):
+    place = {"filename": "model.py", "lineno": 3, "function": "forward", "source": "table(ids)"}
+    check = {"message": "cudadbg.CheckError: ids[0] = 9", "place": place}
+    text = summary(record(0, "error", 1), record(1, "terminated", 2, check=check))
+    assert text.startswith(
+        "Rank 1 failed first, at model.py:3, `table(ids)`\n  cudadbg.CheckError: ids[0] = 9\n"
+        "  The process got SIGTERM while Python was at train.py:11."
+    )
+
+
 def test_source_is_not_quoted_from_a_file_that_has_changed(summary, tmp_path):
     script = tmp_path / "train.py"
     script.write_text("step()\n")
@@ -168,6 +191,7 @@ BAD = {
     'is damaged: "time" cannot be nan': json.dumps(record(0, "error", float("nan"))),
     'is damaged: "host" is missing': GOOD.replace("host", "guest"),
     'is damaged: "other_devices" cannot be': GOOD[:-1] + ', "other_devices": ["0"]}',
+    'is damaged: "message" is missing': GOOD[:-1] + ', "check": {"place": null}}',
     "is nested too deeply": "[" * 100_000,
     "is over 8 MiB": " " * 2**23 + GOOD,
 }

@@ -59,6 +59,31 @@ def test_an_abort_in_another_python_thread_names_that_threads_line(tmp_path):
     assert jobs.reports(tmp_path)[0]["stack"][-1]["function"] == "<lambda>"
 
 
+@pytest.mark.unsanitized("ASan gives each thread a signal stack of its own")
+@pytest.mark.parametrize(
+    "start",
+    [
+        "overflow()",
+        "faulthandler.enable(); overflow()",
+        "cudadbg.unwatch(); faulthandler.enable(); watch(); overflow()",
+        "threading.Thread(target=overflow).start()",
+        "threading.Thread(target=lambda: (watch(), overflow())).start()",
+    ],
+)
+def test_a_stack_overflow_is_a_crash(tmp_path, start):
+    source = f"""
+        # Newer Pythons count the calls of C that they make, but not those that ctypes does.
+        watch(); sys.setrecursionlimit(10**8); threading.stack_size(2**19)
+        def overflow():
+            libc.qsort(bytes(2), 2, 1, compare)
+        compare = ctypes.CFUNCTYPE(ctypes.c_int)(overflow)
+        {start}
+    """
+    assert play(tmp_path, source).returncode == -signal.SIGSEGV
+    [report] = jobs.reports(tmp_path)
+    assert (report["kind"], report["stack"][-1]["function"]) == ("crash", "overflow")
+
+
 def test_terminating_a_healthy_process_or_a_ranks_workers_is_no_failure(tmp_path):
     assert play(tmp_path, "watch(); terminate()").returncode == -signal.SIGTERM
     source = """
@@ -96,6 +121,11 @@ class TestTheProgramsOwnHandling:
         assert done.returncode == -signal.SIGABRT
         assert done.stderr.count("Fatal Python error: Aborted") == 1
         assert kinds(tmp_path) == ["crash"]
+
+
+def test_a_runtime_that_handles_bad_accesses_keeps_them(tmp_path):
+    source = "libc.signal(11, libc.getpid); watch(); libc.kill(os.getpid(), 11)"
+    assert (play(tmp_path, source).returncode, jobs.reports(tmp_path)) == (0, [])
 
 
 def test_a_handler_that_was_set_and_taken_back_costs_no_report(tmp_path):

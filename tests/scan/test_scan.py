@@ -332,3 +332,16 @@ def test_the_gpu_is_never_touched():
     for source in (y, data.TensorDataset(y, y), data.DataLoader([(0, y)]), iter([(0, [y])])):
         with pytest.raises(TypeError, match="on the GPU"):
             scan_targets(source, 10)
+
+
+def test_a_datasets_text_cannot_drive_the_terminal():
+    class Spoilt:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            if index:
+                raise OSError("\x1b]0;title\x07\x9b2J")
+            return 0, 1
+
+    assert "OSError: ?]0;title??2J" in repr(scan_targets(Spoilt(), 3))

@@ -4,6 +4,7 @@ import contextlib
 import io
 import pkgutil
 import sys
+import threading
 
 import pytest
 
@@ -68,6 +69,95 @@ def test_a_patch_that_someone_has_wrapped_stays_in_their_chain_once():
     cudadbg.unwatch()
     cudadbg.watch(checks=False)
     assert sys.excepthook is theirs
+
+
+@child
+def test_a_patch_that_someone_has_thrown_away_is_made_again():
+    cudadbg.watch(checks=False)
+    theirs = sys.excepthook = lambda *details: None
+    cudadbg.watch(checks=False)
+    assert sys.excepthook.__wrapped__ is theirs
+    sys.excepthook = sys.__excepthook__  # they leave, and put back what they had found long ago
+    cudadbg.unwatch()
+    assert sys.excepthook is sys.__excepthook__ and not patches.MAIN_EXCEPTHOOK.is_installed
+
+
+@child
+def test_a_patch_that_someone_has_put_back_is_not_made_twice():
+    cudadbg.watch(checks=False)
+    ours = sys.excepthook
+    cudadbg.unwatch()
+    sys.excepthook = ours
+    cudadbg.watch(checks=False)
+    assert sys.excepthook is ours
+    cudadbg.unwatch()
+    assert sys.excepthook is sys.__excepthook__
+
+
+@child
+def test_a_wrapper_passes_on_exactly_what_it_was_given(tmp_path):
+    from torch.distributed import distributed_c10d
+
+    def echo(*args, **kwargs):
+        return args, kwargs
+
+    places = [
+        (sys, "excepthook"),
+        (threading, "excepthook"),
+        (distributed_c10d, "_update_default_pg"),
+    ]
+    for place in places:
+        setattr(*place, echo)
+    cudadbg.watch(report_dir=tmp_path)
+    calls = [((), {"pg": 1, "original": 2}), ((None, None, None), {}), ((1, KeyError(), 3, 4), {})]
+    for hook in (getattr(*place) for place in places):
+        assert hook is not echo and hook.__name__ == "echo"
+        assert [hook(*args, **kwargs) for args, kwargs in calls] == calls
+
+
+@child
+def test_a_child_keeps_the_run_that_it_was_given(tmp_path):
+    import multiprocessing
+
+    cudadbg.watch(report_dir=tmp_path)
+    process = multiprocessing.get_context("fork").Process()
+    run = process.run = lambda: sys.exit(7 if process.run is run else 1)
+    process.start()
+    process.join()
+    assert process.exitcode == 7
+
+
+@pytest.mark.every_python
+def test_the_ways_out_look_and_refuse_as_before(tmp_path):
+    source = """
+        import inspect, os, pickle, cudadbg
+
+        def state():
+            for way in (os._exit, os.execv, os.execve):
+                yield id(way), inspect.signature(way), pickle.dumps(way), way in os.supports_fd
+                try:
+                    way("a", b=1)
+                except TypeError as error:
+                    yield str(error), error.__traceback__.tb_next
+
+        before = list(state())
+        cudadbg.watch()
+        assert list(state()) == before and len(before) == 6
+        os._exit(status=7)
+    """
+    done = children.script(tmp_path, source)
+    assert (done.returncode, done.stderr) == (7, "")
+
+
+@child
+def test_a_shell_that_has_dropped_our_callback_harms_nothing():
+    shell = pytest.importorskip("IPython").InteractiveShell.instance()
+    callbacks = shell.events.callbacks["post_run_cell"]
+    for _ in range(2):
+        cudadbg.watch(checks=False)
+        assert [each.__name__ for each in callbacks].count("_after_cell") == 1
+        callbacks.clear()
+    cudadbg.unwatch()
 
 
 @pytest.mark.gpu

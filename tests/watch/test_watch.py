@@ -131,11 +131,14 @@ def test_a_bare_watch_before_import_torch_reports_uncaught_errors(tmp_path):
         """,
     )
     assert result.returncode == 1
-    for part in result.stderr.split("THEN"):
-        traceback, report = part.split("cudadbg.DeviceFault: ")
-        assert "CUDA error: device-side assert triggered" in traceback
-        assert 'File "script.py", line 11, in work\n      loss.backward()' in report
-        assert "scatter_gather" in report and "in the backward pass" in report
+    first, later = result.stderr.split("THEN")
+    traceback, report = first.split("cudadbg.DeviceFault: ")
+    assert 'File "script.py", line 11, in work\n      loss.backward()' in report
+    assert "scatter_gather" in report and "in the backward pass" in report
+    later_traceback, reminder = later.split("cudadbg: ")
+    assert reminder == "the GPU had already stopped (device-side assert, from script.py:11).\n"
+    for each in (traceback, later_traceback):
+        assert "CUDA error: device-side assert triggered" in each
 
 
 @gpu
@@ -157,6 +160,39 @@ def test_a_cell_is_named_after_its_code_has_been_freed():
     assert (
         fault.origin.lineno == 2 and "# this one" in str(fault) and "# this one" in shown.getvalue()
     )
+
+
+@pytest.mark.simulator
+@child
+def test_a_rerun_cell_does_not_take_over_the_earlier_runs_fault():
+    import contextlib
+    import io
+
+    import cudasim
+    from ipykernel.compiler import XCachingCompiler  # which names a cell by its text alone
+
+    shell = pytest.importorskip("IPython").InteractiveShell.instance(
+        compiler_class=XCachingCompiler
+    )
+    cudasim.configure(early_faults=False)
+    shell.user_ns.update(cudadbg=cudadbg, torch=torch, faults=faults)
+    launch = "torch.cuda.synchronize()\nfaults.extension().launch(b'bad_load', None);"
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        shell.run_cell("cudadbg.watch(); torch.ones(1, device='cuda');", True)
+        shell.run_cell(launch, True)
+        shell.run_cell("faults.arm('bad_load')", True)
+        shell.run_cell(launch, True)  # its fault stays queued
+        shell.run_cell(launch, True)
+    with (
+        contextlib.redirect_stderr(io.StringIO()) as said,
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        shell.run_cell(launch, True)
+    with pytest.raises(cudadbg.DeviceFault) as caught:
+        cudadbg.ensure_healthy()
+    assert "launched by:\n    Cell In[4], line 2" in str(caught.value)
+    assert "Noticed later at Cell In[5], line 1" in str(caught.value)
+    assert "launched by Cell In[4], line 2" in said.getvalue()
 
 
 def in_fork(function):

@@ -1,0 +1,68 @@
+"""Printing the deferred failures that no call has raised: once each, and leaving them pending."""
+
+import time
+
+from .._bad_values import message, pending
+from .._native import core
+from .._process import lifecycle, notices
+from .._text import layout
+
+_MOST_SHOWN_IN_FULL = 3
+
+
+class _Note:
+    """What is known of one pending failure. It holds the failure, whose id is its key."""
+
+    def __init__(self, bad_value: core.BadValue) -> None:
+        self.bad_value, self.first_seen, self.is_printed = bad_value, time.monotonic(), False
+
+
+_notes: dict[int, _Note] = {}
+_is_guard_at: dict[object, bool] = {}
+lifecycle.on_reset.append(_notes.clear)
+
+
+def _note(bad_value: core.BadValue) -> _Note:
+    return _notes.setdefault(id(bad_value), _Note(bad_value))
+
+
+def _is_a_guards(bad_value: core.BadValue) -> bool:
+    # Wording a failure is slow, and a server may have thousands from one line.
+    site = (bad_value.spec.function, bad_value.stack)
+    if site not in _is_guard_at:
+        _is_guard_at[site] = message.to_error(bad_value, late=True).op is not None
+    return _is_guard_at[site]
+
+
+def of_guards(*, older_than: float | None = None) -> list[core.BadValue]:
+    """Lists the guards' pending failures, earliest first. Age counts from the first such call."""
+    core.collect()
+    notes = list(map(_note, pending.peek(lambda _: True)))
+    for key in _notes.keys() - {id(note.bad_value) for note in notes}:
+        _notes.pop(key, None)
+    if older_than is not None:
+        notes = [note for note in notes if time.monotonic() - note.first_seen > older_than]
+    return [note.bad_value for note in notes if _is_a_guards(note.bad_value)]
+
+
+def show(failed: list[core.BadValue], circumstance: str, advice: str) -> None:
+    """Prints the failures, but for those that have been printed before, under one headline."""
+    new = [bad_value for bad_value in failed if not _note(bad_value).is_printed]
+    for bad_value in new:
+        _note(bad_value).is_printed = True
+    checks = "a deferred check" if len(failed) == 1 else f"{len(failed):,} deferred checks"
+    above = " See above." * (len(new) < len(failed))
+    errors = [message.to_error(b, late=True) for b in new[:_MOST_SHOWN_IN_FULL]]
+    lines = [
+        f"cudadbg: {checks} failed, and {circumstance}.{above}",
+        *(f"cudadbg.CheckError: {error}" for error in errors),
+        *map(layout.part_as_text, message.also_failed(new[_MOST_SHOWN_IN_FULL:])),
+        advice,
+    ]
+    notices.say("\n".join(lines))
+
+
+def show_new(failed: list[core.BadValue], circumstance: str, advice: str) -> None:
+    """Does the same, but says nothing at all of those that have been printed."""
+    if new := [bad_value for bad_value in failed if not _note(bad_value).is_printed]:
+        show(new, circumstance, advice)
