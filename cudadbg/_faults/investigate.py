@@ -48,11 +48,13 @@ def _raised_at(error: BaseException | None) -> Origin | None:
     return _origin.from_walk([*frames, *traceback.walk_tb(first.__traceback__)])
 
 
-def _investigate(dead: dict[int, int], error: BaseException | None) -> _Outcome:
+def _investigate(
+    dead: dict[int, int], error: BaseException | None, asker: Origin | None
+) -> _Outcome:
     found = suspects.attribute(list(dead))
     device, code = found.device, dead[found.device]
     refused_at = next(iter(suspects.origins(found.first_refused)), None)
-    noticed_at = _raised_at(error) or refused_at or _origin.here()
+    noticed_at = _raised_at(error) or refused_at or asker
     fault = DeviceFault(code=code, device=device, noticed_at=noticed_at)
     known, doubt = error_codes.fatal(code), error_codes.other_gpus(found.other_devices)
     events = {gpu: event for gpu in (device, *dead) if (event := xid.hardware_event(gpu))}
@@ -78,12 +80,17 @@ def _investigate(dead: dict[int, int], error: BaseException | None) -> _Outcome:
     return _Outcome(fault, blame, message.meaning(code, found), found.other_devices)
 
 
-def _fault(dead: dict[int, int], noticer: str | None, error: BaseException | None) -> DeviceFault:
+def _fault(
+    dead: dict[int, int],
+    noticer: str | None,
+    error: BaseException | None,
+    asker: Origin | None = None,
+) -> DeviceFault:
     with _state.lock:
         is_first = _state.outcome is None
-        outcome = _state.outcome = _state.outcome or _investigate(dead, error)
+        outcome = _state.outcome = _state.outcome or _investigate(dead, error, asker)
         # The monitor's thread knows of no line, if the recorder was off.
-        outcome.fault.noticed_at = outcome.fault.noticed_at or _raised_at(error)
+        outcome.fault.noticed_at = outcome.fault.noticed_at or _raised_at(error) or asker
     fault = copy.copy(outcome.fault)
     fault.check = copy.copy(fault.check)
     noticing = message.noticing(fault.noticed_at, fault.origin, noticer)
@@ -110,7 +117,7 @@ def claim_report() -> bool:
 
 def _give(dead: dict[int, int], noticer: str | None, error: BaseException | None) -> DeviceFault:
     claim_report()  # first, as the monitor must not speak during a slow investigation
-    return _fault(dead, noticer, error)
+    return _fault(dead, noticer, error, _origin.here())
 
 
 def find(noticer: str | None = None, error: BaseException | None = None) -> DeviceFault | None:

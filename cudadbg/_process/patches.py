@@ -61,8 +61,9 @@ class Patch:
         ours: Any = self._wrapper()
         if ours is None:  # another library has thrown it away
             return True
+        original = ours.__wrapped__
         if is_outermost := getattr(owner, name, None) is ours:  # or it stays in another's chain
-            setattr(owner, name, ours.__wrapped__)
+            setattr(owner, name, original)
         return is_outermost
 
     def precede(self, action: Callable[..., object]) -> None:

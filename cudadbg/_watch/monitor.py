@@ -5,7 +5,6 @@ still reaches Python shows what is left.
 """
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
 
@@ -58,10 +57,10 @@ def speaking() -> Iterator[None]:
             lock.release()
 
 
-def show_fault(error: BaseException | None = None) -> None:
+def show_fault() -> None:
     """Prints the report if a context is dead, unless it has been printed or raised."""
     with speaking():
-        fault = None if investigate.is_reported() else investigate.examine(error)
+        fault = None if investigate.is_reported() else investigate.examine()
         if fault and investigate.claim_report():
             notices.say(f"\ncudadbg.DeviceFault: {fault}")
 
@@ -122,7 +121,7 @@ def _has_dead_context() -> bool:
 def _before_leaving(is_failing: bool = False) -> None:
     with speaking():
         if _state.is_watching and not investigate.is_reported() and _has_dead_context():
-            show_fault(getattr(sys, "last_value", None))
+            show_fault()
 
 
 def _at_exit() -> None:

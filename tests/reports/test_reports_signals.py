@@ -72,11 +72,9 @@ def test_an_abort_in_another_python_thread_names_that_threads_line(tmp_path):
 )
 def test_a_stack_overflow_is_a_crash(tmp_path, start):
     source = f"""
-        # Newer Pythons count the calls of C that they make, but not those that ctypes does.
-        watch(); sys.setrecursionlimit(10**8); threading.stack_size(2**19)
-        def overflow():
-            libc.qsort(bytes(2), 2, 1, compare)
-        compare = ctypes.CFUNCTYPE(ctypes.c_int)(overflow)
+        watch()
+        def overflow():  # in the C library's parser, as newer Pythons stop their own recursion
+            libc.regcomp(ctypes.create_string_buffer(256), b"(" * 10**6, 1)
         {start}
     """
     assert play(tmp_path, source).returncode == -signal.SIGSEGV

@@ -11,8 +11,6 @@ import cudadbg
 from cudadbg._process import notices
 from support import children
 
-pytestmark = pytest.mark.every_python
-
 WRAPPER = """
 class Wrapper:
     write, flush = sys.stderr.write, sys.stderr.flush
@@ -28,6 +26,7 @@ def run(*lines):
     return children.python("-c", source, env=buffered)
 
 
+@pytest.mark.every_python
 @pytest.mark.parametrize(
     "damage",
     [

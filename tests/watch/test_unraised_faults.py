@@ -1,6 +1,7 @@
 """A dead context is reported on stderr once, whatever the program does with its exception."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import signal
@@ -141,6 +142,19 @@ def test_a_multiprocessing_child_reports_its_own_and_still_leaves_its_file(tmp_p
     cudadbg.watch(report_dir=tmp_path / jobs.FOLDER)
     status, said = forks.run(tmp_path, meet_fault)
     assert (status, said.count(REPORT), len(jobs.reports(tmp_path))) == (0, 1, 1), said
+
+
+def _end_unaware():
+    cudadbg.watch()
+    faults.launch()
+    ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
+
+
+@child
+def test_a_fault_that_only_the_exit_finds_is_said_to_be_noticed_by_no_line(tmp_path):
+    faults.extension_path()
+    status, said = forks.run(tmp_path, _end_unaware)
+    assert (status, said.count(REPORT), "Noticed" in said) == (0, 1, False), said
 
 
 @child
