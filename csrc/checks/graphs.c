@@ -79,7 +79,7 @@ static int add_slots(Stock *stock)
         status = device_pin(SLOTS_PER_BATCH * sizeof(Verdict), &verdicts, &on_device);
     status = device_leave(&scope, status);
     Py_END_ALLOW_THREADS
-    if (status.code) {
+    if (status.code || !verdicts) {
         free(slots);
         return raise_driver_error(status, stock->device->ordinal);
     }
@@ -260,7 +260,10 @@ static int free_destroyed_graphs(void)
         Graph *graph = *link;
         if (!graph->life.is_over) {
             link = &graph->next;
-        } else if ((result = report_failures(graph)) < 0) {
+            continue;
+        }
+        result = report_failures(graph);
+        if (result < 0) {
             graph_life_ended = true;
         } else {
             *link = graph->next;

@@ -5,6 +5,7 @@ Dynamo imports this file while it traces the first step.
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,13 +48,18 @@ internals.keep_in_order(_define("close_step(str step) -> Tensor", _close, _token
 _define("hold(Tensor(a!)[] tensors, Tensor token) -> ()", lambda *_: None, lambda *_: None)
 
 
+def _can_be_held(x: Any) -> bool:
+    """A subclass, such as DTensor, would not know the op, and an expanded tensor takes no write."""
+    is_plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
+    return is_plain and 0 not in x.stride()
+
+
 def before_step(optimizer: Optimizer, *, opens: bool = False) -> None:
     token = torch.ops.cudadbg_gate.pass_gate(type(optimizer).__name__ if opens else "")
     written = [weight for group in optimizer.param_groups for weight in group["params"]]
     for entry in optimizer.state.values():
         written.extend(entry.values() if isinstance(entry, dict) else [entry])
-    # A subclass, such as DTensor, would not know the op.
-    if plain := [x for x in written if type(x) in (Tensor, torch.nn.Parameter)]:
+    if plain := [x for x in written if _can_be_held(x)]:
         with torch.no_grad():  # not detach(), whose view Inductor would copy
             torch.ops.cudadbg_gate.hold(plain, token)
 

@@ -43,10 +43,12 @@ class Custom(torch.optim.Optimizer):
         super().__init__(weights, {})
         for weight in self.param_groups[0]["params"]:
             self.state[weight]["steps"] = torch.zeros((), device=weight.device)
+            self.state[weight]["constant"] = torch.ones(1, device=weight.device).expand(2)
 
     def step(self, closure=None, *, later=None):
-        if callee := closure or later:
-            callee()
+        for callee in (closure, later):
+            if callee is not None:
+                callee()
         with torch.no_grad():
             for weight in self.param_groups[0]["params"]:
                 self.state[weight]["steps"] += 1

@@ -63,6 +63,7 @@ def test_ten_thousand_graphs_hold_no_more_memory_than_one_thousand():
 
 @versions.needs_guards
 @pytest.mark.faultless
+@pytest.mark.unsanitized("it is slow there, and the other tests run the same C code")
 def test_guards_in_freed_graphs_leave_room_for_guards_and_checks():
     ids, stream = index_and_stream()
     x = torch.ones(3, device="cuda")
