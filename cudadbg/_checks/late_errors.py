@@ -10,7 +10,7 @@ from .._errors.types import CheckError, Error
 from .._faults import investigate
 from .._gpu import streams
 from .._native import core
-from . import gate, owners, replay_ends, training
+from . import gate, owners, replay_ends, stalls, training
 
 _SECONDS_TO_SEE_A_FAULT = 2.0
 
@@ -71,6 +71,7 @@ def wait_and_take(noticer: str, *, at_gate: bool) -> Problem | None:
     """Waits for the deferred checks, and takes this training loop's earliest failure."""
 
     def find() -> Error | None:
+        stalls.wait(core.wait_for_checks, f"the {noticer}")
         wait_for_verdicts()
         if not core.failed:
             return None

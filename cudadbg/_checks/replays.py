@@ -1,5 +1,6 @@
 """Whether the replay of a CUDA graph waits for its guards, and what it raises."""
 
+import functools
 import threading
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ from .._gpu import streams
 from .._native import core
 from .._process import lifecycle
 from .._torch import state as torch_state
-from . import late_errors, owners, replay_ends, training
+from . import late_errors, owners, replay_ends, stalls, training
 
 _NOTICER = "graph replay"
 _NOT_REPLAYED = "It is an earlier batch that failed. This call of replay() did not run the graph."
@@ -68,7 +69,8 @@ def _earlier_failure(graph: GraphNotes, *, defers: bool) -> Problem | None:
 def _own_failure(graph: GraphNotes) -> Error | None:
     """Waits for the replay that this thread has just launched, and takes its failures."""
     try:
-        streams.wait_for_current(graph.device)
+        until_done = functools.partial(streams.wait_for_current, graph.device)
+        stalls.wait(until_done, "the replay of a guarded graph", stalls.AROUND_THE_CAPTURE)
     except core.DriverError as failure:
         core.collect()
         is_explained = pending.peek(lambda bad: bad.graph is graph and not bad.replaced)

@@ -27,10 +27,12 @@ def this_thread_is_capturing() -> bool:
         return False  # a dead context, which whoever asked is about to meet
 
 
-def wait_for_current(device: int, seconds: float = math.inf) -> None:
-    """Waits for this thread's queued work. Unlike the driver's own waits, Ctrl-C ends it."""
-    for stream in torch_state.current_streams(device):
-        core.wait_stream(device, stream, seconds)
+def wait_for_current(device: int, seconds: float = math.inf) -> bool:
+    """Waits for this thread's queued work, and returns whether it was done in time.
+
+    Unlike the driver's own waits, Ctrl-C ends it.
+    """
+    return all(core.wait_stream(device, s, seconds) for s in torch_state.current_streams(device))
 
 
 def wait_for_device(device: int, seconds: float = math.inf) -> None:

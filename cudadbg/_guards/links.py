@@ -25,7 +25,7 @@ def link(when_idle: Callable[[], None]) -> None:
     methods = (
         "size stride get_device sparse_dim any is_inference new_empty as_strided expand detach"
     )
-    in_python = {
+    in_python: dict[str, Callable[..., object]] = {
         "adapt": adapt.adapt,
         "conclude": outcomes.conclude,
         "triage": outcomes.triage,

@@ -15,7 +15,8 @@ from support import next_line, versions
 
 torch = pytest.importorskip("torch")
 
-from cudadbg._guards import demands, long_waits  # noqa: E402
+from cudadbg._checks import stalls  # noqa: E402
+from cudadbg._guards import demands  # noqa: E402
 from cudadbg._guards.table import GUARDS  # noqa: E402
 from support.guard_cases import (  # noqa: E402
     call_overload,
@@ -167,7 +168,7 @@ def test_a_long_wait_says_once_what_it_is_and_its_advice_works():
     without_arithmetic()
     cudadbg.watch()
     x.take(ids)
-    long_waits._SECONDS_BEFORE_NOTICE = 1
+    stalls.SECONDS_BEFORE_NOTICE = 1
 
     class Stderr(io.StringIO):
         def flush(self):
@@ -184,6 +185,33 @@ def test_a_long_wait_says_once_what_it_is_and_its_advice_works():
         cudasim.hang_stream()
         x.take(ids)
         cudasim.release()
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("waiter", ["the replay of a guarded graph", "the optimizer step"])
+def test_so_does_any_other_wait_that_a_guard_brings(waiter):
+    import cudasim
+
+    x, ids, graph, optimizer = (
+        torch.ones(2).cuda(),
+        t([1]),
+        torch.cuda.CUDAGraph(),
+        start_training(),
+    )
+    without_arithmetic()
+    cudadbg.watch(defer=True)
+    with torch.no_grad(), torch.cuda.graph(graph):
+        x.take(ids)
+    stalls.SECONDS_BEFORE_NOTICE = 0.01
+
+    class Stderr(io.StringIO):
+        def flush(self):
+            cudasim.release()
+
+    with contextlib.redirect_stderr(Stderr()) as said:
+        cudasim.hang_stream()
+        graph.replay() if "replay" in waiter else (x.take(ids), optimizer.step())
+    assert said.getvalue().startswith(f"cudadbg: {waiter} at ")
 
 
 @pytest.mark.simulator

@@ -101,7 +101,7 @@ def host_session(tmp_path_factory):
             from unittest import mock
 
             # nbclient cannot type, so the kernel's prompt is answered from a list.
-            typed = ["up", "p ('found', self)", "quit"]
+            typed = ["p ('found', self)", "quit"]
             with mock.patch("builtins.input", lambda prompt="": typed.pop(0)):
                 %debug
         """,
