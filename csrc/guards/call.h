@@ -30,6 +30,7 @@ typedef struct {
     PyObject *description; /* owns all that follows */
     PyObject *override;    /* its owner in Python */
     PyObject *op, *names;
+    PyObject *keys;            /* the dispatch keys, for when the dispatcher does not pass them */
     PyObject *defaults;        /* one for each name, and then the constants that the rows use */
     PyObject *derive;          /* a rule in Python, or None */
     unsigned tensors, written; /* a bit for each argument that must be a tensor, or is written */

@@ -22,12 +22,17 @@ typedef struct {
 
 static _Thread_local Thread thread;
 
-/* The op's arguments, as vectorcall passes them. */
+/* The dispatch keys and then the op's arguments, as vectorcall passes them. */
 typedef struct {
     PyObject *const *items;
     size_t positional;
     PyObject *keywords;
 } Arguments;
+
+static size_t count_of(Arguments given)
+{
+    return given.positional + (given.keywords ? (size_t)PyTuple_GET_SIZE(given.keywords) : 0);
+}
 
 /* Calls a method of the kernel's owner in Python. */
 static PyObject *ask_override(const GuardKernel *kernel, PyObject *method_name, PyObject *argument)
@@ -199,8 +204,8 @@ static int bind(Call *call, Arguments given, int *places)
     Py_ssize_t names = PyTuple_GET_SIZE(kernel->names);
     Py_ssize_t positional = (Py_ssize_t)given.positional - 1;
     Py_ssize_t keywords = given.keywords ? PyTuple_GET_SIZE(given.keywords) : 0;
-    if (positional < 0 || positional + keywords > names) {
-        PyErr_SetString(PyExc_TypeError, "a kernel takes the dispatch keys and the op's arguments");
+    if (positional + keywords > names) {
+        PyErr_SetString(PyExc_TypeError, "the op does not take so many arguments");
         return -1;
     }
     call->keys = given.items[0];
@@ -223,8 +228,7 @@ static int bind(Call *call, Arguments given, int *places)
 static PyObject *run_with_replacements(const Call *call, Arguments given, const int *places)
 {
     PyObject *items[MOST_VALUES + 1];
-    size_t count = given.positional + (given.keywords ? PyTuple_GET_SIZE(given.keywords) : 0);
-    memcpy((void *)items, (const void *)given.items, count * sizeof(PyObject *));
+    memcpy((void *)items, (const void *)given.items, count_of(given) * sizeof(PyObject *));
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(call->kernel->names); i++) {
         if (call->replacements[i] && places[i] != NOWHERE)
             items[places[i]] = call->replacements[i];
@@ -289,8 +293,7 @@ static PyObject *run(GuardKernel *kernel, Arguments given)
         idle_calls = 0;
     if (!is_on || thread.is_inside)
         return call_beneath(kernel, given);
-    int is_plain =
-        kernel->is_at_autograd && given.positional ? has_only_plain_keys(*given.items) : 1;
+    int is_plain = kernel->is_at_autograd ? has_only_plain_keys(*given.items) : 1;
     if (is_plain)
         return is_plain < 0 ? NULL : check_and_run(kernel, given);
     bool was_saved = thread.is_saved_above;
@@ -314,8 +317,7 @@ static bool has_number_for_tensor(const GuardKernel *kernel, Arguments given)
 
 static PyObject *run_rewrapped(GuardKernel *kernel, Arguments given)
 {
-    Py_ssize_t count =
-        (Py_ssize_t)given.positional + (given.keywords ? PyTuple_GET_SIZE(given.keywords) : 0);
+    Py_ssize_t count = (Py_ssize_t)count_of(given);
     PyObject *items = PyList_New(count);
     for (Py_ssize_t i = 0; items && i < count; i++)
         PyList_SET_ITEM(items, i, Py_NewRef(given.items[i]));
@@ -333,6 +335,15 @@ PyObject *guard_call(PyObject *self, PyObject *const *args, size_t count_and_fla
 {
     GuardKernel *kernel = (GuardKernel *)self;
     Arguments given = {args, (size_t)PyVectorcall_NARGS(count_and_flag), keywords};
+    PyObject *items[MOST_VALUES + 1];
+    if (!given.positional || !Py_IS_TYPE(args[0], Py_TYPE(kernel->keys))) {
+        if (count_of(given) > MOST_VALUES)
+            return PyErr_Format(PyExc_TypeError, "no guarded op has so many arguments");
+        items[0] = kernel->keys;
+        for (size_t i = 0; i < count_of(given); i++)
+            items[i + 1] = args[i];
+        given = (Arguments){items, given.positional + 1, keywords};
+    }
     return has_number_for_tensor(kernel, given) ? run_rewrapped(kernel, given) : run(kernel, given);
 }
 

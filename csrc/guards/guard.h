@@ -6,7 +6,7 @@
 
 int guard_init(PyObject *module);
 
-/* A GuardKernel's vectorcall. The first argument is PyTorch's set of dispatch keys. */
+/* A GuardKernel's vectorcall. The op's arguments may follow PyTorch's set of dispatch keys. */
 PyObject *guard_call(PyObject *self, PyObject *const *args, size_t count_and_flag,
                      PyObject *keywords);
 

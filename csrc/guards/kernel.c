@@ -8,11 +8,11 @@
 static int read_description(GuardKernel *kernel)
 {
     PyObject *rows = NULL;
-    if (!PyArg_ParseTuple(kernel->description, "OUO!O!O!OIIppp", &kernel->override, &kernel->op,
-                          &PyTuple_Type, &kernel->names, &PyTuple_Type, &kernel->defaults,
-                          &PyTuple_Type, &rows, &kernel->derive, &kernel->tensors, &kernel->written,
-                          &kernel->is_at_autograd, &kernel->substitutes_at_autograd,
-                          &kernel->reads_host))
+    if (!PyArg_ParseTuple(kernel->description, "OUOO!O!O!OIIppp", &kernel->override, &kernel->op,
+                          &kernel->keys, &PyTuple_Type, &kernel->names, &PyTuple_Type,
+                          &kernel->defaults, &PyTuple_Type, &rows, &kernel->derive,
+                          &kernel->tensors, &kernel->written, &kernel->is_at_autograd,
+                          &kernel->substitutes_at_autograd, &kernel->reads_host))
         return -1;
     Py_ssize_t value_count = PyTuple_GET_SIZE(kernel->defaults);
     if (!links.when_idle || value_count > MOST_VALUES || PyTuple_GET_SIZE(rows) > MOST_RANGES ||
@@ -28,7 +28,7 @@ static int read_description(GuardKernel *kernel)
     return 0;
 }
 
-/* GuardKernel(override, op, names, defaults, rows, derive, tensors, written, is_at_autograd,
+/* GuardKernel(override, op, keys, names, defaults, rows, derive, tensors, written, is_at_autograd,
  * substitutes_at_autograd, reads_host). See call.h. */
 static PyObject *kernel_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {

@@ -46,6 +46,7 @@ class Override:
         self.kernel = core.GuardKernel(
             self,
             guard.op,
+            torch.DispatchKeySet(getattr(torch.DispatchKey, key)),
             schema.names,
             tuple(schema.defaults),
             rows,
@@ -70,9 +71,13 @@ class Override:
         return self.is_registered and repr(found) == repr(self._registered)
 
     def register(self) -> None:
-        self.kernel.stand_on(self.find_top().call_boxed)
-        label = (__file__, self._number)
-        self._library = internals.register_kernel(self._name, self._key, self.kernel, *label)
+        beneath = self.find_top()
+        self.kernel.stand_on(beneath.call_boxed)
+        # PyTorch's own GPU kernels ignore the dispatch keys, and passing them costs a microsecond.
+        with_keys = self._key == "AutogradCUDA" or not internals.is_pytorchs_kernel(beneath)
+        self._library = internals.register_kernel(
+            self._name, self._key, self.kernel, (__file__, self._number), with_keys=with_keys
+        )
         self._registered = self.find_top()
 
     def remove(self) -> None:

@@ -56,31 +56,31 @@ def remove() -> None:
             patches.undo("guarding")
 
 
-def _named(op: object) -> list[Override]:
+def _named(op: object = None, *_: object) -> list[Override]:
     return _ALL.get(op.removeprefix("aten::"), []) if isinstance(op, str) else []
 
 
-def _find_for_another(find: Callable[..., object], op: str, *args: object, **kwargs: object) -> Any:
+def _find_for_another(find: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """Notes who looks our kernel up to fall back on it, so that it stays for as long as they do."""
     with state.lock:
-        found = find(op, *args, **kwargs)
-        for override in _named(op):
+        found = find(*args, **kwargs)
+        for override in _named(*args):
             if override.is_behind(found):
                 if not override.holders:
                     override.renew()  # the last chance, if what was beneath has been removed
-                    found = find(op, *args, **kwargs)
+                    found = find(*args, **kwargs)
                 override.holders.add(found)
                 break
         return found
 
 
 def _register_for_another(
-    register: Callable[..., object], library: object, op: str, *args: object, **kwargs: object
+    register: Callable[..., object], library: object, /, *args: object, **kwargs: object
 ) -> Any:
     """Lets another's new kernel run, and says so if that leaves an op unguarded."""
-    result = register(library, op, *args, **kwargs)
+    result = register(library, *args, **kwargs)
     with state.lock:
-        for override in _named(op):
+        for override in _named(*args):
             if override.holders or not override.is_registered:
                 continue
             if override.is_behind(override.find_top()):

@@ -123,14 +123,21 @@ def stop_loader_workers(batches: Iterator[object]) -> None:
     getattr(batches, "_shutdown_workers", lambda: None)()
 
 
-def register_kernel(op: str, key: str, kernel: object, filename: str, lineno: int) -> Any:
+def register_kernel(
+    op: str, key: str, kernel: object, place: tuple[str, int], *, with_keys: bool
+) -> Any:
     """Overrides an op, until reset() is called on the result. PyTorch labels it with that place.
 
     torch.library.Library would also forbid the program to override the op later.
     """
-    library = private.new_library("IMPL", op.partition("::")[0], "", filename, lineno)
-    private.register_kernel(library, op, key, kernel, True)
+    library = private.new_library("IMPL", op.partition("::")[0], "", *place)
+    private.register_kernel(library, op, key, kernel, with_keys)
     return library
+
+
+def is_pytorchs_kernel(found: object) -> bool:
+    """Whether get_kernel() gave one of the kernels that PyTorch is built with."""
+    return "/aten/src/ATen/Register" in repr(found)
 
 
 def keep_in_order(op: object) -> None:

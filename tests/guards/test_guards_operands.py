@@ -80,8 +80,11 @@ def test_a_substitute_never_writes_into_a_tensor_of_the_programs():
         assert out.tolist() == [[7] * 4] * 2
 
 
-def test_an_op_that_writes_only_a_tensor_of_pytorchs_own_need_not_wait():
+@pytest.mark.parametrize("beneath", ["the simulator's kernel", "PyTorch's kernel"])
+def test_an_op_that_writes_only_a_tensor_of_pytorchs_own_need_not_wait(beneath):
     x, ids = ramp(2, 4).requires_grad_(), t([[0], [4]])
+    if beneath == "PyTorch's kernel":
+        without_arithmetic()
     start_training()
     cudadbg.watch(defer=True)
     encode = F.one_hot
@@ -90,6 +93,8 @@ def test_an_op_that_writes_only_a_tensor_of_pytorchs_own_need_not_wait():
     assert (error.op, error.index, error.shape) == ("one_hot", (1, 0), (2, 1))
     x.gather(1, ids).sum().backward()
     assert failure(cudadbg.flush).op == "gather"
+    with pytest.raises(cudadbg.CheckError):
+        x.detach().scatter_(-1, ids, 1)
 
 
 @either_way

@@ -69,7 +69,9 @@ def test_a_loaders_workers_can_be_stopped():
 def test_the_ways_into_the_dispatcher_and_dynamo():
     library = torch.library.Library("internals_test", "DEF")
     library.define("op(Tensor x) -> Tensor")
-    _kept = internals.register_kernel("internals_test::op", "CPU", lambda keys, x: x + 1, "here", 1)
+    _kept = internals.register_kernel(
+        "internals_test::op", "CPU", lambda keys, x: x + 1, ("here", 1), with_keys=True
+    )
     internals.keep_in_order(torch.ops.internals_test.op.default)
     assert torch.ops.internals_test.op(torch.zeros(1)).item() == 1
 
