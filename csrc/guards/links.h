@@ -43,6 +43,7 @@
 /* State that is only read, and then functions that are called with the signal handlers held. */
 #define PYTHON_LINKS(LINK)                                                                         \
     LINK(optimizers)                                                                               \
+    LINK(thread_trains)                                                                            \
     LINK(deferral)                                                                                 \
     LINK(failed)                                                                                   \
     LINK(word)                                                                                     \

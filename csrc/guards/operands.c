@@ -18,7 +18,11 @@ int operands_init(PyObject *module)
 static int is_training(void)
 {
     int result = PyObject_IsTrue(links.optimizers);
-    if (result <= 0 || (result = take_truth(PyObject_CallNoArgs(links.is_grad_enabled))))
+    if (result <= 0)
+        return result;
+    if ((result = take_truth(PyObject_CallNoArgs(links.thread_trains))) > 0)
+        result = take_truth(PyObject_CallNoArgs(links.is_grad_enabled));
+    if (result)
         return result;
     long long task = 0;
     return take_integer(PyObject_CallNoArgs(links.backward_task), &task) < 0 ? -1 : task != -1;

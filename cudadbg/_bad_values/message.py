@@ -126,7 +126,11 @@ def advice(bad_values: list[core.BadValue], *, at_gate: bool) -> list[str]:
         return [] if has_changed_weights(bad_values[0]) else [_WEIGHTS_CHANGED]
     if identity.has_other_ranks():
         return [_STEP_STOPPED, _SKIP_TOGETHER] if at_gate else [_SKIP_TOGETHER]
-    return [f"{_STEP_STOPPED} {_HOW_TO_SKIP}"] if at_gate else []
+    if at_gate:
+        return [f"{_STEP_STOPPED} {_HOW_TO_SKIP}"]
+    # A guard replaces values outside a graph only in training, and the gradients may hold them.
+    is_in_gradients = any(bad.replaced and bad.spec.facts and not bad.graph for bad in bad_values)
+    return [_HOW_TO_SKIP] if is_in_gradients else []
 
 
 def extend(error: CheckError, *parts: layout.Part) -> None:

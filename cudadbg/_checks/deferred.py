@@ -93,15 +93,20 @@ def _stop_step_if_failed() -> None:
         raise problem.take()
 
 
-def collected_failure(noticer: str, *, was_asked: bool = False) -> Problem | None:
+def collected_failure(
+    noticer: str, *, was_asked: bool = False, in_guard: bool = False
+) -> Problem | None:
     """Takes a failure that the core has already collected, if this call should raise one.
 
     `was_asked` says that the program called for failures, so none is left to the optimizer step.
+    A guard leaves every guard's failure to it. The op may be in a helper that catches exceptions,
+    or belong to a later batch whose gradients are being accumulated.
     """
     if not core.failed or torch_state.is_in_backward():
         return None
     ours = owners.of_this_thread() if was_asked else owners.of_this_call()
-    if not pending.peek(ours) or streams.this_thread_is_capturing():
+    found = pending.peek(lambda bad: ours(bad) and not (in_guard and owners.is_guard(bad.spec)))
+    if not found or streams.this_thread_is_capturing():
         return None
     return as_problem(noticer, lambda: late_errors.take_earliest(ours, noticer))
 

@@ -42,7 +42,10 @@ def finish(
     error: CheckError, first: core.BadValue, others: list[core.BadValue], *, at_gate: bool = False
 ) -> CheckError:
     """Adds the batch's other failures and the advice to the error of the `first`."""
-    gate.abandon_step()
+    graph = first.graph
+    # The replay of a graph for inference is no part of the step, which may well go on.
+    if at_gate or not (graph and graph.is_awaited) or graph.is_training:
+        gate.abandon_step()
     owners.note_raised([first, *others])
     advice = message.advice([first, *others], at_gate=at_gate)
     if len(others) == 1 and message.is_repeat(others[0], error):

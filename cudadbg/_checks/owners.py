@@ -6,7 +6,7 @@ import weakref
 from .._bad_values import pending
 from .._native import core
 from .._torch import state as torch_state
-from . import specs, training
+from . import training
 
 _trainers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 # The guards' failures that were raised in some other thread than their own.
@@ -14,7 +14,7 @@ _unseen: weakref.WeakKeyDictionary[threading.Thread, core.BadValue] = weakref.We
 
 
 def is_guard(spec: core.CheckSpec) -> bool:
-    return spec.function not in specs.FUNCTIONS
+    return spec.facts is not None
 
 
 def note_step() -> None:

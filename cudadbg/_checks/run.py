@@ -7,7 +7,7 @@ from .._bad_values import spec as naming
 from .._errors.raising import Problem
 from .._faults import investigate
 from .._native import core
-from . import deferred, specs
+from . import deferred, owners, specs
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ def conclude(result: core.BadValue | int | None, spec: core.CheckSpec) -> Proble
             return None
         if not (deferred.state.is_armed or deferred.arm()):
             return deferred.wait_for_failure("check")
-    return deferred.collected_failure("check") if _failed else None
+    return deferred.collected_failure("check", in_guard=owners.is_guard(spec)) if _failed else None
 
 
 def submit_and_copy(x: T, spec: core.CheckSpec, substitute: int | None) -> tuple[T, Problem | None]:

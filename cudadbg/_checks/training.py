@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,13 @@ from .._torch import state as torch_state
 # The id of each live optimizer. The core keeps this very object, so it is never replaced.
 optimizers: set[int] = set()
 _references: dict[int, "weakref.ref[object]"] = {}
+
+
+class _Thread(threading.local):
+    trains = False  # it has made or stepped an optimizer. Any other may be serving requests.
+
+
+this_thread = _Thread()
 
 
 class _State(lifecycle.State):
@@ -38,6 +46,7 @@ def start() -> None:
 
 def note(optimizer: object) -> None:
     """Counts an optimizer until it is freed. It goes by id, as it may define its own equality."""
+    this_thread.trains = True
     if (key := id(optimizer)) not in optimizers:
         # The callback uses no global, since it may run while the interpreter is clearing them.
         discard, pop = optimizers.discard, _references.pop
@@ -50,8 +59,8 @@ def is_under_way() -> bool:
     if not torch_state.is_loaded():
         return False
     start()
-    has_gradients = sys.modules["torch"].is_grad_enabled() or torch_state.is_in_backward()
-    return bool(optimizers) and has_gradients
+    is_forward = this_thread.trains and sys.modules["torch"].is_grad_enabled()
+    return bool(optimizers) and (is_forward or torch_state.is_in_backward())
 
 
 def _set_up_and_note(set_up: Callable[[object], object], optimizer: object) -> None:

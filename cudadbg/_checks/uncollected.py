@@ -6,6 +6,7 @@ from .._bad_values import message, pending
 from .._native import core
 from .._process import lifecycle, notices
 from .._text import layout
+from . import owners
 
 _MOST_SHOWN_IN_FULL = 3
 
@@ -18,20 +19,11 @@ class _Note:
 
 
 _notes: dict[int, _Note] = {}
-_is_guard_at: dict[object, bool] = {}
 lifecycle.on_reset.append(_notes.clear)
 
 
 def _note(bad_value: core.BadValue) -> _Note:
     return _notes.setdefault(id(bad_value), _Note(bad_value))
-
-
-def _is_a_guards(bad_value: core.BadValue) -> bool:
-    # Wording a failure is slow, and a server may have thousands from one line.
-    site = (bad_value.spec.function, bad_value.stack)
-    if site not in _is_guard_at:
-        _is_guard_at[site] = message.to_error(bad_value, late=True).op is not None
-    return _is_guard_at[site]
 
 
 def of_guards(*, older_than: float | None = None) -> list[core.BadValue]:
@@ -42,7 +34,7 @@ def of_guards(*, older_than: float | None = None) -> list[core.BadValue]:
         _notes.pop(key, None)
     if older_than is not None:
         notes = [note for note in notes if time.monotonic() - note.first_seen > older_than]
-    return [note.bad_value for note in notes if _is_a_guards(note.bad_value)]
+    return [note.bad_value for note in notes if owners.is_guard(note.bad_value.spec)]
 
 
 def show(failed: list[core.BadValue], circumstance: str, advice: str) -> None:

@@ -115,6 +115,11 @@ def claim_report() -> bool:
     return not was_reported
 
 
+def withdraw_claim() -> None:
+    """Undoes the first claim, for a caller that has not raised the fault after all."""
+    _state.is_reported = False
+
+
 def _give(dead: dict[int, int], noticer: str | None, error: BaseException | None) -> DeviceFault:
     claim_report()  # first, as the monitor must not speak during a slow investigation
     return _fault(dead, noticer, error, _origin.here())

@@ -104,6 +104,9 @@ def in_brief(fault: DeviceFault, relation: str) -> str:
 
 
 def failed_check(check: CheckError | None) -> list[Part]:
+    if check and check.op:
+        lead = "A guard had already found a bad value, which probably explains it:"
+        return [lead, Code(str(check)), "Inside a CUDA graph, this op's guard can only report."]
     lead = "A deferred check had already failed, which probably explains it:"
     advice = "A deferred check only reports. safe_targets and safe_indices also protect the GPU."
     return [lead, Code(str(check)), advice] if check else []

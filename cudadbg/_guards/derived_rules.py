@@ -76,7 +76,7 @@ def _in_order(offsets: Tensor, ordered: Tensor, end: int, unit: str) -> Demand:
 def bags(
     weight: Tensor, indices: Tensor, offsets: Tensor, include_last_offset: bool, padding_idx: int
 ) -> Demands:
-    (count,), (total,) = offsets.shape, indices.shape
+    (count,), total = offsets.shape, indices.numel()
     count -= include_last_offset
     rows, width = weight.shape
     if count <= 0 or not width or offsets.dtype not in _INDEX_TYPES:

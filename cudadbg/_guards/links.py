@@ -59,6 +59,7 @@ def link(when_idle: Callable[[], None]) -> None:
         restore_torch_function=vars(no_function)["__exit__"],
         functional_globals=vars(torch.nn.functional),
         optimizers=training.optimizers,
+        thread_trains=functools.partial(getattr, training.this_thread, "trains"),
         deferral=deferred.state,
         failed=core.failed,
         word=message.word,

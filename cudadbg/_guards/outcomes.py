@@ -18,6 +18,7 @@ from .._errors.types import CheckError, DeviceFault, GpuUnavailable
 from .._faults import investigate
 from .._native import core
 from .._process import notices
+from . import demands
 from .overrides import Override
 
 # An operand's place, its place in that list or NOWHERE, the checked values and their substitute.
@@ -33,6 +34,7 @@ def conclude(
     checked: Sequence[Checked],
 ) -> BaseException | None:
     """Gives the error to raise in the op's place: this check's own, or an earlier one's."""
+    was_reported = investigate.is_reported()
     if (problem := run.conclude(result, spec)) is None:
         return None
     # Before the error is made, which takes deferred failures that must then be raised.
@@ -40,7 +42,7 @@ def conclude(
         refusal := _rehearse(override, keys, list(arguments), checked)
     ):
         return refusal
-    return _if_worth_raising(problem.take())
+    return _if_worth_raising(problem.take(), was_reported)
 
 
 def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] | None:
@@ -50,24 +52,29 @@ def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] 
     PyTorch's own error says how.
     """
     if isinstance(error, core.DriverError):
-        return _if_worth_raising(investigate.from_driver_error(error, "check"))
+        was_reported = investigate.is_reported()
+        return _if_worth_raising(investigate.from_driver_error(error, "check"), was_reported)
     if isinstance(error, refusals.REFUSALS):
         reason = refusals.to_error(error, f"check an operand of {op}")
         return functools.partial(_say_unchecked, str(reason))
     if isinstance(error, torch.AcceleratorError):
         return None  # the op is about to raise it too
-    # Anything else was thrown into this thread by the program, or is a lack of memory.
+    if isinstance(error, demands.Interrupted):
+        return error.thrown.with_traceback(None)
+    # Any other class was thrown into this thread by the program, or is a lack of memory.
     is_pythons_own = isinstance(error, Exception) and type(error).__module__ == "builtins"
-    if not is_pythons_own or isinstance(error, MemoryError | OSError):
+    if not is_pythons_own or isinstance(error, MemoryError):
         return error.with_traceback(None)
     return functools.partial(_announce_bug, op, repr(error))
 
 
-def _if_worth_raising(error: Exception) -> Exception | None:
+def _if_worth_raising(error: Exception, fault_was_reported: bool) -> Exception | None:
     """PyTorch itself tells of a dead context. With lasting trouble, raising would stop every op."""
     # A fault is raised for the failed check that it carries, which might never be seen.
     if isinstance(error, CheckError) or (isinstance(error, DeviceFault) and error.check):
         return error
+    if isinstance(error, DeviceFault) and not fault_was_reported:
+        investigate.withdraw_claim()
     if isinstance(error, GpuUnavailable):
         if error.code == error_codes.OUT_OF_MEMORY:
             return error

@@ -56,8 +56,9 @@ def test_a_metric_that_fails_on_the_same_value_does_not_leave_it_for_the_next_ba
 
 
 def test_a_forward_pass_in_a_worker_thread_stops_the_step_among_several_optimizers():
-    trainer, _another = Trainer(), Trainer()
+    trainer = Trainer()
     with ThreadPoolExecutor(1) as pool:
+        _another = pool.submit(Trainer).result()
         pool.submit(trainer.forward, 9).result().backward()
         trainer.assert_step_is_stopped()
 
@@ -89,3 +90,39 @@ def test_a_thread_that_has_stepped_keeps_its_own():
         pool.submit(theirs.forward, 9).result()
         ours.optimizer.step()
         pool.submit(theirs.assert_step_is_stopped).result()
+
+
+def test_a_later_op_does_not_take_it_from_the_step():
+    """That op may be in a helper that catches exceptions, or belong to the next, good, batch."""
+    trainer = Trainer()
+    trainer.forward(9).backward()
+    trainer.forward(1).backward()
+    trainer.assert_step_is_stopped()
+
+
+def test_raised_anywhere_else_it_says_to_zero_the_gradients():
+    trainer = Trainer()
+    trainer.forward(9).backward()
+    with pytest.raises(CheckError, match="zero the gradients"):
+        cudadbg.flush()
+
+
+def test_a_thread_that_serves_requests_beside_an_optimizer_waits():
+    trainer = Trainer()
+    with ThreadPoolExecutor(1) as pool:
+        errors = [pool.submit(trainer.forward, index).exception() for index in (1, 9, 2)]
+    assert [error and error.value for error in errors] == [None, 9, None]
+    trainer.optimizer.step()
+
+
+def test_a_failed_replay_for_inference_leaves_the_scaler_alone():
+    trainer, scaler, graph = Trainer(), torch.amp.GradScaler(init_scale=4), torch.cuda.CUDAGraph()
+    ids = torch.tensor([9], device="cuda")
+    with torch.no_grad(), torch.cuda.graph(graph):
+        trainer.table(ids)
+    scaler.scale(trainer.forward(1)).backward()
+    scaler.unscale_(trainer.optimizer)
+    with pytest.raises(CheckError):
+        graph.replay()
+    scaler.step(trainer.optimizer)
+    assert trainer.table.weight.grad[1].tolist() == [1, 1]

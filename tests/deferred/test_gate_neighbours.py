@@ -253,3 +253,30 @@ def test_a_dead_gpu_at_the_gate_is_a_fault_that_carries_the_check():
     with pytest.raises(cudadbg.DeviceFault) as caught:
         optimizer.step()
     assert caught.value.check.value == 9
+
+
+def test_a_compiled_step_leaves_alone_what_it_does_not_write():
+    class Descent(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                if weight.grad is not None:
+                    weight.sub_(weight.grad)
+
+    class Wrapper(torch.optim.Optimizer):  # it has no state of its own
+        def __init__(self, inner):
+            self.inner = inner
+            self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks = {}, {}
+            self._patch_step_function()
+
+        def step(self):
+            self.inner.step()
+
+    cudadbg.watch(defer=True)
+    first, second = (torch.ones(1, device="cuda", requires_grad=True) for _ in range(2))
+    optimizer = Wrapper(Descent([first, second], {}))
+    still_to_come = second * second
+    (first * first).backward()
+    torch.compile(lambda: optimizer.step(), backend="aot_eager")()
+    still_to_come.backward()
+    assert (first.item(), second.grad.item()) == (-1, 2)

@@ -1,8 +1,10 @@
 """A guard goes by the real operands, and never by what the calling code looks like."""
 
 import contextlib
+import ctypes
 import io
 import os
+import threading
 import traceback
 import types
 import warnings
@@ -267,3 +269,27 @@ def test_a_bug_in_a_rule_is_announced_once_and_is_fatal_under_test():
         assert not said.getvalue()
         assert [chances.multinomial(1).item() for _ in range(2)] == [1, 1]
     assert said.getvalue().count("the guard of multinomial failed") == 1
+
+
+def test_an_exception_that_is_thrown_into_a_rule_is_the_programs():
+    real = demands._plain
+
+    def throw_once(value):
+        demands._plain = real
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(threading.get_ident()), ctypes.py_object(RuntimeError)
+        )
+        return real(value)
+
+    chances = t([0.0, 1.0])
+    cudadbg.watch()
+    demands._plain = throw_once
+    with pytest.raises(RuntimeError, match=r"^$"):
+        chances.multinomial(1)
+
+
+def test_the_bags_op_itself_takes_ids_of_two_dimensions():
+    weight, ids, offsets = ramp(4, 2), t([[0, 1], [99, 2]]), t([0, 2])
+    without_arithmetic()
+    cudadbg.watch()
+    assert failure(torch.embedding_bag, weight, ids, offsets).index == (1, 0)

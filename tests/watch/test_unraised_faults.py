@@ -15,7 +15,7 @@ import pytest
 import cudadbg
 from cudadbg._native import core
 from cudadbg._watch import monitor
-from support import children, faults, forks, jobs
+from support import children, faults, forks, jobs, versions
 
 pytestmark = [pytest.mark.gpu, pytest.mark.sanitized]
 child = pytest.mark.child
@@ -223,3 +223,22 @@ def _leave_a_stuck_driver():
 @child
 def test_a_stuck_driver_does_not_hold_up_a_watchdog(tmp_path):
     assert forks.run(tmp_path, _leave_a_stuck_driver) == (5, "")
+
+
+def _meet_it_in_a_guard():
+    import torch
+
+    x, ids = torch.ones(2, device="cuda"), torch.tensor([1], device="cuda")
+    cudadbg.watch()
+    x.take(ids)
+    faults.launch()
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        x.take(ids).item()
+
+
+@child
+@versions.needs_guards
+def test_a_guard_that_meets_it_first_does_not_count_as_the_report(tmp_path):
+    faults.extension_path()
+    status, said = forks.run(tmp_path, _meet_it_in_a_guard)
+    assert (status, said.count(REPORT)) == (0, 1), said
