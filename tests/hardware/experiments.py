@@ -54,7 +54,17 @@ ON_MARKERS = (
         share=2,
     ),
 )
+_FIRST_CALLS = ("cuLaunchKernel", "cuStreamWriteValue32_v2", "cuStreamQuery", "cuMemGetInfo_v2")
 ON_THE_DRIVER = (
+    Experiment(
+        "dead_context", ("Which calls still work after a fault?",), ("bad_store", "bad_assert")
+    ),
+    Experiment(
+        "first_call",
+        ("Which calls notice a fault that nothing has waited for, and how soon?",),
+        tuple(f"{kind} {call}" for kind in ("bad_store", "bad_assert") for call in _FIRST_CALLS),
+        share=2,
+    ),
     Experiment(
         "probe_in_capture",
         ("Does a probe in relaxed mode leave a capture intact?",),

@@ -61,7 +61,7 @@ def _record_report(report):
     elif report.failed:
         _record_once(test=report.nodeid, outcome="failed", detail=_ends(report.longreprtext))
     elif report.when == "call":
-        _record_once(test=report.nodeid, outcome="passed")
+        _record_once(test=report.nodeid, outcome="passed", detail=round(report.duration, 1))
 
 
 pytest_collectreport = pytest_runtest_logreport = _record_report

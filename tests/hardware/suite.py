@@ -6,6 +6,7 @@ import os
 
 from . import processes
 
+_SLOW_SECONDS = 5
 _NO_TESTS_STATUS = 5  # pytest's; its arguments may choose nothing from this part
 
 
@@ -25,6 +26,7 @@ def summarise(records):
         "unfinished": list(unfinished),
         "cut": [test for test in collected if test not in last or test in unfinished],
         "passed_tests": list(by_outcome["passed"]),
+        "slow_seconds": {t: s for t, s in by_outcome["passed"].items() if s and s >= _SLOW_SECONDS},
     }
 
 

@@ -9,9 +9,11 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 
+from . import calls
 from .gpu import (
     Gpu,
     capability,
@@ -27,6 +29,7 @@ from .processes import alone, record
 
 # A spin at the head of a stream, so that the host queues everything before any of it runs.
 GATE_MS = 10
+NO_BARRIER = 1  # CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER
 
 
 def device():
@@ -89,6 +92,31 @@ def fault(kind):
     yield {"allocated_memory_intact": c_uint.from_address(allocated).value == stamp}
 
 
+def dead_context(kind: str) -> Iterator[dict[str, int]]:
+    """What each call returns once a wait has met the fault."""
+    gpu = Gpu()
+    ready = calls.prepared(gpu)
+    gpu.fault(kind)
+    yield {"error": raw.status("cuStreamSynchronize", gpu.stream)}
+    for name, call in ready.items():
+        yield {name: call()}
+
+
+def first_call(variant: str) -> Iterator[dict[str, float | None]]:
+    """Repeats one call behind a fault that nothing waits for, until it fails."""
+    kind, name = variant.split()
+    gpu = Gpu()
+    call = calls.prepared(gpu)[name]
+    with alone():
+        gpu.fault(kind)
+        start = time.perf_counter()
+        while not is_fault(code := call()) and time.perf_counter() < start + 0.6:
+            time.sleep(0.002)
+        waited = time.perf_counter() - start
+    yield {"code": code, "noticed_ms": waited * 1e3 if is_fault(code) else None}
+    yield {"error": raw.status("cuStreamSynchronize", gpu.stream)}
+
+
 def probe_in_capture(variant):
     """The "global" variants leave the capture mode alone, as a control."""
     mode, thread = variant.split()
@@ -142,6 +170,7 @@ def marker_cost(launch_kind):
     markers = {
         "no_marker": lambda: 0,
         "stream_write": lambda: cuda.cuStreamWriteValue32_v2(stream, address, 1, 0),
+        "unfenced_write": lambda: cuda.cuStreamWriteValue32_v2(stream, address, 1, NO_BARRIER),
         "marker_kernel": lambda: cuda.cuLaunchKernel(mark, *shape, stream, where[0], None),
     }
     best = {}

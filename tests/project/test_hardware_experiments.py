@@ -66,6 +66,8 @@ def test_experiments_tell_their_variants_apart(measure):
     ("trial", "variants", "last_fact"),
     [
         ("marker_cost", (), "device_us_stream_write"),
+        ("dead_context", ("bad_store",), "cuCtxSynchronize"),
+        ("first_call", ("bad_assert cuLaunchKernel",), "error"),
         ("stall", (), "kernel_had_ended"),
         ("assert_text", (), "text_after_wait"),
         ("xid", ("bad_store",), "nvml_wait"),

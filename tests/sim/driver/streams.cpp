@@ -92,7 +92,8 @@ CUresult since::cuStreamWriteValue32_v2(CUstream handle, CUdeviceptr address, cu
                                         unsigned flags)
 {
     STREAM_CALL(handle);
-    return flags != 0 ? CUDA_ERROR_INVALID_VALUE : write_value(*stream, address, value);
+    return flags > CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER ? CUDA_ERROR_INVALID_VALUE
+                                                           : write_value(*stream, address, value);
 }
 
 #undef cuStreamWriteValue32
