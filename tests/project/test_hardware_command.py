@@ -166,6 +166,12 @@ def test_a_test_without_an_outcome_is_recorded_as_cut():
     assert summary["failed"] == {"b": "in teardown"}
 
 
+def test_slow_tests_are_named_with_their_seconds():
+    seconds = {"quick": 0.1, "slow": 12.5}
+    records = [{"test": test, "outcome": "passed", "detail": s} for test, s in seconds.items()]
+    assert suite.summarise(records)["slow_seconds"] == {"slow": 12.5}
+
+
 def test_missing_packages_are_named(monkeypatch):
     expected = packages.expected()
     assert {"tblib", "expecttest", "torch-geometric", "nvidia-ml-py"} < set(expected)

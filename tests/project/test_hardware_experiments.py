@@ -62,12 +62,25 @@ def test_experiments_tell_their_variants_apart(measure):
 
 
 @pytest.mark.simulator
+def test_a_dead_context_refuses_some_calls_and_not_others(measure):
+    result = measure("dead_context", "bad_assert")["bad_assert"]
+    assert (result["cuCtxGetId"], result["cuStreamQuery"]) == ({"0": 1}, {"710": 1})
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("early_faults", "code"), [(False, "0"), (True, "700")])
+def test_a_launch_is_seen_to_notice_a_fault_or_not(measure, early_faults, code):
+    (result,) = measure(
+        "first_call", "bad_store cuLaunchKernel", early_faults=early_faults
+    ).values()
+    assert (result["code"], result["error"]) == ({code: 1}, {"700": 1})
+
+
+@pytest.mark.simulator
 @pytest.mark.parametrize(
     ("trial", "variants", "last_fact"),
     [
         ("marker_cost", (), "device_us_stream_write"),
-        ("dead_context", ("bad_store",), "cuCtxSynchronize"),
-        ("first_call", ("bad_assert cuLaunchKernel",), "error"),
         ("stall", (), "kernel_had_ended"),
         ("assert_text", (), "text_after_wait"),
         ("xid", ("bad_store",), "nvml_wait"),
