@@ -377,6 +377,12 @@ static PyObject *handle_signals(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* For testing the hold on Pythons that have no PyTorch. */
+static PyObject *call_held(PyObject *Py_UNUSED(module), PyObject *function)
+{
+    return call_holding_signals(function, NULL, 0);
+}
+
 static PyObject *drain_stream(PyObject *Py_UNUSED(module), PyObject *tensor)
 {
     return drain_stream_of(&tensor, 1) < 0 ? NULL : Py_NewRef(Py_None);
@@ -399,6 +405,7 @@ PyMethodDef guard_methods[] = {
     {"set_guards", set_guards, METH_VARARGS, NULL},
     {"link_guards", link_guards, METH_O, NULL},
     {"handle_signals", handle_signals, METH_NOARGS, NULL},
+    {"call_holding_signals", call_held, METH_O, NULL},
     {"drain_stream", drain_stream, METH_O, NULL},
     {"is_called_by_functional", is_called_by_functional, METH_NOARGS, NULL},
     {0},

@@ -57,6 +57,7 @@ def test_the_main_job():
 
 @gpu
 @pytest.mark.unsanitized("it starts PyTorch twice, which is slow under ASan")
+@pytest.mark.slow
 def test_the_examples():
     before = children.python(ROOT / "examples" / "bad_label_before.py")
     assert before.returncode == 1 and "device-side assert triggered" in before.stderr
@@ -203,7 +204,7 @@ def test_many_blocks_agree_on_the_first_value_and_the_extremes():
 @gpu
 @child
 @pytest.mark.huge
-@pytest.mark.faultless
+@pytest.mark.slow
 def test_more_than_2_to_the_31_elements():
     x = torch.zeros(2**31 + 100, dtype=torch.int8, device="cuda")
     x[2**31 + 7] = 9

@@ -25,6 +25,7 @@ def losses_of_three_steps(model, ids):
     return losses
 
 
+@pytest.mark.slow
 def test_a_compiled_gpt2_trains_as_on_the_cpu_and_a_bad_id_kills_the_context():
     from transformers import GPT2Config, GPT2LMHeadModel
 

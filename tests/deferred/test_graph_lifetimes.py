@@ -39,7 +39,7 @@ def wait_until_graphs_are_freed():
 
 
 @pytest.mark.simulator  # a real driver's own memory comes and goes
-@pytest.mark.faultless
+@pytest.mark.slow
 @pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_ten_thousand_graphs_hold_no_more_memory_than_one_thousand():
     ids, _ = index_and_stream()
@@ -62,7 +62,7 @@ def test_ten_thousand_graphs_hold_no_more_memory_than_one_thousand():
 
 
 @versions.needs_guards
-@pytest.mark.faultless
+@pytest.mark.slow
 @pytest.mark.unsanitized("it is slow there, and the other tests run the same C code")
 def test_guards_in_freed_graphs_leave_room_for_guards_and_checks():
     ids, stream = index_and_stream()
@@ -77,7 +77,7 @@ def test_guards_in_freed_graphs_leave_room_for_guards_and_checks():
         graph.replay()
 
 
-@pytest.mark.faultless
+@pytest.mark.slow
 def test_seventy_live_graphs_of_171_checks_each_report_their_own():
     ids, stream = index_and_stream()
 
@@ -96,7 +96,7 @@ def test_seventy_live_graphs_of_171_checks_each_report_their_own():
     cudadbg.flush()
 
 
-@pytest.mark.faultless
+@pytest.mark.slow
 def test_a_large_array_is_checked_in_more_graphs_than_there_are_meetings():
     ids, stream = index_and_stream(10_000)
     graphs = [captured(lambda: cudadbg.check_indices(ids, 3), stream) for _ in range(4100)]

@@ -88,10 +88,11 @@ def test_no_other_thread_takes_the_failure_of_a_replay_that_is_waiting(thief):
     steal = {"check": trainer.backward, "flush": cudadbg.flush, "step": trainer.optimizer.step}
 
     def wait_and_let_the_thief_in(*arguments):
-        wait(*arguments)
+        is_done = wait(*arguments)
         if threading.get_ident() == main:
             with ThreadPoolExecutor(1) as pool:
                 thefts.append(pool.submit(steal[thief]).exception())
+        return is_done
 
     streams.wait_for_current, thefts = wait_and_let_the_thief_in, []
     model.ids.fill_(9)

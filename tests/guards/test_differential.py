@@ -17,7 +17,7 @@ from support import opinfo  # noqa: E402
 from support.correct_programs import PROGRAMS  # noqa: E402
 from support.guard_cases import start_training  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.faultless, versions.needs_guards]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow, versions.needs_guards]
 WAYS = (None, {}, {"defer": True})
 
 

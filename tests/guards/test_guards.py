@@ -74,6 +74,7 @@ def marked(names):
 
 
 @pytest.mark.parametrize("name", marked(CASES))
+@pytest.mark.slow
 def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
     case = CASES[name]
     modes = [mode for key, mode in MODES.items() if case.autocasts or key != "autocast"]
@@ -103,6 +104,7 @@ def test_a_bad_value_raises_and_a_good_one_changes_nothing(name):
 
 
 @pytest.mark.parametrize("name", marked(name for name, case in CASES.items() if case.captures))
+@pytest.mark.slow
 def test_a_captured_graph_reports_a_bad_replay(name):
     case = CASES[name]
     operand, graph = case.operand(case.good), torch.cuda.CUDAGraph()
@@ -125,6 +127,7 @@ def test_a_captured_graph_reports_a_bad_replay(name):
 
 
 @pytest.mark.parametrize("mode", ["training", "inference_mode"])
+@pytest.mark.slow
 def test_every_overload_in_the_table_is_guarded(mode):
     """The functional, in-place and out= forms are separate ops to PyTorch."""
     guards = [guard for guard in GUARDS if not versions.torch_is_before(guard.since)]

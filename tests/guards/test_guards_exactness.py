@@ -100,6 +100,7 @@ def verdict(call, *operands):
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("is_deterministic", [False, True])
+@pytest.mark.slow
 def test_a_guard_raises_exactly_where_the_kernel_would_fail(is_deterministic):
     """PyTorch's own binary picks the kernel, so this tests the guards' idea of which one runs."""
     warnings.simplefilter("ignore")

@@ -273,6 +273,7 @@ def test_tensors_with_no_values_pass(defer):
 
 
 @child
+@pytest.mark.slow
 def test_torch_compile_does_not_trace_a_guard_and_is_told_of_once():
     graphs, table = [], nn.Embedding(4, 2).cuda()
 
@@ -340,6 +341,7 @@ def test_a_dead_context_is_still_pytorchs_error():
     assert isinstance(cudadbg.last_error(), cudadbg.DeviceFault)
 
 
+@pytest.mark.slow
 def test_watching_before_the_import_is_silent_and_starts_nothing(tmp_path):
     environment = None
     if support.SIMULATED:  # its arithmetic would use up PyTorch's one warning about overrides
@@ -363,6 +365,7 @@ def test_watching_before_the_import_is_silent_and_starts_nothing(tmp_path):
 
 
 @child
+@pytest.mark.slow
 def test_the_benchmark_runs_through():
     from benchmarks import guards, guards_steps
 
@@ -382,6 +385,7 @@ def test_a_pytorch_that_has_changed_is_told_of():
 
 
 @child
+@pytest.mark.slow
 def test_export_sees_the_same_graph():
     model, data = Tagger().cuda(), batch()
 

@@ -19,7 +19,7 @@ torch = pytest.importorskip("torch")
 from cudadbg._guards import demands  # noqa: E402
 from support.guard_cases import F, ramp, start_training, t, without_arithmetic  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized, versions.needs_guards]
 either_way = pytest.mark.parametrize("defer", [False, True])
 
 

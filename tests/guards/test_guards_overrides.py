@@ -17,7 +17,7 @@ from cudadbg._guards import overrides  # noqa: E402
 from cudadbg._guards.table import GUARDS  # noqa: E402
 from support.guard_cases import F, ramp, start_training, t, without_arithmetic  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized, versions.needs_guards]
 
 
 def kernels(names=None):
@@ -177,7 +177,6 @@ def test_an_override_beneath_gets_exactly_what_the_op_was_given():
     assert list(map(id, [*args, kwargs["out"]])) == list(map(id, [x, 0, ids, out]))
 
 
-@pytest.mark.sanitized
 def test_the_overrides_can_come_and_go_while_other_threads_are_in_their_ops():
     x, ids, done, errors, turns = ramp(4, 2), t([1, 3]), threading.Event(), [], []
     bad = t([8])

@@ -25,7 +25,7 @@ from support.guard_cases import (  # noqa: E402
     without_arithmetic,
 )
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, versions.needs_guards]
+pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized, versions.needs_guards]
 
 
 class Timeout(RuntimeError):

@@ -190,6 +190,7 @@ def torchrun(folder, *arguments):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("ending", ["raise", "abort"])
+@pytest.mark.slow
 def test_four_ranks_with_a_fault_on_rank_2(tmp_path, ending):
     faults.extension_path()
     jobs.write(tmp_path, JOB)

@@ -63,6 +63,7 @@ def eager_and_replayed(launch, tensors):
         for name in ASSERT_LINES
     ],
 )
+@pytest.mark.slow
 def test_a_kernel_computes_asserts_and_faults_also_in_a_replay(compiler):
     _, ids, out = tensors = operands()
     for asserts, bad_id, code in ((True, 5, 710), (False, 2**40, 700)):
@@ -108,6 +109,7 @@ def test_matrix_instructions():
 
 
 @versions.needs_cuda_core
+@pytest.mark.slow
 def test_numba_prints_and_raises_by_its_own_means():
     from numba import cuda
 

@@ -60,6 +60,7 @@ def line_of(cell, text):
 
 @gpu
 @versions.needs_guards
+@pytest.mark.slow
 def test_the_colab_notebook_loads_once_kills_the_context_and_trains_to_the_end(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "colab.ipynb", as_version=4)
     nbformat.validate(notebook)
