@@ -80,7 +80,8 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
 
     View copy;
     bool copies = count > ARG_COPY && args[ARG_COPY] != Py_None && request.view.device != ON_HOST;
-    if (copies && (viewed = array_view(args[ARG_COPY], &copy)) <= 0)
+    viewed = copies ? array_view(args[ARG_COPY], &copy) : 1;
+    if (viewed <= 0)
         return viewed < 0 ? NULL
                           : PyErr_Format(PyExc_ValueError, "the copy must be like the array");
     return check_run(&request, copies ? &copy : NULL,

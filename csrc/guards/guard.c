@@ -1,4 +1,5 @@
 #include "guard.h"
+#include "arguments.h"
 #include "checks/request.h"
 #include "demands.h"
 #include "gpu/wait.h"
@@ -11,7 +12,7 @@ enum { IDLE_CALLS_BEFORE_REMOVAL = 1000 };
 
 static bool is_on, may_defer;
 static unsigned idle_calls;
-static PyObject *is_armed_name, *recover_name, *rewrap_name;
+static PyObject *is_armed_name;
 
 typedef struct {
     bool is_inside;      /* a checked op, whose inner ops need no second check */
@@ -21,51 +22,6 @@ typedef struct {
 } Thread;
 
 static _Thread_local Thread thread;
-
-/* The dispatch keys and then the op's arguments, as vectorcall passes them. */
-typedef struct {
-    PyObject *const *items;
-    size_t positional;
-    PyObject *keywords;
-} Arguments;
-
-static size_t count_of(Arguments given)
-{
-    return given.positional + (given.keywords ? (size_t)PyTuple_GET_SIZE(given.keywords) : 0);
-}
-
-/* Calls a method of the kernel's owner in Python. */
-static PyObject *ask_override(const GuardKernel *kernel, PyObject *method_name, PyObject *argument)
-{
-    PyObject *method = PyObject_GetAttr(kernel->override, method_name);
-    PyObject *answer = method ? CALL_PYTHON(method, argument) : NULL;
-    Py_XDECREF(method);
-    return answer;
-}
-
-static PyObject *call_beneath_once(const GuardKernel *kernel, Arguments given)
-{
-    PyObject *original = Py_NewRef(kernel->original);
-    PyObject *result = PyObject_Vectorcall(original, given.items, given.positional, given.keywords);
-    Py_DECREF(original);
-    return result;
-}
-
-/* The kernel beneath may be an override that has since been removed. Python then finds the next. */
-static PyObject *call_beneath(const GuardKernel *kernel, Arguments given)
-{
-    PyObject *result = call_beneath_once(kernel, given);
-    if (result || !PyErr_ExceptionMatches(PyExc_RuntimeError))
-        return result;
-    PyObject *error = take_exception();
-    int has_recovered = take_truth(ask_override(kernel, recover_name, error));
-    if (!has_recovered) {
-        restore_exception(error);
-        return NULL;
-    }
-    Py_DECREF(error);
-    return has_recovered < 0 ? NULL : call_beneath_once(kernel, given);
-}
 
 /* Raises an exception that Python has returned, so that no frame of ours is in its traceback. */
 static int raise_returned(PyObject *error)
@@ -197,46 +153,6 @@ static int during_long_wait(double seconds)
     return result < 0 ? -1 : 0;
 }
 
-/* Fills in the call's values, and for each one that was given, its place among the arguments. */
-static int bind(Call *call, Arguments given, int *places)
-{
-    const GuardKernel *kernel = call->kernel;
-    Py_ssize_t names = PyTuple_GET_SIZE(kernel->names);
-    Py_ssize_t positional = (Py_ssize_t)given.positional - 1;
-    Py_ssize_t keywords = given.keywords ? PyTuple_GET_SIZE(given.keywords) : 0;
-    if (positional + keywords > names) {
-        PyErr_SetString(PyExc_TypeError, "the op does not take so many arguments");
-        return -1;
-    }
-    call->keys = given.items[0];
-    for (int i = 0; i < PyTuple_GET_SIZE(kernel->defaults); i++) {
-        places[i] = i < positional ? i + 1 : NOWHERE;
-        call->values[i] =
-            i < positional ? given.items[i + 1] : PyTuple_GET_ITEM(kernel->defaults, i);
-        call->replacements[i] = NULL;
-    }
-    for (Py_ssize_t i = 0; i < keywords; i++) {
-        Py_ssize_t name = PySequence_Index(kernel->names, PyTuple_GET_ITEM(given.keywords, i));
-        if (name < 0)
-            return -1;
-        places[name] = (int)(1 + positional + i);
-        call->values[name] = given.items[places[name]];
-    }
-    return 0;
-}
-
-static PyObject *run_with_replacements(const Call *call, Arguments given, const int *places)
-{
-    PyObject *items[MOST_VALUES + 1];
-    memcpy((void *)items, (const void *)given.items, count_of(given) * sizeof(PyObject *));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(call->kernel->names); i++) {
-        if (call->replacements[i] && places[i] != NOWHERE)
-            items[places[i]] = call->replacements[i];
-    }
-    given.items = items;
-    return call_beneath(call->kernel, given);
-}
-
 static PyObject *check_and_run(GuardKernel *kernel, Arguments given)
 {
     Call call;
@@ -245,7 +161,7 @@ static PyObject *check_and_run(GuardKernel *kernel, Arguments given)
     call.is_saved_above = thread.is_saved_above;
     call.must_drain = false;
     call.demand_count = 0;
-    if (bind(&call, given, places) < 0)
+    if (arguments_bind(&call, given, places) < 0)
         return NULL;
 
     PyObject *after_success = NULL;
@@ -257,7 +173,7 @@ static PyObject *check_and_run(GuardKernel *kernel, Arguments given)
     demands_clear(&call);
     /* If this op went unchecked, the ops that it calls have rules of their own. */
     thread.is_inside = is_checked;
-    PyObject *result = is_checked < 0 ? NULL : run_with_replacements(&call, given, places);
+    PyObject *result = is_checked < 0 ? NULL : call_beneath_with_replacements(&call, given, places);
     thread = outer;
 
     if (result && after_success && take_truth(call_holding_signals(after_success, NULL, 0)) < 0)
@@ -303,48 +219,11 @@ static PyObject *run(GuardKernel *kernel, Arguments given)
     return result;
 }
 
-/* C++ can pass a number where the op takes a tensor, and refuses that number on the way back. */
-static bool has_number_for_tensor(const GuardKernel *kernel, Arguments given)
-{
-    for (size_t i = 1; i < given.positional && i <= MOST_VALUES; i++) {
-        PyObject *item = given.items[i];
-        if (kernel->tensors >> (i - 1) & 1 &&
-            !PyObject_TypeCheck(item, (PyTypeObject *)links.tensor_type) && PyNumber_Check(item))
-            return true;
-    }
-    return false;
-}
-
-static PyObject *run_rewrapped(GuardKernel *kernel, Arguments given)
-{
-    Py_ssize_t count = (Py_ssize_t)count_of(given);
-    PyObject *items = PyList_New(count);
-    for (Py_ssize_t i = 0; items && i < count; i++)
-        PyList_SET_ITEM(items, i, Py_NewRef(given.items[i]));
-    PyObject *result = NULL;
-    if (items && take_truth(ask_override(kernel, rewrap_name, items)) >= 0) {
-        given.items = PySequence_Fast_ITEMS(items);
-        result = run(kernel, given);
-    }
-    Py_XDECREF(items);
-    return result;
-}
-
 PyObject *guard_call(PyObject *self, PyObject *const *args, size_t count_and_flag,
                      PyObject *keywords)
 {
-    GuardKernel *kernel = (GuardKernel *)self;
     Arguments given = {args, (size_t)PyVectorcall_NARGS(count_and_flag), keywords};
-    PyObject *items[MOST_VALUES + 1];
-    if (!given.positional || !Py_IS_TYPE(args[0], Py_TYPE(kernel->keys))) {
-        if (count_of(given) > MOST_VALUES)
-            return PyErr_Format(PyExc_TypeError, "no guarded op has so many arguments");
-        items[0] = kernel->keys;
-        for (size_t i = 0; i < count_of(given); i++)
-            items[i + 1] = args[i];
-        given = (Arguments){items, given.positional + 1, keywords};
-    }
-    return has_number_for_tensor(kernel, given) ? run_rewrapped(kernel, given) : run(kernel, given);
+    return arguments_complete((GuardKernel *)self, given, run);
 }
 
 /* set_guards(on, defer) */
@@ -396,9 +275,7 @@ static PyObject *is_called_by_functional(PyObject *Py_UNUSED(module), PyObject *
 int guard_init(PyObject *module)
 {
     is_armed_name = PyUnicode_InternFromString("is_armed");
-    recover_name = is_armed_name ? PyUnicode_InternFromString("recover") : NULL;
-    rewrap_name = recover_name ? PyUnicode_InternFromString("rewrap") : NULL;
-    return rewrap_name ? operands_init(module) : -1;
+    return is_armed_name ? operands_init(module) : -1;
 }
 
 PyMethodDef guard_methods[] = {

@@ -20,7 +20,8 @@ static int is_training(void)
     int result = PyObject_IsTrue(links.optimizers);
     if (result <= 0)
         return result;
-    if ((result = take_truth(PyObject_CallNoArgs(links.thread_trains))) > 0)
+    result = take_truth(PyObject_CallNoArgs(links.thread_trains));
+    if (result > 0)
         result = take_truth(PyObject_CallNoArgs(links.is_grad_enabled));
     if (result)
         return result;
@@ -54,10 +55,12 @@ static int may_substitute(const Call *call, const Demand *demand)
         return result;
     /* Backward must get the substitute. Forward-mode AD is off just inside an autograd.Function,
      * such as a compiled one, which saves what it likes. */
-    if ((result = take_truth(PyObject_CallNoArgs(links.has_forward_ad))) <= 0)
+    result = take_truth(PyObject_CallNoArgs(links.has_forward_ad));
+    if (result <= 0)
         return result;
     /* Autograd refuses to save an inference tensor, and a copy would hide that. */
-    if ((result = take_truth(CALL(links.is_inference, call->values[demand->operand]))) > 0)
+    result = take_truth(CALL(links.is_inference, call->values[demand->operand]));
+    if (result > 0)
         result = is_about_to_be_saved(call);
     return result < 0 ? -1 : !result;
 }
@@ -96,15 +99,19 @@ static int replace(Call *call, const Demand *demand, PyObject *safe)
     PyObject *argument = call->values[demand->operand];
     PyObject **replacement = &call->replacements[demand->operand];
     int is_saved = safe ? is_about_to_be_saved(call) : -1;
-    if (is_saved > 0)
-        Py_SETREF(safe, with_version_of(argument, safe));
-    if (safe && is_saved >= 0 && demand->item == NOWHERE) {
+    if (is_saved)
+        Py_XSETREF(safe, is_saved > 0 ? with_version_of(argument, safe) : NULL);
+    if (!safe)
+        return -1;
+    if (demand->item == NOWHERE) {
         Py_XSETREF(*replacement, safe);
         return 0;
     }
-    if (safe && is_saved >= 0 && (*replacement || (*replacement = PySequence_List(argument))))
+    if (!*replacement)
+        *replacement = PySequence_List(argument);
+    if (*replacement)
         return PyList_SetItem(*replacement, demand->item, safe);
-    Py_XDECREF(safe);
+    Py_DECREF(safe);
     return -1;
 }
 
@@ -114,8 +121,9 @@ static PyObject *check_and_copy(Call *call, const Demand *demand, Check *check, 
     View target;
     PyObject *result = NULL;
     if (safe_copy_start(&copy, demand->values, &check->view) == 0 &&
-        tensor_view(copy.tensor, false, &target) == 0 &&
-        (*spec = make_spec(call, demand, copy.expanded, false))) {
+        tensor_view(copy.tensor, false, &target) == 0)
+        *spec = make_spec(call, demand, copy.expanded, false);
+    if (*spec) {
         check->spec = (CheckSpec *)*spec;
         result = check_run(check, &target, demand->substitute);
     }
@@ -160,7 +168,8 @@ PyObject *operand_check(Call *call, const Demand *demand, bool may_defer, PyObje
     check.defer = substitutes;
     if (substitutes && !PyCallable_Check(demand->substitute))
         return check_and_copy(call, demand, &check, spec);
-    if (!(*spec = make_spec(call, demand, Py_None, !substitutes && !is_capturing)))
+    *spec = make_spec(call, demand, Py_None, !substitutes && !is_capturing);
+    if (!*spec)
         return NULL;
     check.spec = (CheckSpec *)*spec;
     return substitutes ? check_and_remake(call, demand, &check) : check_run(&check, NULL, Py_None);

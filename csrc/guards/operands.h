@@ -6,8 +6,9 @@
 
 int operands_init(PyObject *module);
 
-/* Gives what core.check would, and `*spec` if a check was made. If the op is to run on a safe copy,
- * that goes into the call's replacements. `may_defer` is watch()'s setting. */
+/* Gives what core.check would, and sets `*spec`, NULL until then, if a check was made. If the op is
+ * to run on a safe copy, that goes into the call's replacements. `may_defer` is watch()'s setting.
+ */
 PyObject *operand_check(Call *call, const Demand *demand, bool may_defer, PyObject **spec);
 
 #endif
