@@ -105,11 +105,28 @@ static int gather(Call *call)
     return call->must_drain ? call_drain_stream(call) : 0;
 }
 
+/* Judges a rule's exception. A rule changes nothing, so an error of its own comes again. One that
+ * does not was thrown into this thread by another, and belongs to the program. */
+static int triage_rule(Call *call, PyObject **after_success)
+{
+    PyObject *error = take_exception();
+    restore_exception(Py_NewRef(error));
+    int result = triage(call, after_success);
+    demands_clear(call);
+    if (!result && *after_success) {
+        if (gather(call) == 0)
+            return restore_exception(error);
+        result = triage(call, after_success);
+    }
+    Py_DECREF(error);
+    return result;
+}
+
 /* Returns whether the op has demands and all were checked, or -1 with the exception to raise. */
 static int check_all(Call *call, PyObject **after_success)
 {
     if (gather(call) < 0)
-        return triage(call, after_success);
+        return triage_rule(call, after_success);
     bool is_checked = call->demand_count > 0;
     thread.call = call;
     for (int i = 0; i < call->demand_count; i++) {

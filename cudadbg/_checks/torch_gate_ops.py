@@ -57,9 +57,9 @@ def _can_be_held(x: Any) -> bool:
 def before_step(optimizer: Optimizer, *, opens: bool = False) -> None:
     token = torch.ops.cudadbg_gate.pass_gate(type(optimizer).__name__ if opens else "")
     # Holding a weight changes its version, which a backward that is still to come would refuse.
-    groups = getattr(optimizer, "param_groups", ())  # a wrapper may have neither attribute
+    groups = optimizer.param_groups
     written = [each for group in groups for each in group["params"] if each.grad is not None]
-    for entry in getattr(optimizer, "state", {}).values():
+    for entry in getattr(optimizer, "state", {}).values():  # a wrapper may have none
         written.extend(entry.values() if isinstance(entry, dict) else [entry])
     if plain := [x for x in written if _can_be_held(x)]:
         with torch.no_grad():  # not detach(), whose view Inductor would copy

@@ -45,26 +45,12 @@ Demands = Sequence[Demand]
 Rule = Callable[..., Demands]  # its parameters are named as in the op's schema
 
 
-class Interrupted(Exception):
-    """Another thread has thrown an exception into this one while a rule was running."""
-
-    def __init__(self, thrown: Exception) -> None:
-        self.thrown = thrown
-
-
 def bind(rule: Rule, schema: Schema) -> Callable[[Sequence[Any]], list[object]]:
     """Gives the function that the core calls with the op's arguments."""
     places = [schema.place(name) for name in inspect.signature(rule).parameters]
 
-    def run(arguments: Sequence[Any]) -> list[object]:
-        return [each.encode(schema) for each in rule(*(_plain(arguments[at]) for at in places))]
-
     def derive(arguments: Sequence[Any]) -> list[object]:
-        try:
-            return run(arguments)
-        except Exception as error:
-            run(arguments)  # a rule changes nothing, so an error of its own comes again
-            raise Interrupted(error) from None
+        return [each.encode(schema) for each in rule(*(_plain(arguments[at]) for at in places))]
 
     return derive
 

@@ -18,7 +18,6 @@ from .._errors.types import CheckError, DeviceFault, GpuUnavailable
 from .._faults import investigate
 from .._native import core
 from .._process import notices
-from . import demands
 from .overrides import Override
 
 # An operand's place, its place in that list or NOWHERE, the checked values and their substitute.
@@ -59,8 +58,6 @@ def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] 
         return functools.partial(_say_unchecked, str(reason))
     if isinstance(error, torch.AcceleratorError):
         return None  # the op is about to raise it too
-    if isinstance(error, demands.Interrupted):
-        return error.thrown.with_traceback(None)
     # Any other class was thrown into this thread by the program, or is a lack of memory.
     is_pythons_own = isinstance(error, Exception) and type(error).__module__ == "builtins"
     if not is_pythons_own or isinstance(error, MemoryError):

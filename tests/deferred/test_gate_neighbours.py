@@ -265,7 +265,7 @@ def test_a_compiled_step_leaves_alone_what_it_does_not_write():
 
     class Wrapper(torch.optim.Optimizer):  # it has no state of its own
         def __init__(self, inner):
-            self.inner = inner
+            self.inner, self.param_groups = inner, inner.param_groups
             self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks = {}, {}
             self._patch_step_function()
 

@@ -81,7 +81,11 @@ ASSERTS = {
     "index_select many": (lambda v: ones(4).index_select(0, t(*[v] * 17)), [3], [-1, 4, WIDE]),
     "embedding": (lambda v: F.embedding(t(*[v] * 17), ones(4, 64), -1), [3], [-1, 4]),
     "embedding of nothing": (lambda v: F.embedding(t(v), ones(4, 0)), [9], []),
-    "renorm": (lambda v: torch.embedding_renorm_(ones(4, 2), t(v), 1.0, 2.0), [-4, 3], [-5, 4]),
+    "renorm": (
+        lambda v: torch.embedding_renorm_(ones(4, 2), t(v), 1.0, 2.0),
+        [3, *RENORM_WRAPS],
+        [-5, 4],
+    ),
     "gather": (lambda v: ones(4).gather(0, t(v)), [3], [-1, 4]),
     "scatter": (lambda v: ones(4).scatter(0, t(v), ones(1)), [3], [-1, 4]),
     "scatter value": (deterministic(lambda v: ones(4).scatter_(0, t(v), 2)), [3], [-1, 4]),
