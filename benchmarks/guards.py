@@ -77,7 +77,9 @@ def measure() -> Iterator[Figure]:
         *times, unit, theirs = best_samples(
             *samplers, _timed(unguarded_op), _timed(idiom), seconds=3
         )
-        waiting, deferred, off = (time - bare[name] * unit for time in times)
+        # The op after unwatch() is the steadier baseline, as it is timed in turns with the others.
+        waiting, deferred = (time - times[2] for time in times[:2])
+        off = times[2] - bare[name] * unit
         # Its guard stands above autograd too, and the op calls another that has one.
         limits = (0.65, 0.52) if name == "embedding" else (0.45, 0.36)
         yield Figure(f"{name}, added by its guard", waiting, peer, theirs, at_most=limits[0])

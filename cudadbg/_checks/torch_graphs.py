@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from .._bad_values.graph import GraphNotes
-from .._errors.raising import Problem
+from .._errors.raising import Problem, from_the_caller
 from .._process import patches
 from .._torch import internals
 from . import captures
@@ -31,11 +31,11 @@ def install(replay_with: Replay) -> None:
         return end(graph, *args)
 
     def replay(launch: Callable[[object], object], graph: object, /) -> None:
-        __tracebackhide__ = True
         if (notes := _notes.get(graph)) is None:
             launch(graph)
         elif problem := replay_with(notes, functools.partial(launch, graph)):
-            raise problem.take()
+            with from_the_caller:
+                raise problem.take()
 
     with contextlib.suppress(AttributeError):  # in an older PyTorch
         internals.never_trace(end_capture)

@@ -87,7 +87,12 @@ class Patch:
 
 def _wrapped(wrapper: Callable[..., object], original: Any, *, is_method: bool) -> object:
     def method(*args: object, **kwargs: object) -> object:  # only a function becomes a method
-        return wrapper(original, *args, **kwargs)
+        try:
+            return wrapper(original, *args, **kwargs)
+        except Exception as error:
+            if error.__traceback__:
+                error.__traceback__ = error.__traceback__.tb_next  # leaves this frame out
+            raise
 
     ours = method if is_method else functools.partial(wrapper, original)
     return functools.update_wrapper(ours, original)

@@ -254,3 +254,13 @@ def test_graphed_callables(defer):
             model.optimizer.step()
         assert (model.weights() == before) == (index == 9)
     cudadbg.flush()
+
+
+def test_no_frame_of_cudadbgs_is_in_a_replays_traceback():
+    cudadbg.watch()
+    model = Model()
+    graph = captured(model.serve)
+    model.ids.fill_(9)
+    with pytest.raises(CheckError) as caught:
+        graph.replay()
+    assert not [entry for entry in caught.traceback if cudadbg._origin.is_ours(str(entry.path))]

@@ -69,6 +69,8 @@ def segments(v):
     return torch.segment_reduce(ones(4, 2), "sum", offsets=t(0, 2, v))
 
 
+# The kernel of PyTorch 2.11 does not wrap a negative id.
+RENORM_WRAPS = [] if versions.torch_is_before((2, 14)) else [-4]
 # The call, values that CUDA accepts, and values on which it asserts.
 ASSERTS = {
     "index": (lambda v: ones(4)[t(v)], [-4, 3], [-5, 4, WIDE]),
