@@ -56,10 +56,12 @@ def _can_be_held(x: Any) -> bool:
 
 def before_step(optimizer: Optimizer, *, opens: bool = False) -> None:
     token = torch.ops.cudadbg_gate.pass_gate(type(optimizer).__name__ if opens else "")
+    if not hasattr(optimizer, "state"):
+        return  # it wraps another, which has a gate of its own
     # Holding a weight changes its version, which a backward that is still to come would refuse.
-    groups = optimizer.param_groups
-    written = [each for group in groups for each in group["params"] if each.grad is not None]
-    for entry in getattr(optimizer, "state", {}).values():  # a wrapper may have none
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    written = [weight for weight in weights if weight.grad is not None]
+    for entry in optimizer.state.values():
         written.extend(entry.values() if isinstance(entry, dict) else [entry])
     if plain := [x for x in written if _can_be_held(x)]:
         with torch.no_grad():  # not detach(), whose view Inductor would copy
