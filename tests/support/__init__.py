@@ -7,8 +7,12 @@ import os
 import sys
 from pathlib import Path
 
+from . import asan
+
 ROOT = Path(__file__).resolve().parents[2]
 SIMULATED = os.environ.get("CUDASIM") == "1"
+
+asan.protect_forks()
 
 
 def resident_bytes():
