@@ -1,10 +1,12 @@
 """PyTorch's own sample inputs, for every op whose forward or backward reaches a guard.
 
-To list those ops again, which takes minutes: python tests/sim/run.py -m tests.support.opinfo
+To look for ops that are missing, which takes minutes:
+python tests/sim/run.py -m tests.support.opinfo
 """
 
 import contextlib
 import functools
+import sys
 import warnings
 
 import torch
@@ -62,26 +64,35 @@ def outputs(entry, sample):
     return results
 
 
-def _print_those_that_reach_a_guard():
+def _names_that_reach_a_guard():
     from cudadbg._guards.table import GUARDS
 
     def note(beneath, *args, **kwargs):
-        reached.add(entry.name)
+        calls.append(beneath)
         return beneath(*args, **kwargs)
 
     warnings.simplefilter("ignore")
-    library, reached = torch.library.Library("aten", "IMPL"), set()
+    library, calls, reached = torch.library.Library("aten", "IMPL"), [], set()
     for guard in GUARDS:
         for overload in guard.overloads.split():
             beneath = torch.library.get_kernel(f"aten::{overload}", guard.key).call_boxed
             library.m.impl(overload, guard.key, functools.partial(note, beneath), True)
     for entry in entries():
+        samples = []
         with contextlib.suppress(Exception):  # some are not for CUDA, or for the simulator
             samples = samples_of(entry)
-            for sample in samples[:: max(len(samples) // 12, 1)]:
+        calls.clear()  # making the samples is no part of the op
+        for sample in samples:
+            with contextlib.suppress(Exception):
                 outputs(entry, sample)
-    print("Missing from NAMES:", *sorted(reached - set(NAMES)))
+            if calls:
+                reached.add(entry.name)
+                break
+    return reached
 
 
 if __name__ == "__main__":
-    _print_those_that_reach_a_guard()
+    found = _names_that_reach_a_guard()
+    print(len(found), "ops reach a guard.")
+    if missing := sorted(found - set(NAMES)):
+        sys.exit(f"Missing from NAMES: {' '.join(missing)}")
