@@ -7,14 +7,17 @@ import re
 import pytest
 
 from cudadbg._torch import internals
-from support import ROOT
+from support import ROOT, versions
 
 torch = pytest.importorskip("torch")
 
 NAMES = [name for name, value in vars(internals.Names).items() if type(value) is internals.Name]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=versions.needs_guards if n == "find_kernel" else ()) for n in NAMES],
+)
 def test_a_private_name_is_still_there(name):
     path = vars(internals.Names)[name].path
     assert getattr(internals.Names(), name) is pkgutil.resolve_name(path), path

@@ -18,6 +18,7 @@ def needs_torch(major, minor, feature):
     return pytest.mark.skipif(torch_is_before((major, minor)), reason=reason)
 
 
+HAS_GUARDS = not torch_is_before((2, 9))  # without them, watch() prints a notice
 needs_guards = needs_torch(2, 9, "torch.library.get_kernel, which the guards use,")
 needs_normal_assert = needs_torch(2, 14, "normal's device assert")
 needs_cuda_core = needs_torch(2, 11, "a cuda-bindings that is new enough for cuda.core")

@@ -12,7 +12,7 @@ import cudadbg
 from cudadbg._errors import latest
 from cudadbg._faults import investigate
 from cudadbg._process import patches
-from support import ROOT, children, faults, jobs
+from support import ROOT, children, faults, jobs, versions
 
 child = pytest.mark.child
 
@@ -30,6 +30,8 @@ def test_the_manual_lists_every_patch():
 @child
 def test_every_target_exists():
     for patch in patches.ALL:
+        if patch is patches.FIND_KERNEL and not versions.HAS_GUARDS:
+            continue
         pytest.importorskip(patch.target.partition(":")[0])
         # IPython makes this attribute for each shell.
         assert pkgutil.resolve_name(patch.target.removesuffix(".events")), patch.target

@@ -113,13 +113,13 @@ def test_a_server_that_logs_the_error_and_lives_on_is_told_once(tmp_path, way):
 
 
 def _end_a_block():
-    with cudadbg.watch():
+    with cudadbg.watch(checks=versions.HAS_GUARDS):
         pass
 
 
 def _be_given_it(ask):
     monitor._SECONDS_FOR_A_HANDLER = monitor._SECONDS_FOR_A_BLOCK = children.TIMEOUT
-    cudadbg.watch()
+    cudadbg.watch(checks=versions.HAS_GUARDS)
     meet_fault()
     with pytest.raises(cudadbg.DeviceFault):
         raise ask()
@@ -190,6 +190,7 @@ def _train_correctly():
 
 @pytest.mark.simulator
 @child
+@versions.needs_guards
 def test_a_correct_program_gets_no_thread_before_a_context_and_no_call_from_it(tmp_path):
     assert forks.run(tmp_path, _train_correctly) == (0, "")
 
@@ -197,7 +198,7 @@ def test_a_correct_program_gets_no_thread_before_a_context_and_no_call_from_it(t
 def _leave_without_a_context():
     asked = []
     core.dead_contexts = lambda: asked.append(1)
-    cudadbg.watch()
+    cudadbg.watch(checks=versions.HAS_GUARDS)
     with pytest.raises(FileNotFoundError):
         os.execv("/no/such/program", ["program"])
     sys.exit(len(asked))
@@ -213,7 +214,7 @@ def _leave_a_stuck_driver():
     import torch
 
     monitor._MOST_SECONDS_TO_WAIT = 0.1
-    cudadbg.watch()
+    cudadbg.watch(checks=versions.HAS_GUARDS)
     torch.ones(1, device="cuda")
     cudasim.block_calls()
     os._exit(5)
