@@ -1,6 +1,7 @@
 #include "launches.h"
 
 #include "calls.h"
+#include "graph_calls.h"
 #include "kernel_names.h"
 
 static _Thread_local struct {
@@ -21,8 +22,7 @@ static CUstream or_default(CUstream stream, bool per_thread)
     return stream ? stream : per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
-/* NULL if it cannot be told. */
-static CUstream stream_of(const Hook *hook, const Arguments *arguments)
+CUstream call_stream(const Hook *hook, const Arguments *arguments)
 {
     const Symbol *symbol = hook->symbol;
     uintptr_t first = arguments->words[0];
@@ -123,7 +123,7 @@ static int record_work(const Hook *hook, const Arguments *arguments)
         return forward_after_fault(hook, arguments);
     CUcontext context = current_context();
     context = context ? context : bind_context(hook);
-    CUstream stream = context ? stream_of(hook, arguments) : NULL;
+    CUstream stream = context ? call_stream(hook, arguments) : NULL;
     if (!stream)
         return forward_and_note(hook, arguments);
 
@@ -136,8 +136,9 @@ static int record_work(const Hook *hook, const Arguments *arguments)
         return result;
     }
     const char *name = name_of(hook, arguments);
+    const LaunchCall call = {role, context, stream, hook, arguments};
     Launch launch;
-    launch_begin(&launch, role, context, stream);
+    launch_begin(&launch, &call);
     int result = forward_and_note(hook, arguments);
     launch_end(&launch, name, returns_cuda_codes(role) || !result ? result : CUDA_ERROR_UNKNOWN);
     return result;
@@ -150,15 +151,13 @@ static int record(const Hook *hook, const Arguments *arguments)
         return record_work(hook, arguments);
     if (role == ROLE_GROUP_START)
         group_start();
-    if (role == ROLE_CAPTURE_START)
-        capture_start(stream_of(hook, arguments));
+    if (role == ROLE_GRAPH_CALL)
+        return graph_call_record(hook, arguments);
     int result = forward_and_note(hook, arguments);
     if (role == ROLE_LAST_ERROR && is_sticky(result))
         note_refusal(hook->name);
     if (role == ROLE_GROUP_END)
         group_end();
-    if (role == ROLE_CAPTURE_END || (role == ROLE_CAPTURE_START && result))
-        capture_end(stream_of(hook, arguments));
     return result;
 }
 
@@ -179,8 +178,9 @@ void announced_begin(uintptr_t stream)
     launch_abandon(&thread.announced);
     driver_is_muted = true;
     CUcontext context = current_context();
+    const LaunchCall call = {ROLE_KERNEL, context, or_default((CUstream)stream, false), NULL, NULL};
     if (context)
-        launch_begin(&thread.announced, ROLE_KERNEL, context, or_default((CUstream)stream, false));
+        launch_begin(&thread.announced, &call);
     driver_is_muted = false;
 }
 

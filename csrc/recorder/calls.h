@@ -46,6 +46,9 @@ typedef struct {
 int call_forward(const Hook *hook, const Arguments *arguments);
 int call_and_record(const Hook *hook, const Arguments *arguments);
 
+/* The stream that the call names. NULL if it cannot be told. */
+struct CUstream_st *call_stream(const Hook *hook, const Arguments *arguments);
+
 /* For Triton, which finds its entry point by dlsym. An end may be missing, if the launch raised. */
 void announced_begin(uintptr_t stream);
 void announced_end(const char *name);

@@ -65,15 +65,16 @@ static bool is_captured(CUstream stream)
     return capturing || (status.code && !is_sticky(status.code));
 }
 
-void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream)
+void launch_begin(Launch *launch, const LaunchCall *call)
 {
+    Role role = call->role;
     *launch = (Launch){.role = role};
-    if (is_captured(stream)) {
+    if (is_captured(call->stream)) {
         if (role == ROLE_COLLECTIVE)
             graphs_hold_collectives = true;
         return;
     }
-    StreamMarkers *markers = launch->entry.markers = markers_find(context, stream);
+    StreamMarkers *markers = launch->entry.markers = markers_find(call->context, call->stream);
     if (!markers)
         return;
     if (markers->launching++)

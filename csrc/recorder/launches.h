@@ -4,7 +4,16 @@
 #define CUDADBG_LAUNCHES_H
 
 #include "ring.h"
-#include "symbols.h"
+
+#include "calls.h"
+
+typedef struct {
+    Role role;
+    CUcontext context; /* the current one */
+    CUstream stream;
+    const Hook *hook;
+    const Arguments *arguments;
+} LaunchCall;
 
 typedef struct {
     Entry entry; /* its `markers` is NULL if this launch is not recorded */
@@ -13,8 +22,8 @@ typedef struct {
     u64 activity; /* in sync mode, how many launches had begun anywhere by then */
 } Launch;
 
-/* `context` is current. Each begin is followed, on the same thread, by an end or an abandon. */
-void launch_begin(Launch *launch, Role role, CUcontext context, CUstream stream);
+/* Each begin is followed, on the same thread, by an end or an abandon. */
+void launch_begin(Launch *launch, const LaunchCall *call);
 void launch_end(Launch *launch, const char *name, int result);
 void launch_abandon(Launch *launch);
 

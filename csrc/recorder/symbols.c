@@ -1,4 +1,5 @@
 #include "symbols.h"
+#include "graph_calls.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -63,10 +64,6 @@ static const Symbol symbols[] = {
 
     CALL("cudaStreamSynchronize", ROLE_WAIT, 0),
     CALL("cudaDeviceSynchronize", ROLE_WAIT_FOR_ALL, 0),
-    CALL("cudaStreamBeginCapture*", ROLE_CAPTURE_START, 0),
-    CALL("cuStreamBeginCapture*", ROLE_CAPTURE_START, 0),
-    CALL("cuStreamEndCapture", ROLE_CAPTURE_END, 0),
-    CALL("cudaStreamEndCapture", ROLE_CAPTURE_END, 0),
     /* PyTorch calls it after every failure, so it shows a fault that an unlisted call has met. */
     CALL("cudaGetLastError", ROLE_LAST_ERROR, 0),
 };
@@ -80,5 +77,5 @@ const Symbol *symbol_find(const char *name)
         if (fnmatch(symbols[i].pattern, name, 0) == 0)
             return &symbols[i];
     }
-    return NULL;
+    return graph_call_find(name);
 }

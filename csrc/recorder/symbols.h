@@ -13,8 +13,7 @@ typedef enum {
     /* The rest queue no work and wait for none. */
     ROLE_GROUP_START,
     ROLE_GROUP_END,
-    ROLE_CAPTURE_START,
-    ROLE_CAPTURE_END,
+    ROLE_GRAPH_CALL,
     ROLE_LAST_ERROR,
 } Role;
 
