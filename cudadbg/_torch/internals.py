@@ -78,6 +78,8 @@ class Names:
     compile_counters: Name[dict[str, dict[str, int]]] = Name("torch._dynamo.utils:counters")
     tracer: Name[Any] = Name("torch._dynamo.symbolic_convert:InstructionTranslator")
     frame_evaluation: Name[Any] = Name("torch._C:_dynamo.eval_frame")
+    inductor_output: Name[type] = Name("torch._inductor.output_code:CompiledFxGraph")
+    rewritten_code: Name[Any] = Name("torch._dynamo.utils:orig_code_map.refs")
     sink_tokens: Name[Any] = Name("torch:ops.prims._sink_tokens.default")
 
 
@@ -167,3 +169,9 @@ def frames_being_traced() -> Iterator[tuple[CodeType, int, Any]]:
     while tracer is not None:
         yield tracer.f_code, tracer.lineno, tracer.current_instruction.positions
         tracer = getattr(tracer, "parent", None)
+
+
+def describe_inductor_output(output: Any) -> tuple[str, str, str, list[tuple[int, str]], bool]:
+    """Gives its file's stem and text, its graph as text, its line map, and if it is a backward."""
+    graph, lines = output.inductor_post_grad_graph_str, output.cache_linemap or []
+    return output.cache_key, output.source_code, graph, lines, output.fx_kwargs["is_backward"]
