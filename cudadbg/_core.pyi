@@ -144,6 +144,16 @@ class RecordedLaunch(_Record):
     other_backward_call: _Stack
 
 @final
+class GraphWindow(_Record):
+    suspects: tuple[RecordedLaunch, ...]
+    nearby: tuple[RecordedLaunch, ...]
+    launch_count: int
+    can_be_narrowed: bool
+    has_gaps: bool
+    has_unusable_markers: bool
+    has_unseen_replay: bool
+
+@final
 class Attribution(_Record):
     device: int
     other_devices: tuple[int, ...]
@@ -154,6 +164,7 @@ class Attribution(_Record):
     first_refused: RecordedLaunch | None
     unmarked: bool
     overwritten: bool
+    graph: GraphWindow | None
 
 def add_signal_stack() -> bool: ...
 def announce_launch(stream: int, /) -> None: ...
@@ -167,6 +178,7 @@ def call_and_rescan(function: Callable[..., _T], /, *args: object, **kwargs: obj
 def call_as_backward(function: Callable[..., _T], /, *args: object, **kwargs: object) -> _T: ...
 def call_holding_signals(function: Callable[[], _T], /) -> _T: ...
 def capture_is_open() -> bool: ...
+def recorded_graphs() -> int: ...
 def check(
     array: object,
     spec: CheckSpec,
