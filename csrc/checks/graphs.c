@@ -35,6 +35,7 @@ typedef struct Graph {
 
 static Stock *stocks;
 static Graph *graphs; /* newest first */
+static unsigned lives_collected;
 
 static Stock *find_stock(Device *device)
 {
@@ -139,7 +140,7 @@ static Graph *add_graph(Device *device, const Capture *capture)
     ContextScope scope;
     Status status = device_enter(&scope, device->ordinal, 0);
     if (!status.code)
-        status = capture_watch(capture, &graph->life);
+        status = graph_watch(capture->graph, &graph->life);
     /* If the driver refuses, the checks work all the same, and keep their slots for good. */
     (void)device_leave(&scope, status);
     Py_END_ALLOW_THREADS
@@ -253,7 +254,7 @@ static void free_graph(Graph *graph)
 
 static int free_destroyed_graphs(void)
 {
-    graph_life_ended = false;
+    lives_collected = graph_lives_ended;
     Graph *destroyed = NULL;
     int result = 0;
     for (Graph **link = &graphs; *link && result == 0;) {
@@ -264,7 +265,7 @@ static int free_destroyed_graphs(void)
         }
         result = report_failures(graph);
         if (result < 0) {
-            graph_life_ended = true;
+            lives_collected--; /* so that the next collection looks again */
         } else {
             *link = graph->next;
             graph->next = destroyed;
@@ -285,7 +286,7 @@ int graphs_collect(void)
         if (collect_stock(stock) < 0)
             return -1;
     }
-    return graph_life_ended ? free_destroyed_graphs() : 0;
+    return lives_collected != graph_lives_ended ? free_destroyed_graphs() : 0;
 }
 
 bool graphs_have_failures(void)

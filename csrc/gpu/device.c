@@ -188,6 +188,16 @@ int device_current(void)
     return -1;
 }
 
+bool is_marker_kernel(CUfunction kernel)
+{
+    for (int ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
+        const Device *device = devices[ordinal];
+        if (device && device->parts & NEED_SMALL_KERNELS && device->mark == kernel)
+            return true;
+    }
+    return false;
+}
+
 Status device_enter(ContextScope *scope, int ordinal, int needs)
 {
     *scope = (ContextScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};

@@ -57,6 +57,9 @@ bool device_was_reset(const Device *device);
 /* The ordinal of this thread's context, if that has been entered before, or else -1. */
 int device_current(void);
 
+/* Whether this is the marker kernel of any device. It makes no driver call. */
+bool is_marker_kernel(CUfunction kernel);
+
 /* Before 12.3, loading a module fails during a graph capture, and spoils it. */
 bool driver_loads_during_capture(void);
 

@@ -8,10 +8,19 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-/* Every driver since 11.3 has it, but the header of CUDA 13 declares only a later form. */
+/* Every driver since 11.3 has these, but the header of CUDA 13 declares only the forms of 12.3. */
 #if CUDA_VERSION >= 13000
+#undef cuGraphAddDependencies
+#undef cuGraphNodeGetDependencies
+#undef cuGraphRemoveDependencies
+#undef cuStreamUpdateCaptureDependencies
+CUresult CUDAAPI cuGraphAddDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *, size_t);
+CUresult CUDAAPI cuGraphNodeGetDependencies(CUgraphNode, CUgraphNode *, size_t *);
+CUresult CUDAAPI cuGraphRemoveDependencies(CUgraph, const CUgraphNode *, const CUgraphNode *,
+                                           size_t);
 CUresult CUDAAPI cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *,
                                            CUgraph *, const CUgraphNode **, size_t *);
+CUresult CUDAAPI cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode *, size_t, unsigned);
 #endif
 
 /* Versioned names are spelled out: dlsym knows nothing of cuda.h's macros, and the bare name is
@@ -39,6 +48,20 @@ CUresult CUDAAPI cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cu
     X(cuEventRecord)                                                                               \
     X(cuFuncGetName)                                                                               \
     X(cuGetErrorName)                                                                              \
+    X(cuGraphAddDependencies)                                                                      \
+    X(cuGraphAddDependencies_v2)                                                                   \
+    X(cuGraphAddKernelNode_v2)                                                                     \
+    X(cuGraphChildGraphNodeGetGraph)                                                               \
+    X(cuGraphClone)                                                                                \
+    X(cuGraphDestroy)                                                                              \
+    X(cuGraphDestroyNode)                                                                          \
+    X(cuGraphGetNodes)                                                                             \
+    X(cuGraphKernelNodeGetParams_v2)                                                               \
+    X(cuGraphNodeGetDependencies)                                                                  \
+    X(cuGraphNodeGetDependencies_v2)                                                               \
+    X(cuGraphNodeGetType)                                                                          \
+    X(cuGraphRemoveDependencies)                                                                   \
+    X(cuGraphRemoveDependencies_v2)                                                                \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuKernelGetName)                                                                             \
@@ -52,9 +75,12 @@ CUresult CUDAAPI cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cu
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreate)                                                                              \
     X(cuStreamGetCaptureInfo_v2)                                                                   \
+    X(cuStreamGetCaptureInfo_v3)                                                                   \
+    X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamUpdateCaptureDependencies)                                                           \
     X(cuStreamWriteValue32_v2)                                                                     \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuUserObjectCreate)                                                                          \

@@ -187,9 +187,12 @@ extern "C" __global__ void cudadbg_spin(SpinLaunch launch)
     }
 }
 
-/* The recorder's marker, for drivers that refuse stream writes. */
+/* The recorder's marker, in graphs and for drivers that refuse stream writes. With no address, it
+ * only takes a place in a graph. */
 extern "C" __global__ void cudadbg_mark(MarkLaunch launch)
 {
+    if (!launch.address)
+        return;
     *(volatile unsigned *)launch.address = (unsigned)launch.value;
     __threadfence_system();
 }

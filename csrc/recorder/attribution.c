@@ -1,9 +1,5 @@
 #include "attribution.h"
 
-/* Whether markers can land after the launch before them has faulted is not known, so this many
- * earlier launches stay under suspicion. */
-enum { EARLIER_LAUNCHES = 3 };
-
 const char *certainty_name(Certainty certainty)
 {
     static const char *const names[] = {"unknown", "window", "likely", "exact"};
@@ -20,8 +16,7 @@ static bool is_on(const Entry *entry, int device)
     return entry->markers->device->ordinal == device;
 }
 
-/* Launch blocking makes the launch that faults return the error itself. */
-static bool launches_block(void)
+bool launches_block(void)
 {
     const char *value = getenv("CUDA_LAUNCH_BLOCKING"); /* NOLINT(concurrency-mt-unsafe) */
     return value && strcmp(value, "1") == 0;
@@ -101,7 +96,7 @@ static void weigh_stream(const EntryList *launches, Evidence *evidence)
 
     for (int i = first; i < end; i++)
         append(&evidence->suspects, launches->items[i]);
-    for (int i = first - 1; i >= Py_MAX(first - EARLIER_LAUNCHES, 0); i--)
+    for (int i = first - 1; i >= Py_MAX(first - OVERSHOOT, 0); i--)
         append(first < end ? &evidence->earlier : &evidence->elsewhere, launches->items[i]);
 }
 
@@ -109,7 +104,7 @@ static void weigh_stream(const EntryList *launches, Evidence *evidence)
 static bool weigh_streams(Attribution *attribution, int device, Evidence *evidence)
 {
     const Log *log = &attribution->log;
-    const Entry *blocked = launches_block() ? evidence->first_refused : NULL;
+    const Entry *blocked = attribution->launches_block ? evidence->first_refused : NULL;
     bool is_in_log[MARKER_SLOTS] = {0};
     bool is_weighed[MARKER_SLOTS] = {0};
     bool has_launches = false;
@@ -139,7 +134,7 @@ static void promote_finished(Evidence *evidence)
     int count = rest->count;
     rest->count = 0;
     for (int i = 0; i < count; i++)
-        append(i < EARLIER_LAUNCHES ? &evidence->earlier : rest, rest->items[i]);
+        append(i < OVERSHOOT ? &evidence->earlier : rest, rest->items[i]);
 }
 
 static void gather(Attribution *attribution, int device, Evidence *evidence)
@@ -175,7 +170,7 @@ static bool is_unfinished(const Evidence *evidence)
 static int signs_of(const Attribution *attribution, int device, const Evidence *evidence)
 {
     return (evidence->certainty == CERTAINTY_EXACT ? SIGN_PROVEN : 0) |
-           (is_unfinished(evidence) ? SIGN_UNFINISHED : 0) |
+           (is_unfinished(evidence) || graph_is_running_on(device) ? SIGN_UNFINISHED : 0) |
            (attribution->with_failed_check & device_bit(device) ? SIGN_FAILED_CHECK : 0);
 }
 
@@ -231,4 +226,9 @@ void attribute_fault(Attribution *attribution)
                 append(&evidence->suspects, other->suspects.items[i]);
         }
     }
+    GraphWindow *window = &attribution->graph_window;
+    graph_window_find(window, &evidence->suspects, attribution->dead,
+                      evidence->certainty == CERTAINTY_EXACT);
+    if (window->has_unseen_replay)
+        evidence->certainty = CERTAINTY_WINDOW;
 }

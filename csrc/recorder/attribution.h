@@ -4,15 +4,9 @@
 #ifndef CUDADBG_ATTRIBUTION_H
 #define CUDADBG_ATTRIBUTION_H
 
-#include "gpu/contexts.h"
-#include "ring.h"
+#include "graph_window.h"
 
 typedef enum { CERTAINTY_UNKNOWN, CERTAINTY_WINDOW, CERTAINTY_LIKELY, CERTAINTY_EXACT } Certainty;
-
-typedef struct {
-    int count;
-    const Entry *items[RING_SIZE];
-} EntryList;
 
 typedef struct {
     Certainty certainty;
@@ -32,17 +26,23 @@ typedef struct {
     DeviceSet dead;              /* not empty; one fault ends every GPU of the process */
     DeviceSet with_failed_check; /* where a bad value is known to have been let through */
     int default_device;          /* chosen if nothing tells the dead ones apart */
+    bool launches_block;
 
     /* The answer, which points into `log`. */
     int device;
     DeviceSet other_devices; /* that it may have come from instead */
     Evidence evidence;
+    GraphWindow graph_window; /* this points into the graphs' records */
 
     /* Working space. */
     Evidence trial;
     EntryList stream;
 } Attribution;
 
+/* Whether CUDA_LAUNCH_BLOCKING is on, so that the launch that faults returns the error itself. */
+bool launches_block(void);
+
+/* Outside a signal handler, call it with the graphs locked. */
 void attribute_fault(Attribution *attribution);
 
 /* As DeviceFault.certainty and report files spell it. */

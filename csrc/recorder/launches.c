@@ -1,9 +1,11 @@
 #include "launches.h"
+#include "graph_updates.h"
+#include "graphs.h"
 #include "os/system.h"
 
 enum { MAX_GROUP_STREAMS = 64, MAX_CAPTURES = 64, NAP_NS = 50000 };
 
-static atomic_bool sync_mode;
+static atomic_bool is_recording, sync_mode;
 
 /* Sync mode may blame a launch only if no other began or ended during it. */
 static _Atomic u64 activity;
@@ -72,6 +74,7 @@ void launch_begin(Launch *launch, const LaunchCall *call)
     if (is_captured(call->stream)) {
         if (role == ROLE_COLLECTIVE)
             graphs_hold_collectives = true;
+        captured_begin(&launch->captured, call, sync_mode);
         return;
     }
     StreamMarkers *markers = launch->entry.markers = markers_find(call->context, call->stream);
@@ -80,6 +83,10 @@ void launch_begin(Launch *launch, const LaunchCall *call)
     if (markers->launching++)
         launch->entry.flags |= LAUNCH_RACED;
     u64 number = launch->entry.number = ++markers->launched;
+    if (role == ROLE_GRAPH) {
+        launch->entry.flags |= LAUNCH_IS_REPLAY;
+        launch->entry.graph = graphs_note_replay((void *)call->arguments->words[0], markers);
+    }
 
     bool is_collective = role == ROLE_COLLECTIVE || (role == ROLE_GRAPH && graphs_hold_collectives);
     if (is_collective)
@@ -110,9 +117,7 @@ static void commit(Entry *entry)
         entry->markers->refused = refused;
     else if (refused)
         return;
-    entry->stack = stack_capture();
-    if (backward_context(entry->backward))
-        entry->flags |= LAUNCH_IN_BACKWARD;
+    entry_take_stacks(entry);
     ring_add(entry);
 }
 
@@ -144,19 +149,23 @@ void launch_end(Launch *launch, const char *name, int result)
 {
     Entry *entry = &launch->entry;
     StreamMarkers *markers = entry->markers;
+    bool waits_for_group = launch->role == ROLE_COLLECTIVE && thread.group_depth;
+    entry->name = name;
+    entry->flags |=
+        (result ? 0 : LAUNCH_ACCEPTED) | (launch->role == ROLE_KERNEL ? LAUNCH_IS_KERNEL : 0);
+    if (launch->captured.capture_id)
+        captured_end(&launch->captured, entry, waits_for_group);
     if (!markers)
         return;
     /* A call that failed for a reason of its own has launched nothing, and proves nothing. */
     bool met_fault = is_sticky(result);
     if (launch->waits && (!result || launch->role == ROLE_LIBRARY))
         met_fault |= wait_for_launch(launch) != 0;
-    if (!(launch->role == ROLE_COLLECTIVE && thread.group_depth && postpone_marker(markers)))
+    if (!(waits_for_group && postpone_marker(markers)))
         met_fault |= markers_write(markers, 2 * entry->number) != 0;
     markers->launching--;
 
-    entry->name = name;
-    entry->flags |= (result ? 0 : LAUNCH_ACCEPTED) | (met_fault ? LAUNCH_MET_FAULT : 0) |
-                    (launch->role == ROLE_KERNEL ? LAUNCH_IS_KERNEL : 0);
+    entry->flags |= met_fault ? LAUNCH_MET_FAULT : 0;
     commit(entry);
     entry->markers = NULL;
 }
@@ -206,6 +215,7 @@ void resume_recording(void)
         markers_at(i)->refused = false;
     /* That launch went unrecorded. A marker before the next one keeps the blame off it. */
     thread.last_markers = NULL;
+    graphs_forget_progress();
 }
 
 void group_start(void)
@@ -220,6 +230,7 @@ void group_end(void)
         thread.group_depth--;
     if (thread.group_depth)
         return;
+    captured_group_end();
     while (thread.group_size) {
         StreamMarkers *markers = thread.group[--thread.group_size];
         /* One group may span several devices. */
@@ -241,19 +252,8 @@ static bool swap_capture(CUstream from, CUstream to)
     return false;
 }
 
-/* A failure is left for the first check or marker to report. */
-static void load_modules_now(void)
-{
-    CUdevice ordinal = 0;
-    if (!driver_open(false) || driver_loads_during_capture() || CU(cuCtxGetDevice, &ordinal).code)
-        return;
-    ContextScope scope;
-    device_leave(&scope, device_enter(&scope, ordinal, NEED_CHECKS | NEED_SMALL_KERNELS));
-}
-
 void capture_start(CUstream stream)
 {
-    load_modules_now();
     if (swap_capture(NULL, stream))
         open_captures++;
     /* Another thread's wait for the whole context would spoil the capture. */
@@ -272,18 +272,33 @@ bool any_capture_is_open(void)
     return open_captures > 0;
 }
 
-void launches_configure(bool recording, bool sync)
+static void forget_captures(void)
 {
-    sync_mode = sync;
-    for (int i = 0; !recording && i < MAX_CAPTURES; i++) {
+    for (int i = 0; i < MAX_CAPTURES; i++) {
         if (atomic_exchange(&captures[i], NULL))
             open_captures--;
     }
 }
 
+bool launches_are_recorded(void)
+{
+    return is_recording;
+}
+
+void launches_configure(bool recording, bool sync)
+{
+    if (atomic_exchange(&is_recording, recording) != recording)
+        captured_note_gap();
+    sync_mode = sync;
+    if (!recording)
+        forget_captures();
+}
+
 void launches_after_fork(void)
 {
-    launches_configure(false, sync_mode);
+    graphs_forget_all();
+    updates_after_fork();
+    forget_captures();
     context_waits = 0;
     thread.last_markers = NULL;
     thread.group_size = 0;

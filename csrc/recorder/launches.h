@@ -3,23 +3,14 @@
 #ifndef CUDADBG_LAUNCHES_H
 #define CUDADBG_LAUNCHES_H
 
-#include "ring.h"
-
-#include "calls.h"
-
-typedef struct {
-    Role role;
-    CUcontext context; /* the current one */
-    CUstream stream;
-    const Hook *hook;
-    const Arguments *arguments;
-} LaunchCall;
+#include "captured.h"
 
 typedef struct {
     Entry entry; /* its `markers` is NULL if this launch is not recorded */
     Role role;
     bool waits;   /* sync mode has emptied the context before it */
     u64 activity; /* in sync mode, how many launches had begun anywhere by then */
+    CapturedCall captured;
 } Launch;
 
 /* Each begin is followed, on the same thread, by an end or an abandon. */
@@ -51,6 +42,8 @@ void group_end(void);
 void capture_start(CUstream stream);
 void capture_end(CUstream stream);
 bool any_capture_is_open(void);
+
+bool launches_are_recorded(void);
 
 /* Forgets open captures, whose end will not be seen once the hooks are gone. */
 void launches_configure(bool recording, bool sync);

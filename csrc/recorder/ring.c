@@ -6,7 +6,14 @@ static u64 added;
 static Lock lock = LOCK_INITIALIZER;
 static _Atomic(void (*)(void)) add_listener;
 
-static void release(const Entry *entry)
+void entry_take_stacks(Entry *entry)
+{
+    entry->stack = stack_capture();
+    if (backward_context(entry->backward))
+        entry->flags |= LAUNCH_IN_BACKWARD;
+}
+
+void entry_release(const Entry *entry)
 {
     stack_release(entry->stack);
     for (int i = 0; i < BACKWARD_CALLERS; i++) {
@@ -22,7 +29,7 @@ void ring_add(const Entry *entry)
     Entry oldest = *place;
     *place = *entry;
     lock_release(&lock);
-    release(&oldest);
+    entry_release(&oldest);
     void (*listener)(void) = add_listener;
     if (listener)
         listener();
@@ -58,7 +65,7 @@ void ring_copy(Log *log)
 void ring_release_copy(const Log *log)
 {
     for (int i = 0; i < log->count; i++)
-        release(&log->entries[i]);
+        entry_release(&log->entries[i]);
 }
 
 void ring_before_fork(void)

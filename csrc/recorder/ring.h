@@ -8,6 +8,10 @@
 /* A driver queues about a thousand launches on a stream before it makes the host wait. */
 enum { RING_SIZE = 16384 };
 
+/* Whether markers can land after the launch before them has faulted is not known. A stream is
+ * taken to get at most this many launches past a fault. */
+enum { OVERSHOOT = 3 };
+
 enum {
     LAUNCH_ACCEPTED = 1,     /* the call succeeded */
     LAUNCH_MET_FAULT = 2,    /* the context was dead by the end of it */
@@ -16,6 +20,8 @@ enum {
     LAUNCH_RACED = 16,       /* another thread was launching on the stream, in an unknown order */
     LAUNCH_IN_BACKWARD = 32,
     LAUNCH_IS_KERNEL = 64,
+    LAUNCH_IS_REPLAY = 128,
+    LAUNCH_IS_SET_APART = 256, /* in a graph: no marker after it is within reach of an overshoot */
 };
 
 typedef struct {
@@ -23,15 +29,25 @@ typedef struct {
     u64 number; /* within the stream, so that one lost from the ring is missed; 0 for a wait */
     const char *name;
     int flags;
+    unsigned graph; /* for a replay, the serial number of its GraphRecord, or 0 */
     Stack *stack;
     Stack *backward[BACKWARD_CALLERS];
 } Entry;
+
+typedef struct {
+    int count;
+    const Entry *items[RING_SIZE];
+} EntryList;
 
 /* Whether a dead context turned the call away. */
 static inline bool entry_was_refused(const Entry *entry)
 {
     return (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
 }
+
+/* Gives it the calling thread's stack, and those of the backward() calls that it works for. */
+void entry_take_stacks(Entry *entry);
+void entry_release(const Entry *entry);
 
 /* Takes over the entry's references. Needs no GIL. */
 void ring_add(const Entry *entry);

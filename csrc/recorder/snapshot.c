@@ -1,9 +1,10 @@
 #include "snapshot.h"
 #include "attribution.h"
 #include "gpu/queries.h"
+#include "graphs.h"
 #include "python/records.h"
 
-static PyTypeObject *attribution_type, *launch_type;
+static PyTypeObject *attribution_type, *launch_type, *graph_window_type;
 
 /* Converts a stack, and returns a borrowed reference. Thousands of entries share a few stacks, so
  * `converted` keeps each. */
@@ -30,7 +31,8 @@ static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
     PyObject *name = second ? PyUnicode_FromFormat("%s", entry->name ?: "") : NULL;
     if (!name)
         return NULL;
-    return record_new(launch_type, "NiOOOOO", name, markers_index(entry->markers),
+    return record_new(launch_type, "NiOOOOO", name,
+                      entry->markers ? markers_index(entry->markers) : -1,
                       entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
                       entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second);
 }
@@ -48,6 +50,24 @@ static PyObject *list_to_python(const EntryList *list, PyObject *converted)
     return launches;
 }
 
+static PyObject *graph_window_to_python(const GraphWindow *window, PyObject *converted)
+{
+    if (!window->is_in_graph)
+        Py_RETURN_NONE;
+    PyObject *suspects = list_to_python(&window->suspects, converted);
+    PyObject *nearby = suspects ? list_to_python(&window->nearby, converted) : NULL;
+    PyObject *result = NULL;
+    if (nearby)
+        result = record_new(
+            graph_window_type, "OOnOOOO", suspects, nearby, (Py_ssize_t)window->launch_count,
+            window->can_be_narrowed ? Py_True : Py_False, window->has_gaps ? Py_True : Py_False,
+            window->has_unusable_markers ? Py_True : Py_False,
+            window->has_unseen_replay ? Py_True : Py_False);
+    Py_XDECREF(suspects);
+    Py_XDECREF(nearby);
+    return result;
+}
+
 static PyObject *attribution_to_python(const Attribution *attribution)
 {
     const Evidence *evidence = &attribution->evidence;
@@ -56,18 +76,21 @@ static PyObject *attribution_to_python(const Attribution *attribution)
     PyObject *earlier = suspects ? list_to_python(&evidence->earlier, converted) : NULL;
     PyObject *elsewhere = earlier ? list_to_python(&evidence->elsewhere, converted) : NULL;
     PyObject *refused = elsewhere ? launch_to_python(evidence->first_refused, converted) : NULL;
+    PyObject *graph =
+        refused ? graph_window_to_python(&attribution->graph_window, converted) : NULL;
     PyObject *result = NULL;
-    if (refused)
+    if (graph)
         result =
-            record_new(attribution_type, "iO&sOOOOOO", attribution->device, devices_to_python,
+            record_new(attribution_type, "iO&sOOOOOOO", attribution->device, devices_to_python,
                        &attribution->other_devices, certainty_name(evidence->certainty), suspects,
                        earlier, elsewhere, refused, evidence->unmarked ? Py_True : Py_False,
-                       evidence->overwritten ? Py_True : Py_False);
+                       evidence->overwritten ? Py_True : Py_False, graph);
     Py_XDECREF(converted);
     Py_XDECREF(suspects);
     Py_XDECREF(earlier);
     Py_XDECREF(elsewhere);
     Py_XDECREF(refused);
+    Py_XDECREF(graph);
     return result;
 }
 
@@ -92,21 +115,50 @@ PyObject *snapshot_attribute(PyObject *Py_UNUSED(module), PyObject *args)
     attribution->dead = dead;
     attribution->with_failed_check = with_failed_check;
     attribution->default_device = current >= 0 && dead & device_bit(current) ? current : noticed_on;
-    attribute_fault(attribution); /* with the GIL, as it reads the environment */
+    attribution->launches_block = launches_block(); /* with the GIL, as it reads the environment */
+    Py_BEGIN_ALLOW_THREADS
+    graphs_lock();
+    graphs_keep(true);
+    attribute_fault(attribution);
+    graphs_unlock();
+    Py_END_ALLOW_THREADS
     PyObject *result = attribution_to_python(attribution);
+    graphs_keep(false);
     ring_release_copy(&attribution->log);
     free(attribution);
     return result;
 }
 
+/* recorded_graphs() -> how many graphs have a record, once those that are gone have lost theirs. */
+static PyObject *recorded_graphs(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    size_t count = 0;
+    Py_BEGIN_ALLOW_THREADS
+    graphs_lock();
+    graphs_free_ended();
+    for (const GraphRecord *record = graphs_newest(); record; record = record->older)
+        count++;
+    graphs_unlock();
+    Py_END_ALLOW_THREADS
+    return PyLong_FromSize_t(count);
+}
+
 int snapshot_init(PyObject *module)
 {
+    static PyMethodDef methods[] = {{"recorded_graphs", recorded_graphs, METH_NOARGS, NULL}, {0}};
+    if (PyModule_AddFunctions(module, methods) < 0)
+        return -1;
     launch_type = RECORD_TYPE(module, "RecordedLaunch", "name", "stream", "is_kernel",
                               "in_backward", "stack", "backward_call", "other_backward_call");
     if (!launch_type)
         return -1;
+    graph_window_type =
+        RECORD_TYPE(module, "GraphWindow", "suspects", "nearby", "launch_count", "can_be_narrowed",
+                    "has_gaps", "has_unusable_markers", "has_unseen_replay");
+    if (!graph_window_type)
+        return -1;
     attribution_type =
         RECORD_TYPE(module, "Attribution", "device", "other_devices", "certainty", "suspects",
-                    "earlier", "elsewhere", "first_refused", "unmarked", "overwritten");
+                    "earlier", "elsewhere", "first_refused", "unmarked", "overwritten", "graph");
     return attribution_type ? 0 : -1;
 }

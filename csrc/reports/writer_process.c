@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { WRITE_MS = 2000, MOST_SUSPECTS = 6, STACK_BYTES = 256 * 1024 };
+enum { WRITE_MS = 2000, MOST_SUSPECTS = 6, MOST_SOURCES = 64, STACK_BYTES = 256 * 1024 };
 typedef enum { WRITTEN, REFUSED, CRASHED, STUCK } Outcome;
 
 static const char DRAFT_SUFFIX[] = ".draft";
@@ -62,6 +62,16 @@ static void put_recorded_frames(Json *out, const Stack *stack)
     }
 }
 
+static void put_launch(Json *out, const Entry *launch)
+{
+    json_item(out, "{\"name\": ");
+    json_string(out, launch->name ?: "");
+    json_raw(out, ", \"stack\": [");
+    put_recorded_frames(out, launch->backward[0]);
+    put_recorded_frames(out, launch->stack);
+    json_raw(out, "]}");
+}
+
 static void put_suspects(Json *out, const Evidence *evidence)
 {
     json_raw(out, ", \"certainty\": ");
@@ -69,16 +79,40 @@ static void put_suspects(Json *out, const Evidence *evidence)
     json_raw(out, ", \"launches\": [");
     /* If the faulting launch may have left the ring, those that remain would mislead. */
     int count = evidence->overwritten ? 0 : Py_MIN(evidence->suspects.count, MOST_SUSPECTS);
-    for (int i = 0; i < count; i++) {
-        const Entry *suspect = evidence->suspects.items[i];
-        json_item(out, "{\"name\": ");
-        json_string(out, suspect->name ?: "");
-        json_raw(out, ", \"stack\": [");
-        put_recorded_frames(out, suspect->backward[0]);
-        put_recorded_frames(out, suspect->stack);
-        json_raw(out, "]}");
-    }
+    for (int i = 0; i < count; i++)
+        put_launch(out, evidence->suspects.items[i]);
     json_raw(out, "]");
+}
+
+static bool has_stacks_of(const Entry *const *launches, int count, const Entry *launch)
+{
+    for (int i = 0; i < count; i++) {
+        if (launches[i]->stack == launch->stack && launches[i]->backward[0] == launch->backward[0])
+            return true;
+    }
+    return false;
+}
+
+/* Puts one captured launch for each stack. */
+static void put_sources(Json *out, const GraphWindow *window)
+{
+    const Entry *written[MOST_SOURCES];
+    int count = 0;
+    bool is_partial = window->has_gaps && window->launch_count;
+    json_raw(out, ", \"sources\": [");
+    const EntryList *lists[] = {&window->suspects, &window->nearby};
+    for (size_t list = 0; list < 2; list++) {
+        for (int i = 0; i < lists[list]->count; i++) {
+            const Entry *launch = lists[list]->items[i];
+            if (has_stacks_of(written, count, launch))
+                continue;
+            if (count < MOST_SOURCES)
+                put_launch(out, written[count++] = launch);
+            else
+                is_partial = true;
+        }
+    }
+    json_raw(out, is_partial ? "], \"has_more_sources\": true" : "]");
 }
 
 static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
@@ -91,8 +125,10 @@ static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
         attribution.dead = gpu->dead;
         attribution.with_failed_check = slots_devices_with_failed_checks();
         attribution.default_device = device;
+        attribution.launches_block = launches_block();
         attribute_fault(&attribution);
         put_suspects(out, &attribution.evidence);
+        put_sources(out, &attribution.graph_window);
         device = attribution.device;
         others = attribution.other_devices;
     }

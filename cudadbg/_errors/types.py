@@ -58,15 +58,29 @@ class CheckError(Error, ValueError):
 
 
 class DeviceFault(Error, RuntimeError):
-    """A CUDA context is dead. `certainty` says how sure `origin` is."""
+    """A CUDA context is dead. `certainty` says how sure `origin` is.
+
+    `origin` is the line that launched the work. Where that is the replay of a graph or a compiled
+    call, `sources` has the lines that wrote the work.
+    """
 
     __module__ = "cudadbg"
-    _FACTS = (*Error._FACTS, "code", "device", "certainty", "candidates", "noticed_at", "check")
+    _FACTS = (
+        *Error._FACTS,
+        "code",
+        "device",
+        "certainty",
+        "candidates",
+        "noticed_at",
+        "check",
+        "sources",
+    )
 
     code: int | None = None
     device: int | None = None
     certainty: Certainty = "unknown"
     candidates: tuple[Origin, ...] = ()
+    sources: tuple[Origin, ...] = ()
     noticed_at: Origin | None = None
     check: CheckError | None = None
 

@@ -14,7 +14,7 @@ from .._gpu import contexts, xid
 from .._native import core
 from .._origin import Origin
 from .._process import identity, lifecycle
-from .._recorder import suspects
+from .._recorder import sources, suspects
 from .._text import layout
 from . import message
 
@@ -73,7 +73,7 @@ def _investigate(
     fault.check = bad_value_message.to_error(failed[0], late=True) if failed else None
     fault.certainty = "window" if found.certainty == "unknown" and alive_at else found.certainty
     fault.origin = next(iter(suspects.origins(suspects.culprit(found))), None)
-    fault.candidates = suspects.candidates(found)
+    fault.candidates, fault.sources = suspects.candidates(found), sources.of(found)
     blame = [*message.failed_check(fault.check), *bad_value_message.also_failed(failed[1:])]
     aside = event and f"{event.text} That may have nothing to do with this fault."
     blame += [*message.blame(found, alive_at), doubt, aside]

@@ -1,38 +1,40 @@
 """The text of a DeviceFault, whose wording follows its certainty, and of GpuUnavailable."""
 
+from collections.abc import Iterable
+
 from .. import _origin
 from .._catalog import asserts, error_codes
 from .._errors.types import Certainty, CheckError, DeviceFault, GpuUnavailable
 from .._native import core
-from .._origin import Origin
-from .._recorder import suspects
-from .._text import call_sites, kernel_names, layout
+from .._origin import Frame, Origin
+from .._recorder import sources, suspects
+from .._text import call_sites, layout
 from .._text.layout import Code, Part
+from . import sources_message
 
 _MOST_SUSPECTS_SHOWN = 6
 _OR_UNSEEN = (
     "If that looks innocent, suspect what ran just before it, which may have gone unrecorded. "
     "watch(sync=True) makes sure."
 )
+_TOO_OLD = "The faulting launch may be older than the recorder's memory."
+_IN_A_GRAPH = (
+    "A graph keeps only the addresses of its tensors. One of them may have been freed since the "
+    "capture, or may now hold an index that is out of range."
+)
 _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=True):`."
-
-
-def _what(launch: core.RecordedLaunch) -> str:
-    if not launch.is_kernel:
-        return launch.name
-    return kernel_names.shorten(launch.name) if launch.name else "(name not known)"
 
 
 def _brief(launch: core.RecordedLaunch) -> str:
     origins = suspects.origins(launch)
     place = call_sites.place(origins[0].user_frame) if origins else "native code"
-    return f"{place} ({_what(launch).partition('<')[0]})"
+    return f"{place} ({sources_message.what(launch).partition('<')[0]})"
 
 
 def _in_full(launch: core.RecordedLaunch) -> Code:
     origins = suspects.origins(launch)
     sites = [call_sites.call_site(origin).text for origin in origins]
-    what = f"{'kernel' if launch.is_kernel else 'call'} {_what(launch)}"
+    what = f"{'kernel' if launch.is_kernel else 'call'} {sources_message.what(launch)}"
     if launch.in_backward:
         what += ", in the backward pass"
         caller = _origin.from_stack(launch.backward_call)
@@ -41,31 +43,68 @@ def _in_full(launch: core.RecordedLaunch) -> Code:
     return Code("\n".join([*(sites or ["a thread that was running no Python code"]), what]))
 
 
+def _lines_of(launches: Iterable[core.RecordedLaunch]) -> set[Frame]:
+    origins = [origin for launch in launches for origin in suspects.origins(launch)]
+    return {frame for origin in origins for frame in (origin.frame, origin.user_frame)}
+
+
+def _briefs(launches: Iterable[core.RecordedLaunch]) -> str:
+    briefs = list(map(_brief, launches))
+    return ("; " if any(", " in brief for brief in briefs) else ", ").join(briefs)
+
+
 def _several(found: core.Attribution) -> list[Part]:
     if found.unmarked:
         lead = "This driver gives no progress markers, so any launch since the last wait may be it:"
+    elif len(found.suspects) == 1 and not found.suspects[0].other_backward_call:
+        lead = "This launch was unfinished, and may be it:"
     else:
         lead = "These launches were all unfinished, and any of them may be it:"
     by_place = {_brief(launch): launch for launch in found.suspects}
     shown = list(by_place.values())[:_MOST_SUSPECTS_SHOWN]
     more = len(by_place) - len(shown)
-    rest = Code(f"and {more} more; see this error's .candidates") if more else None
-    return [lead, *map(_in_full, shown), rest, _PIN_IT_DOWN]
+    parts: list[Part] = [lead]
+    named = _lines_of(shown)
+    for launch in shown:
+        parts += [_in_full(launch), *sources_message.in_fused_kernel(launch, named)]
+        named |= {line.frame for line in sources.fused_from(launch)}
+    return [*parts, Code(f"and {more} more; see this error's .candidates") if more else None]
+
+
+def _one(found: core.Attribution, culprit: core.RecordedLaunch) -> list[Part]:
+    lead = "Launched by:" if found.certainty == "exact" else "Most likely launched by:"
+    named = _lines_of([culprit])
+    parts = [lead, _in_full(culprit), *sources_message.in_fused_kernel(culprit, named)]
+    # In a loop, the launches before a replay or a compiled kernel come from the same line.
+    is_repeated = found.graph or sources.fused_from(culprit)
+    earlier = _briefs(x for x in found.earlier if not (is_repeated and _lines_of([x]) <= named))
+    return [*parts, earlier and f"Launched just before it: {earlier}"]
+
+
+def _around_a_graph(found: core.Attribution, graph: core.GraphWindow) -> list[Part]:
+    parts: list[Part] = []
+    if culprit := suspects.culprit(found):
+        parts = _one(found, culprit)
+    elif found.overwritten:
+        parts = [_TOO_OLD]
+    elif found.suspects:
+        parts = _several(found)
+    if graph.has_unseen_replay:
+        parts.append("A CUDA graph was running, and the line that replayed it was not recorded.")
+    named = set() if found.overwritten else _lines_of(found.suspects[:_MOST_SUSPECTS_SHOWN])
+    return [*parts, *sources_message.in_graph(graph, named)]
 
 
 def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
-    briefs = list(map(_brief, found.earlier))
-    earlier = ("; " if any(", " in brief for brief in briefs) else ", ").join(briefs)
+    if found.graph:
+        return _around_a_graph(found, found.graph)
     if culprit := suspects.culprit(found):
-        if found.certainty == "exact":
-            return ["Launched by:", _in_full(culprit)]
-        before = earlier and f"Launched just before it: {earlier}"
-        return ["Most likely launched by:", _in_full(culprit), before, _OR_UNSEEN]
+        return [*_one(found, culprit), _OR_UNSEEN if found.certainty == "likely" else None]
     if found.overwritten:
-        return ["The faulting launch may be older than the recorder's memory.", _PIN_IT_DOWN]
+        return [_TOO_OLD, _PIN_IT_DOWN]
     if found.suspects:
-        return _several(found)
-    if earlier:
+        return [*_several(found), _PIN_IT_DOWN]
+    if earlier := _briefs(found.earlier):
         return [
             "No recorded launch was running, so the fault probably came from one that the recorder "
             "did not see: a library that links CUDA statically, or work outside watch().",
@@ -84,6 +123,9 @@ def meaning(code: int, found: core.Attribution) -> str:
     """Says what such a fault usually means, for the guilty kernel if that is known."""
     culprit = suspects.culprit(found)
     advice = asserts.kernel_advice(core.demangle(culprit.name), code) if culprit else None
+    if advice and found.graph and found.graph.launch_count:
+        inner = sources_message.only_launch(found.graph)
+        advice = (inner and asserts.kernel_advice(core.demangle(inner.name), code)) or _IN_A_GRAPH
     return advice or error_codes.fatal(code).meaning
 
 

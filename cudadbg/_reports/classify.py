@@ -10,6 +10,7 @@ from .._errors.types import CheckError, DeviceFault, Error
 
 _LONGEST_MESSAGE = 20_000
 _MOST_FRAMES = 256
+_MOST_SOURCES = 64
 
 # torchrun's own ways of ending, which say nothing that its ranks have not said.
 _FROM_LAUNCHER = ("ChildFailedError", "SignalException")
@@ -58,6 +59,11 @@ def describe(error: BaseException) -> dict[str, Any] | None:
             "device": error.device,
             "code": error.code,
             "certainty": error.certainty,
+            "sources": [
+                {"place": _place(source), "stack": _stack(source)}
+                for source in error.sources[:_MOST_SOURCES]
+            ],
+            "has_more_sources": len(error.sources) > _MOST_SOURCES,
         }
     if type(error).__name__ in _FROM_LAUNCHER:
         return None

@@ -43,6 +43,8 @@ class Report(Process):
     code: int | None
     certainty: Certainty | None
     launches: tuple[StoredLaunch, ...]
+    sources: tuple[StoredLaunch, ...] = ()
+    has_more_sources: bool = False
 
 
 _IS_SOUND: dict[str, Callable[[Any], bool]] = {
@@ -125,6 +127,11 @@ def _report(record: object) -> Report:
             StoredLaunch(_required(launch, "name", str), _stack(launch))
             for launch in _optional(record, "launches", list) or ()
         ),
+        sources=tuple(
+            StoredLaunch(_optional(source, "name", str) or "", _stack(source))
+            for source in _optional(record, "sources", list) or ()
+        ),
+        has_more_sources=bool(_optional(record, "has_more_sources", bool)),
     )
 
 

@@ -92,6 +92,25 @@ def _what(report: Report) -> str:
     return (report.message or report.kind).partition("\n")[0][:200]
 
 
+def _launch_row(place: Frame | None, name: str, report: Report) -> str:
+    name = terminal.printable(name[:1024])
+    what = kernel_names.shorten(name) if name else "name not known"
+    return f"  {_at(place, report, '') or 'native code'} ({what})"
+
+
+def _inside_the_graph(report: Report) -> list[str]:
+    """Lists the sources that a signal handler stored. A message from Python has its own list."""
+    names: dict[Frame | None, str] = {}
+    for source in report.sources:
+        names.setdefault(_origin.calling_frame(source.stack), source.name)
+    rows = [_launch_row(*item, report) for item in itertools.islice(names.items(), _MOST_GROUPS)]
+    if more := len(names) - len(rows):
+        rows.append(f"  and {more} more lines; see the report's file")
+    if report.has_more_sources:
+        rows.append("  or in other work, which is not listed")
+    return ["Inside the replayed CUDA graph, it may be the work of:", *rows] if names else []
+
+
 def _details(report: Report) -> list[str]:
     was_at = _at(_own_frame(report.stack), report, " while Python was at ")
     signal = layout.signal_name(report.signal)
@@ -105,9 +124,8 @@ def _details(report: Report) -> list[str]:
     lead = leads.get(report.certainty or "", "Any of these unfinished launches may be it:")
     lines = [lead] if report.launches else ["The launch that caused it was not recorded."]
     for launch in report.launches[:_MOST_GROUPS]:
-        place = _at(_own_frame(launch.stack), report, "") or "native code"
-        name = terminal.printable(launch.name[:1024])
-        lines.append(f"  {place} ({kernel_names.shorten(name) if name else 'name not known'})")
+        lines.append(_launch_row(_own_frame(launch.stack), launch.name, report))
+    lines += _inside_the_graph(report)
     known = error_codes.fatal(report.code or 0)
     meaning = known.meaning
     if known.hardware:  # no launch is to blame

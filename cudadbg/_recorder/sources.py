@@ -1,0 +1,30 @@
+"""The lines that wrote the suspect work, where other lines launched it."""
+
+from collections.abc import Iterable
+
+from .._native import core
+from .._origin import Origin
+from . import suspects
+
+
+def fused_from(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
+    """Gives the lines that torch.compile made this launch from, if it did."""
+    return ()
+
+
+def distinct(launches: Iterable[core.RecordedLaunch]) -> list[core.RecordedLaunch]:
+    """Drops the repeats. Thousands of launches share a few stacks and kernels."""
+    return list({(id(x.stack), id(x.backward_call), x.name): x for x in launches}.values())
+
+
+def of(found: core.Attribution) -> tuple[Origin, ...]:
+    """Gives DeviceFault.sources, the likeliest first."""
+    graph = found.graph
+    captured = distinct(graph.suspects + graph.nearby) if graph else []
+    lines = [line for launch in captured + distinct(found.suspects) for line in fused_from(launch)]
+    lines += [line for launch in captured for line in suspects.origins(launch)]
+    launching = {(x.user_frame, x.frame) for x in suspects.origins(suspects.culprit(found))}
+    by_line: dict[object, Origin] = {}
+    for line in lines:
+        by_line.setdefault((line.user_frame, line.frame), line)
+    return tuple(line for key, line in by_line.items() if key not in launching)
