@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
@@ -15,13 +15,20 @@ from ._native import core
 _PACKAGE = os.path.dirname(__file__) + os.sep
 ABOVE_PACKAGE = os.path.dirname(os.path.dirname(__file__))  # where a child process finds cudadbg
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_FRAMEWORKS = ("torch", "triton", "cupy", "jax", "numpy")
+_FRAMEWORKS = (
+    *("torch", "triton", "cupy", "cupyx", "jax", "jaxlib", "numpy"),
+    *("numba", "numba_cuda", "cuda.bindings", "cuda.core"),
+)
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 # Also by pattern, as a report may come from a machine with other paths than this one.
 _PLUMBING = re.compile(
     r"^<frozen |^<eval_with_key|/torchinductor_|/cudadbg/_|/lib(64)?/python3\.\d+/(?!\w+-packages)"
-    rf"|-packages/({'|'.join(_FRAMEWORKS)})/"
+    rf"|-packages/({'|'.join(_FRAMEWORKS).replace('.', '/')})/"
 )
+# Inductor names a file by its hash, in a cache that can be anywhere.
+_GENERATED = re.compile(r"/(\w\w)/c\1[a-z2-7]{49}\.py$")
+_COMPILED_CALL = ("_dynamo/eval_frame.py", "compile_wrapper")
+_GRAPH_CALL = ("_dynamo/eval_frame.py", "_fn")
 _IPYTHON = re.compile(r"[/\\]IPython[/\\]core[/\\]")
 _LONGEST_EXPRESSION = 60
 
@@ -100,7 +107,7 @@ def is_ours(filename: str) -> bool:
 
 
 def _is_plumbing(filename: str) -> bool:
-    if is_ours(filename) or _PLUMBING.search(filename):
+    if is_ours(filename) or _PLUMBING.search(filename) or _GENERATED.search(filename):
         return True
     if filename.startswith(_STANDARD_LIBRARY) and not _INSTALLED.search(filename):
         return True
@@ -108,21 +115,67 @@ def _is_plumbing(filename: str) -> bool:
     return any(file and filename.startswith(os.path.dirname(file) + os.sep) for file in packages)
 
 
+def _is_in_torch(frame: Frame, file: str, function: str) -> bool:
+    return frame.function == function and frame.filename.endswith(f"/torch/{file}")
+
+
+def _enters_a_graph(frame: Frame) -> bool:
+    return _is_in_torch(frame, "_functorch/aot_autograd.py", "forward")
+
+
+def _is_launcher(stack: Sequence[Frame], index: int) -> bool:
+    """Whether Inductor made the frame's code from a string. `python -c` code has that name too."""
+    is_made = stack[index].filename == "<string>" and index > 0
+    return is_made and "/torch/_inductor/runtime/" in stack[index - 1].filename
+
+
+def _program_frames(stack: Sequence[Frame]) -> Iterator[Frame]:
+    """Yields the frames that are at a line of the program, innermost first."""
+    index = len(stack)
+    while (index := index - 1) >= 0:
+        if _enters_a_graph(stack[index]):
+            # Dynamo has rewritten the functions between here and the compiled call, and their
+            # frames stand at a line that only starts or ends the graph.
+            outer = reversed(range(index))
+            calls = (i for i in outer if _is_in_torch(stack[i], *_COMPILED_CALL))
+            index = next(calls, index)
+        elif not _is_plumbing(stack[index].filename) and not _is_launcher(stack, index):
+            yield stack[index]
+
+
 def calling_frame(stack: Sequence[Frame]) -> Frame | None:
     """Finds the innermost frame outside cudadbg, the frameworks and the standard library."""
-    return next((frame for frame in reversed(stack) if not _is_plumbing(frame.filename)), None)
+    return next(_program_frames(stack), None)
 
 
 def own_frame(stack: Sequence[Frame]) -> Frame | None:
     """Finds the innermost frame that is in no installed library either."""
-    return calling_frame([frame for frame in stack if not _INSTALLED.search(frame.filename)])
+    return next((x for x in _program_frames(stack) if not _INSTALLED.search(x.filename)), None)
 
 
-def from_stack(frames: Iterable[core.StackFrame | Frame]) -> Origin | None:
-    stack = tuple(
+def generated_caller(stack: Sequence[Frame]) -> Frame | None:
+    """Finds the innermost line of Inductor's generated code."""
+    return next((frame for frame in reversed(stack) if _GENERATED.search(frame.filename)), None)
+
+
+def compiled_function(stack: Sequence[Frame]) -> int | None:
+    """Finds the index of the rewritten function whose forward graph is running, if one is."""
+    for index in reversed(range(len(stack))):
+        if _enters_a_graph(stack[index]):
+            outer = reversed(range(1, index))
+            return next((i - 1 for i in outer if _is_in_torch(stack[i], *_GRAPH_CALL)), None)
+    return None
+
+
+def frames_of(frames: Iterable[core.StackFrame | Frame]) -> tuple[Frame, ...]:
+    return tuple(
         Frame(_dated(frame.filename, getattr(frame, "cell", None)), frame.lineno, frame.function)
         for frame in frames
     )
+
+
+def from_stack(frames: Iterable[core.StackFrame | Frame]) -> Origin | None:
+    stack = frames_of(frames)
     frame = calling_frame(stack)
     # Between cells, none of the user's code is running.
     return None if frame is None or _IPYTHON.search(frame.filename) else Origin(*frame, stack)

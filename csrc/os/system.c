@@ -23,6 +23,11 @@ void *system_symbol(void *library, const char *name)
     return dlsym(library, name);
 }
 
+bool system_means_next_library(const void *library)
+{
+    return library == RTLD_NEXT;
+}
+
 bool system_in_same_library(const void *one, const void *other)
 {
     Dl_info first;

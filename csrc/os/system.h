@@ -11,6 +11,9 @@
 void *system_library(const char *name, bool may_load);
 void *system_symbol(void *library, const char *name);
 
+/* Whether the handle stands for "the library after the caller's". */
+bool system_means_next_library(const void *library);
+
 /* Whether two addresses are in one library, or both in the program itself. */
 bool system_in_same_library(const void *one, const void *other);
 

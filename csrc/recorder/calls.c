@@ -3,11 +3,17 @@
 #include "calls.h"
 #include "graph_calls.h"
 #include "kernel_names.h"
+#include "lookups.h"
+#include "plans.h"
+#include "unseen.h"
+
+/* A non-blocking communicator gives this until NCCL's own thread has queued the work. */
+enum { NCCL_IN_PROGRESS = 7 };
 
 static _Thread_local struct {
     /* Libraries call one another, and only the outermost call is the program's own. */
     bool inside;
-    Launch announced;
+    bool awaits_nccl;
 } thread;
 
 int call_forward(const Hook *hook, const Arguments *arguments)
@@ -35,7 +41,12 @@ CUstream call_stream(const Hook *hook, const Arguments *arguments)
         if (!first)
             return NULL;
         stream = ((const CUlaunchConfig *)first)->hStream;
-    } else if (symbol->role != ROLE_WAIT_FOR_ALL) {
+    } else if (symbol->stream_word == STREAM_OF_PLAN) {
+        if (!plans_find_stream((int)first, (void *)&stream)) {
+            unseen_add_owner((void *)hook->target);
+            return NULL;
+        }
+    } else if (symbol->stream_word != STREAM_IS_DEFAULT) {
         stream = (CUstream)arguments->words[symbol->stream_word];
     }
     return or_default(stream, hook->per_thread);
@@ -96,8 +107,22 @@ static CUcontext bind_context(const Hook *hook)
 /* A library's status codes are not CUDA's. */
 static bool returns_cuda_codes(Role role)
 {
-    return role != ROLE_LIBRARY && role != ROLE_COLLECTIVE && role != ROLE_GROUP_START &&
-           role != ROLE_GROUP_END;
+    return role != ROLE_LIBRARY && role != ROLE_COLLECTIVE;
+}
+
+/* A marker that was written now could land before the collective, so it waits as a group's does. */
+static void await_nccl(void)
+{
+    if (!thread.awaits_nccl)
+        group_start();
+    thread.awaits_nccl = true;
+}
+
+static void stop_awaiting_nccl(void)
+{
+    if (thread.awaits_nccl)
+        group_end();
+    thread.awaits_nccl = false;
 }
 
 static int forward_and_note(const Hook *hook, const Arguments *arguments)
@@ -110,7 +135,7 @@ static int forward_and_note(const Hook *hook, const Arguments *arguments)
 static int forward_after_fault(const Hook *hook, const Arguments *arguments)
 {
     int result = call_forward(hook, arguments);
-    if (result)
+    if (result && !(hook->symbol->role == ROLE_COLLECTIVE && result == NCCL_IN_PROGRESS))
         note_refusal(hook->name);
     else if (hook->symbol->role == ROLE_KERNEL || hook->symbol->role == ROLE_GRAPH)
         resume_recording();
@@ -128,6 +153,9 @@ static int record_work(const Hook *hook, const Arguments *arguments)
         return forward_and_note(hook, arguments);
 
     Role role = hook->symbol->role;
+    /* The program may have asked for NCCL's progress on another thread. */
+    if (role != ROLE_COLLECTIVE)
+        stop_awaiting_nccl();
     if (role == ROLE_WAIT || role == ROLE_WAIT_FOR_ALL) {
         Wait wait;
         wait_begin(&wait, context, stream);
@@ -140,8 +168,33 @@ static int record_work(const Hook *hook, const Arguments *arguments)
     Launch launch;
     launch_begin(&launch, &call);
     int result = forward_and_note(hook, arguments);
-    launch_end(&launch, name, returns_cuda_codes(role) || !result ? result : CUDA_ERROR_UNKNOWN);
+    bool is_in_progress = role == ROLE_COLLECTIVE && result == NCCL_IN_PROGRESS;
+    if (is_in_progress)
+        await_nccl();
+    int code = returns_cuda_codes(role) ? result : CUDA_ERROR_UNKNOWN;
+    launch_end(&launch, name, !result || is_in_progress ? 0 : code);
     return result;
+}
+
+/* For a call that queues no work, but changes what later calls mean. */
+static void note_result(const Hook *hook, const Arguments *arguments, int result)
+{
+    Role role = hook->symbol->role;
+    const uintptr_t *words = arguments->words;
+    if (role == ROLE_LAST_ERROR && is_sticky(driver_note(result)))
+        note_refusal(hook->name);
+    if (role == ROLE_GROUP_END && result == NCCL_IN_PROGRESS)
+        await_nccl();
+    if (role == ROLE_GROUP_END)
+        group_end();
+    if (role == ROLE_NCCL_PROGRESS && !result && *(const int *)words[1] != NCCL_IN_PROGRESS)
+        stop_awaiting_nccl();
+    if (role == ROLE_NEW_PLAN && !result)
+        plans_set_stream(*(const int *)words[0], NULL);
+    if (role == ROLE_PLAN_STREAM && !result)
+        plans_set_stream((int)words[0], (void *)words[1]);
+    if (role == ROLE_UNLOAD)
+        kernel_names_doubt();
 }
 
 static int record(const Hook *hook, const Arguments *arguments)
@@ -149,53 +202,23 @@ static int record(const Hook *hook, const Arguments *arguments)
     Role role = hook->symbol->role;
     if (role < ROLE_GROUP_START)
         return record_work(hook, arguments);
-    if (role == ROLE_GROUP_START)
-        group_start();
     if (role == ROLE_GRAPH_CALL)
         return graph_call_record(hook, arguments);
-    int result = forward_and_note(hook, arguments);
-    if (role == ROLE_LAST_ERROR && is_sticky(result))
-        note_refusal(hook->name);
-    if (role == ROLE_GROUP_END)
-        group_end();
+    if (role == ROLE_GROUP_START)
+        group_start();
+    int result = call_forward(hook, arguments);
+    note_result(hook, arguments, result);
     return result;
 }
 
 int call_and_record(const Hook *hook, const Arguments *arguments)
 {
+    if (hook->symbol->role == ROLE_LOOKUP)
+        return lookups_get_proc_address(hook, arguments);
     if (thread.inside)
         return call_forward(hook, arguments);
     thread.inside = driver_is_muted = true;
-    if (thread.announced.entry.markers)
-        launch_abandon(&thread.announced);
     int result = record(hook, arguments);
     thread.inside = driver_is_muted = false;
     return result;
-}
-
-void announced_begin(uintptr_t stream)
-{
-    launch_abandon(&thread.announced);
-    driver_is_muted = true;
-    CUcontext context = current_context();
-    const LaunchCall call = {ROLE_KERNEL, context, or_default((CUstream)stream, false), NULL, NULL};
-    if (context)
-        launch_begin(&thread.announced, &call);
-    driver_is_muted = false;
-}
-
-void announced_end(const char *name)
-{
-    /* Keyed by the text, as a handle is reused once its module has been unloaded. */
-    uintptr_t hash = 0;
-    for (const char *letter = name; *letter; letter++)
-        hash = (hash ^ (unsigned char)*letter) * 0x100000001B3ULL;
-    const char *lasting = NULL;
-    if (!kernel_names_find((const void *)hash, &lasting))
-        lasting = kernel_names_add((const void *)hash, name);
-    if (sticky_error_seen && !thread.announced.entry.markers)
-        resume_recording(); /* Triton announces the end only of a launch that was accepted */
-    driver_is_muted = true;
-    launch_end(&thread.announced, lasting, 0);
-    driver_is_muted = false;
 }

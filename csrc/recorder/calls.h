@@ -28,7 +28,7 @@ typedef struct {
     double floats[CALL_FLOATS];
 } Arguments;
 
-/* One imported function, as one library resolves it: two CUDA runtimes can share a process. */
+/* One function, as one library resolves it: two CUDA runtimes can share a process. */
 typedef struct {
     const Symbol *symbol;
     char name[64];
@@ -48,9 +48,5 @@ int call_and_record(const Hook *hook, const Arguments *arguments);
 
 /* The stream that the call names. NULL if it cannot be told. */
 struct CUstream_st *call_stream(const Hook *hook, const Arguments *arguments);
-
-/* For Triton, which finds its entry point by dlsym. An end may be missing, if the launch raised. */
-void announced_begin(uintptr_t stream);
-void announced_end(const char *name);
 
 #endif

@@ -8,46 +8,74 @@
 enum { NAME_SLOTS = 16384, MAX_PROBES = 32, MAX_NAME_BYTES = 2048 };
 
 typedef struct {
-    const void *kernel;
-    char text[]; /* empty if it has no name */
-} Name;
+    _Atomic(const void *) kernel;
+    _Atomic(const char *) name;
+    atomic_uint epoch; /* in which the name was looked up */
+} Handle;
 
-static _Atomic(Name *) names[NAME_SLOTS];
+static Handle handles[NAME_SLOTS];
+static _Atomic(char *) texts[NAME_SLOTS];
+static atomic_uint epoch = 1;
 
-static _Atomic(Name *) *slot_of(const void *kernel, unsigned probe)
+static unsigned slot_of(uintptr_t key, unsigned probe)
 {
-    return &names[(((uintptr_t)kernel * 0x9E3779B97F4A7C15ULL >> 40) + probe) % NAME_SLOTS];
+    return ((key * 0x9E3779B97F4A7C15ULL >> 40) + probe) % NAME_SLOTS;
+}
+
+/* Takes a slot if the kernel has none. NULL if there is no room left. */
+static Handle *handle_of(const void *kernel)
+{
+    for (unsigned probe = 0; probe < MAX_PROBES; probe++) {
+        Handle *handle = &handles[slot_of((uintptr_t)kernel, probe)];
+        const void *held = handle->kernel;
+        if (!held && atomic_compare_exchange_strong(&handle->kernel, &held, kernel))
+            return handle;
+        if (held == kernel)
+            return handle;
+    }
+    return NULL;
+}
+
+static const char *intern(const char *name)
+{
+    uintptr_t hash = 0;
+    for (size_t i = 0; i < MAX_NAME_BYTES && name[i]; i++)
+        hash = (hash ^ (unsigned char)name[i]) * 0x100000001B3ULL;
+    for (unsigned probe = 0; probe < MAX_PROBES; probe++) {
+        _Atomic(char *) *slot = &texts[slot_of(hash, probe)];
+        char *held = *slot;
+        if (!held) {
+            char *copy = strndup(name, MAX_NAME_BYTES);
+            if (!copy || atomic_compare_exchange_strong(slot, &held, copy))
+                return copy;
+            free(copy);
+        }
+        if (strncmp(held, name, MAX_NAME_BYTES) == 0)
+            return held;
+    }
+    return NULL;
 }
 
 bool kernel_names_find(const void *kernel, const char **name)
 {
-    *name = NULL;
-    for (unsigned probe = 0; probe < MAX_PROBES; probe++) {
-        const Name *entry = atomic_load_explicit(slot_of(kernel, probe), memory_order_acquire);
-        if (!entry)
-            return false;
-        if (entry->kernel == kernel) {
-            *name = *entry->text ? entry->text : NULL;
-            break;
-        }
-    }
-    return true; /* with no room left, there is no point in looking the name up */
+    const Handle *handle = handle_of(kernel);
+    bool is_current = handle && handle->epoch == epoch;
+    *name = is_current ? handle->name : NULL;
+    return is_current || !handle; /* with no room left, there is no point in looking the name up */
 }
 
 const char *kernel_names_add(const void *kernel, const char *name)
 {
-    size_t length = name ? strnlen(name, MAX_NAME_BYTES) : 0;
-    Name *entry = calloc(1, sizeof *entry + length + 1);
-    if (!entry)
+    Handle *handle = handle_of(kernel);
+    if (!handle)
         return NULL;
-    entry->kernel = kernel;
-    if (length)
-        memcpy(entry->text, name, length);
-    for (unsigned probe = 0; probe < MAX_PROBES; probe++) {
-        Name *empty = NULL;
-        if (atomic_compare_exchange_strong(slot_of(kernel, probe), &empty, entry))
-            return length ? entry->text : NULL;
-    }
-    free(entry);
-    return NULL;
+    const char *lasting = name && *name ? intern(name) : NULL;
+    handle->name = lasting;
+    handle->epoch = epoch;
+    return lasting;
+}
+
+void kernel_names_doubt(void)
+{
+    epoch++;
 }

@@ -11,4 +11,7 @@ bool kernel_names_find(const void *kernel, const char **name);
 /* Returns a lasting copy of `name`, or NULL. */
 const char *kernel_names_add(const void *kernel, const char *name);
 
+/* Makes every kernel unknown again. A handle can be reused once its module has been unloaded. */
+void kernel_names_doubt(void);
+
 #endif

@@ -1,9 +1,9 @@
 #include "recorder.h"
-#include "calls.h"
 #include "launches.h"
 #include "os/system.h"
 #include "redirect.h"
 #include "snapshot.h"
+#include "unseen.h"
 
 static PyObject *listener;
 
@@ -30,7 +30,7 @@ static void note_way(MarkWay way)
         worst_way = before;
 }
 
-/* record(on, sync, listener) -> how many imports could not be redirected
+/* record(on, sync, listener) -> how many functions could not be redirected
  * listener(way) is called after the first launch, and whenever a worse way of marking is needed. */
 static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -42,7 +42,7 @@ static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
     Py_XSETREF(listener, Py_NewRef(callable));
     int failures = 0;
     Py_BEGIN_ALLOW_THREADS
-    failures = redirect_enable(on);
+    failures = redirect_choose(on ? HOOKS_ALL : HOOKS_NONE);
     launches_configure(on, on && sync);
     Py_END_ALLOW_THREADS
     return PyLong_FromLong(failures);
@@ -66,26 +66,24 @@ static PyObject *call_and_rescan(PyObject *Py_UNUSED(module), PyObject *const *a
     return result;
 }
 
-static PyObject *announce_launch(PyObject *Py_UNUSED(module), PyObject *args)
+/* unseen_libraries() -> the paths of those that have been at work, unrecorded. */
+static PyObject *unseen_libraries(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    unsigned long long stream = 0;
-    if (!PyArg_ParseTuple(args, "K", &stream))
-        return NULL;
     Py_BEGIN_ALLOW_THREADS
-    announced_begin(stream);
+    unseen_search();
     Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
-}
-
-static PyObject *announce_launched(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    const char *name = NULL;
-    if (!PyArg_ParseTuple(args, "s", &name))
-        return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    announced_end(name);
-    Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
+    int count = 0;
+    while (unseen_library(count))
+        count++;
+    PyObject *paths = PyTuple_New(count);
+    for (int i = 0; paths && i < count; i++) {
+        PyObject *path = PyUnicode_DecodeFSDefault(unseen_library(i));
+        if (path)
+            PyTuple_SET_ITEM(paths, i, path);
+        else
+            Py_CLEAR(paths);
+    }
+    return paths;
 }
 
 static PyObject *capture_is_open(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
@@ -146,8 +144,6 @@ void recorder_after_fork(bool in_child)
 }
 
 PyMethodDef recorder_methods[] = {
-    {"announce_launch", announce_launch, METH_VARARGS, NULL},
-    {"announce_launched", announce_launched, METH_VARARGS, NULL},
     {"attribute", snapshot_attribute, METH_VARARGS, NULL},
     {"call_and_rescan", (PyCFunction)(void (*)(void))call_and_rescan, METH_FASTCALL | METH_KEYWORDS,
      NULL},
@@ -157,5 +153,6 @@ PyMethodDef recorder_methods[] = {
     {"demangle", demangle, METH_VARARGS, NULL},
     {"forget_fault", forget_fault, METH_NOARGS, NULL},
     {"record", record, METH_VARARGS, NULL},
+    {"unseen_libraries", unseen_libraries, METH_NOARGS, NULL},
     {0},
 };

@@ -1,14 +1,19 @@
-/* Redirecting the launch functions that libraries import. Call these without the GIL. */
+/* Redirecting the launch functions that libraries import or look up. Call these without the GIL.
+ */
 #ifndef CUDADBG_REDIRECT_H
 #define CUDADBG_REDIRECT_H
 
-#include <stdbool.h>
+#include "hooks.h"
 
-/* Returns how many imports could not be redirected. */
-int redirect_enable(bool enable);
+/* Puts those hooks in, and takes the others out. Returns how many could not be put in. */
+int redirect_choose(HookSet set);
 
 /* Takes in the libraries that have been loaded since, if the hooks are enabled. */
 void redirect_rescan(void);
+
+/* The same, unless a scan is under way. The caller may be a library's constructor, which holds the
+ * lock that the other scan is waiting for. */
+void redirect_try_rescan(void);
 
 /* These keep scans out of a fork: the child would inherit the loader's lock, held. */
 void redirect_before_fork(void);

@@ -1,6 +1,8 @@
-/* Which imported functions the recorder redirects, and how to read their arguments. */
+/* Which functions the recorder redirects, and how to read their arguments. */
 #ifndef CUDADBG_SYMBOLS_H
 #define CUDADBG_SYMBOLS_H
+
+#include <stdbool.h>
 
 typedef enum {
     ROLE_KERNEL,
@@ -15,12 +17,17 @@ typedef enum {
     ROLE_GROUP_END,
     ROLE_GRAPH_CALL,
     ROLE_LAST_ERROR,
+    ROLE_NCCL_PROGRESS,
+    ROLE_NEW_PLAN,
+    ROLE_PLAN_STREAM,
+    ROLE_UNLOAD,
+    ROLE_LOOKUP,
 } Role;
 
 /* How a launch says which kernel it runs. */
 typedef enum { KERNEL_UNNAMED, KERNEL_HOST_STUB, KERNEL_HANDLE } KernelForm;
 
-enum { STREAM_IN_CONFIG = -1 };
+enum { STREAM_IN_CONFIG = -1, STREAM_OF_PLAN = -2, STREAM_IS_DEFAULT = -3 };
 
 typedef struct {
     const char *pattern; /* as for fnmatch */
@@ -32,7 +39,10 @@ typedef struct {
     const char *stream_getter; /* for a library whose handle, in word 0, holds the stream */
 } Symbol;
 
-/* NULL unless the function is one to redirect. `name` has no _ptsz suffix. */
+/* A quick first test, which every function to redirect passes. */
+bool symbol_has_known_prefix(const char *name);
+
+/* NULL unless the function is one to redirect. `name` has no _ptsz or _ptds suffix. */
 const Symbol *symbol_find(const char *name);
 
 #endif

@@ -1,8 +1,6 @@
 """Turning the flight recorder on and off, with the parts of it that live in Python."""
 
 import ctypes  # noqa: F401  # loaded now, so that it can be patched
-import sys
-from typing import Any
 
 from .._gpu import xid
 from .._native import core
@@ -27,34 +25,6 @@ def _on_marking(way: int) -> None:
         notices.say_once(_FALLBACKS[way])
 
 
-def _before_triton_launch(metadata: Any) -> None:
-    if metadata is not None:
-        core.announce_launch(metadata.data["stream"] or 0)
-
-
-def _after_triton_launch(metadata: Any) -> None:
-    if metadata is not None:
-        core.announce_launched(metadata.data["name"])
-
-
-def _set_triton_hooks(on: bool) -> None:
-    triton = sys.modules["triton"]
-    # Before Triton 3.4 the hooks belong to a class, and before 3.5 each holds only one function.
-    owner = triton.knobs.runtime if hasattr(triton, "knobs") else triton.compiler.CompiledKernel
-    hooks = {"launch_enter_hook": _before_triton_launch, "launch_exit_hook": _after_triton_launch}
-    for name, hook in hooks.items():
-        current = getattr(owner, name)
-        if hasattr(current, "add"):
-            (current.add if on else current.remove)(hook)
-        elif current in (None, hook):
-            setattr(owner, name, hook if on else None)
-
-
-def _hook_triton() -> None:
-    patches.TRITON_LAUNCH.is_installed = False  # a profiler may have replaced the hooks since
-    patches.TRITON_LAUNCH.install(lambda: _set_triton_hooks(True), lambda: _set_triton_hooks(False))
-
-
 def _hook_torch() -> None:
     patches.BACKWARD.wrap(core.call_as_backward)
 
@@ -65,11 +35,9 @@ def start(*, sync: bool) -> None:
     if missed := core.record(True, sync, _on_marking):
         notices.say_once(f"{missed} launch functions could not be hooked, and go unrecorded.")
     after_import.call("torch", _hook_torch)
-    after_import.call("triton", _hook_triton)
 
 
 def stop() -> None:
     core.record(False, False, _on_marking)
     patches.undo("recording")
     after_import.cancel("torch", _hook_torch)
-    after_import.cancel("triton", _hook_triton)

@@ -1,0 +1,83 @@
+#include "libraries_elf.h"
+#include "library_data.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { WORD_BYTES = sizeof(uintptr_t), COPIED_WORDS = 2048, READ_IN_PLACE = -1 };
+
+/* The loader's own three entries, then one for each lazily bound function. */
+static Span import_table(const Library *library)
+{
+    uintptr_t start = (uintptr_t)library_table(library, DT_PLTGOT);
+    size_t count = 3 + library_value(library, DT_PLTRELSZ) / sizeof(Elf64_Rela);
+    return (Span){start, start ? start + count * WORD_BYTES : 0};
+}
+
+/* `words` is `span` or a copy. It crosses the gaps between variables, which others may be writing.
+ */
+__attribute__((no_sanitize("address", "thread"))) static void
+search_words(const Library *library, Span span, const uintptr_t *words, const PointerSearch *search)
+{
+    const Span own = library->span;
+    const Span imports = import_table(library);
+    for (uintptr_t address = span.start; address < span.end; address += WORD_BYTES) {
+        uintptr_t value = *words++;
+        if (!value || span_holds(own, value) || span_holds(imports, address))
+            continue;
+        for (size_t i = 0; i < search->span_count; i++) {
+            if (span_holds(search->spans[i], value))
+                search->found((void **)address, (void *)value, search->subject);
+        }
+    }
+}
+
+static void search_copy(const Library *library, Span span, int memory, const PointerSearch *search)
+{
+    uintptr_t words[COPIED_WORDS];
+    for (uintptr_t start = span.start; start < span.end; start += sizeof words) {
+        size_t wanted = span.end - start < sizeof words ? span.end - start : sizeof words;
+        ssize_t bytes = pread(memory, words, wanted, (off_t)start);
+        if (bytes > 0)
+            search_words(library, (Span){start, start + (size_t)bytes}, words, search);
+    }
+}
+
+static void search_segments(const Library *library, int memory, const PointerSearch *search)
+{
+    for (int i = 0; i < library->segment_count; i++) {
+        const Elf64_Phdr *segment = &library->segments[i];
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
+            continue;
+        uintptr_t start = library->base + segment->p_vaddr;
+        uintptr_t end = start + segment->p_memsz;
+        start = span_holds(library->read_only, start) ? library->read_only.end : start;
+        Span span = {(start + WORD_BYTES - 1) / WORD_BYTES * WORD_BYTES,
+                     end / WORD_BYTES * WORD_BYTES};
+        if (memory == READ_IN_PLACE)
+            search_words(library, span, (const uintptr_t *)span.start, search);
+        else
+            search_copy(library, span, memory, search);
+    }
+}
+
+void library_data_search(const Library *library, const PointerSearch *search)
+{
+    search_segments(library, READ_IN_PLACE, search);
+}
+
+void library_data_search_safely(const Library *library, const PointerSearch *search)
+{
+    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    if (memory < 0)
+        return;
+    search_segments(library, memory, search);
+    close(memory);
+}
+
+__attribute__((no_sanitize("address", "thread"))) void
+library_data_replace(void **variable, void *value, void *replacement)
+{
+    __atomic_compare_exchange_n(variable, &value, replacement, false, __ATOMIC_RELEASE,
+                                __ATOMIC_RELAXED);
+}

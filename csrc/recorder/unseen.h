@@ -1,0 +1,17 @@
+/* The libraries whose launches are not recorded, and which have been at work. A library counts once
+ * it has looked up the driver's launch function, as a static CUDA runtime does at its first call.
+ */
+#ifndef CUDADBG_UNSEEN_H
+#define CUDADBG_UNSEEN_H
+
+/* Adds those that can be found now. It takes the loader's lock and allocates, so no signal handler
+ * may call it. Call it without the GIL. */
+void unseen_search(void);
+
+/* Adds the library that holds this function, one call of which could not be recorded. */
+void unseen_add_owner(const void *function);
+
+/* The path of each one, counting from 0, and then NULL. It takes no lock, and the text lasts. */
+const char *unseen_library(int index);
+
+#endif

@@ -1,0 +1,119 @@
+"""The lines of the user's program that Inductor made a kernel from.
+
+Only Dynamo's graph says where those lines are in this run, as it is traced afresh each time.
+Inductor's records say which of them a kernel came from, but a cache may have kept those since
+before the lines moved, or from another program. So they are matched, and never quoted.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from .. import _origin
+from .._origin import Frame, Origin, RawStack
+from .inductor_files import Call, GeneratedFile, Place, Trace
+
+if TYPE_CHECKING:
+    from .torch_compiled import Compiled
+
+
+class _Matcher:
+    """Finds the nodes of this run's graph that Inductor's records speak of."""
+
+    def __init__(self, compiled: "Compiled") -> None:
+        self._traces = [trace for _, trace in compiled.nodes]
+        uses = Counter(name for name, _ in compiled.nodes)
+        self._by_name = {name: trace for name, trace in compiled.nodes if uses[name] == 1}
+        self._recorded = {x for file in compiled.files for x in file.places.values() if x}
+        # A renamed variable renames a node, and Inductor's passes bring in names of their own.
+        self._well_named = [
+            file
+            for file in compiled.files
+            if not file.is_backward and file.all_names() <= self._by_name.keys()
+        ]
+
+    def traces(self, file: GeneratedFile, call: Call) -> list[Trace]:
+        named = [self._by_name[name] for name in call.names if name in self._by_name]
+        if file in self._well_named:
+            return named
+        places = (
+            call.places if call.is_complete else [*self._named_places(file, call), *call.places]
+        )
+        found: list[Trace] = []
+        for place in dict.fromkeys(places):
+            now = self._now(place)
+            found += [x for x in named if x[-1] == now] or [x for x in self._traces if x[-1] == now]
+        return found
+
+    def _named_places(self, file: GeneratedFile, call: Call) -> Iterable[Place]:
+        """Each name may be a node of Dynamo's or of ATen's, and `mul` is often both."""
+        for name in call.names:
+            trace, place = self._by_name.get(name), file.places.get(name)
+            if trace is None or (place and self._now(place) == trace[-1]):
+                yield from filter(None, [place])
+            elif name not in file.places:
+                yield from (
+                    x for x in self._like(trace[-1], self._recorded) if self._now(x) == trace[-1]
+                )
+
+    @staticmethod
+    def _like(place: Place, others: Iterable[Place]) -> list[Place]:
+        return sorted({x for x in others if (x.function, x.text) == (place.function, place.text)})
+
+    def _now(self, place: Place) -> Place | None:
+        """Finds where a recorded line is in this run."""
+        then = self._like(place, self._recorded | {place})
+        now = self._like(place, (trace[-1] for trace in self._traces))
+        if len(then) == len(now):
+            return now[then.index(place)]
+        if set(then) <= set(now):
+            return place
+        # Its text has changed, or no longer tells it from another line.
+        names = (name for file in self._well_named for name in file.names_at(place))
+        places = {self._by_name[name][-1] for name in names if name in self._by_name}
+        return places.pop() if len(places) == 1 else None
+
+
+def _is_called_by(compiled: "Compiled", frame: Frame) -> bool:
+    code = compiled.caller
+    if code is None or (code.co_filename, code.co_name) != (frame.filename, frame.function):
+        return False
+    return any(line == frame.lineno for _, _, line in code.co_lines())
+
+
+def _origins(traces: list[Trace], callers: tuple[Frame, ...]) -> tuple[Origin, ...]:
+    """Gives one for each line. If several calls led there, it has only the callers they share."""
+    stacks: dict[Frame, tuple[Frame, ...]] = {}
+    for trace in traces:
+        stack = (*callers, *(Frame(*place[:3]) for place in trace))
+        if line := _origin.calling_frame(stack[len(callers) :]):
+            known = stacks.setdefault(line, stack)
+            if known != stack:
+                shared = os.path.commonprefix([known, stack])  # type: ignore[type-var]
+                stacks[line] = tuple(dict.fromkeys((*shared, line)))
+    return tuple(Origin(*line, stack) for line, stack in stacks.items())
+
+
+def _sources(stack: tuple[Frame, ...], generated: Frame) -> tuple[Origin, ...]:
+    from . import torch_compiled
+
+    stem = os.path.basename(generated.filename).removesuffix(".py")
+    users = torch_compiled.users_of(stem)
+    callers: tuple[Frame, ...] = ()
+    if (root := _origin.compiled_function(stack)) is not None:
+        users = [user for user in users if _is_called_by(user, stack[root])] or users
+        callers = stack[:root]
+    answers = set()
+    for user in users:
+        file = next(file for file in user.files if file.stem == stem)
+        call = file.call_at(generated.lineno)
+        answers.add(_origins(_Matcher(user).traces(file, call), callers) if call else ())
+    return answers.pop() if len(answers) == 1 else ()
+
+
+def sources(kernel_name: str, stack: RawStack) -> tuple[Origin, ...]:
+    """Gives the lines behind what Inductor's code launched from `stack`, or () if not sure."""
+    frames = _origin.frames_of(stack)
+    generated = _origin.generated_caller(frames)
+    return _sources(frames, generated) if generated else ()

@@ -1,0 +1,120 @@
+"""Reads what Inductor has written about the source of each kernel that it calls.
+
+All of it may come from the cache, and so describe the program that filled the cache.
+"""
+
+import re
+from typing import NamedTuple
+
+_TRACE_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*))?', re.M)
+_PLACE_COMMENT = re.compile(r"\s*#.*? File: (.*?):(\d+) in (.*?), code: ?(.*)")
+_NODE = re.compile(r"\s+(\w+)(?::| =) ")
+_SOURCE_NODES = re.compile(r"\s*# (?:Topologically Sorted|Unsorted) Source Nodes: \[(.*?)\]")
+_RENAMING = re.compile(r"#   (\w*) => (.*)")
+_FUSED_NODE = re.compile(r"#   %(\w+) .*= call_function\[")
+_DEFINITION = re.compile(r"(\w+) = async_compile\.")
+_LAUNCH = re.compile(r"\s+(\w+)\.run\(")
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.*?)(?:_at_\d+)+")
+
+
+class Place(NamedTuple):
+    filename: str
+    lineno: int
+    function: str
+    text: str
+
+
+Trace = tuple[Place, ...]  # outermost first
+
+
+def _place(filename: str, lineno: str, function: str, text: str) -> Place:
+    resumed = _RESUMED.fullmatch(function)  # Dynamo's name for what follows a graph break
+    return Place(filename, int(lineno), resumed[1] if resumed else function, text.strip())
+
+
+def parse_trace(text: str | None) -> Trace:
+    return tuple(_place(*frame) for frame in _TRACE_FRAME.findall(text or ""))
+
+
+def _places_of_nodes(graph: str) -> dict[str, Place | None]:
+    """Reads a printed graph. A name that a subgraph uses again for another line has no place."""
+    places: dict[str, Place | None] = {}
+    place = None
+    for line in graph.splitlines():
+        if line.lstrip().startswith(("#", "def ")):
+            place = _place(*found.groups()) if (found := _PLACE_COMMENT.match(line)) else None
+        elif node := _NODE.match(line):
+            places[node[1]] = place if places.get(node[1], place) == place else None
+    return places
+
+
+def _names(comment: str) -> list[str]:
+    found = _SOURCE_NODES.match(comment)
+    return [name for name in found[1].split(", ") if name] if found else []
+
+
+class Call(NamedTuple):
+    """One line of generated code that launches something."""
+
+    names: list[str]  # of Dynamo's nodes, or of ATen's nodes where there was none
+    places: list[Place]  # those that are certain, which may not be all
+    is_complete: bool
+
+
+class GeneratedFile:
+    def __init__(
+        self, stem: str, text: str, graph: str, line_map: list[tuple[int, str]], is_backward: bool
+    ) -> None:
+        self.stem, self.is_backward = stem, is_backward
+        self._lines, self._line_map = text.split("\n"), line_map
+        self.places = _places_of_nodes(graph)
+
+    def all_names(self) -> set[str]:
+        return {name for line in self._lines for name in _names(line)}
+
+    def names_at(self, place: Place) -> set[str]:
+        """Gives the names of Dynamo's nodes that are known to have come from that line."""
+        renamings = filter(None, map(_RENAMING.match, self._lines))
+        return {x[1] for x in renamings if place in map(self.places.get, x[2].split(", "))}
+
+    def call_at(self, lineno: int) -> Call | None:
+        comment = self._comment_above(lineno)
+        if comment is None:
+            return None
+        launch = _LAUNCH.match(self._lines[lineno - 1])
+        nodes = self._fused_nodes(launch[1], lineno) if launch else []
+        places = [place for node in nodes if (place := self.places.get(node))]
+        return Call(_names(comment), places or self._mapped_place(lineno), bool(places))
+
+    def _comment_above(self, lineno: int) -> str | None:
+        """Finds the call's own comment. Some calls have none, and must not get an earlier one's."""
+        for line in reversed(self._lines[: lineno - 1]):
+            if _SOURCE_NODES.match(line):
+                return line
+            if not re.match(r"\s+(#|\w*stream\d+ = )", line):
+                return None
+        return None
+
+    def _fused_nodes(self, kernel: str, lineno: int) -> list[str]:
+        """Reads the comment on the kernel's definition, if that describes this very call.
+
+        Calls share a kernel when its code is the same, and the comment is about the first one.
+        """
+        nodes: list[str] = []
+        comment = ""
+        for line in self._lines:
+            if _SOURCE_NODES.match(line):
+                nodes, comment = [], line
+            elif node := _FUSED_NODE.match(line):
+                nodes.append(node[1])
+            elif definition := _DEFINITION.match(line):
+                if definition[1] == kernel:
+                    return nodes if comment == (self._comment_above(lineno) or "").strip() else []
+                nodes, comment = [], ""
+        return []
+
+    def _mapped_place(self, lineno: int) -> list[Place]:
+        """Reads the line map, which has one of the lines behind each call."""
+        start, trace = max((e for e in self._line_map if e[0] <= lineno), default=(0, ""))
+        is_own = sum(bool(_SOURCE_NODES.match(line)) for line in self._lines[start:lineno]) <= 1
+        return list(parse_trace(trace)[-1:]) if is_own else []
