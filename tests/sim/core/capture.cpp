@@ -1,23 +1,19 @@
 #include "capture.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
-
-#include "modules.h"
-#include "pool.h"
 
 namespace sim
 {
 
 size_t open_captures = 0;
-void (*run_step)(uint64_t step) = nullptr;
 std::vector<uint64_t> &released_steps = *new std::vector<uint64_t>;
 
 namespace
 {
 
 auto &captures = *new std::vector<Capture *>;
-auto &graphs = *new Pool<Graph, 1U << 20U>;
 
 Capture *find_capture(uint64_t id)
 {
@@ -29,22 +25,51 @@ Capture *find_capture(uint64_t id)
     return nullptr;
 }
 
-// Returns whether every stream that forked from the origin has joined it again.
-bool close(Capture *capture)
+// Whether all that any stream has captured comes before the end of the origin.
+bool is_joined(Capture &capture)
 {
-    bool joined = true;
+    std::set<const GraphNode *> reached;
+    for (Edges ahead = capture.tails[capture.origin]; !ahead.empty();) {
+        const GraphNode *node = ahead.back().from;
+        ahead.pop_back();
+        if (reached.insert(node).second) {
+            ahead.insert(ahead.end(), node->edges.begin(), node->edges.end());
+        }
+    }
+    for (const auto &[stream, tail] : capture.tails) {
+        for (const Edge &edge : tail) {
+            if (reached.count(edge.from) == 0) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+void close(Capture *capture, bool keeps_graph)
+{
     for (Device *device : state.visible) {
         for (Stream *stream : device->streams) {
             if (stream->capture == capture) {
-                joined &= stream == capture->origin || !stream->unjoined;
                 stream->capture = nullptr;
             }
         }
     }
+    if (capture->owns_graph && !keeps_graph) {
+        destroy_graph(capture->graph);
+    }
     captures.erase(std::find(captures.begin(), captures.end(), capture));
     open_captures--;
     delete capture;
-    return joined;
+}
+
+void extend(Edges &tail, const Edges &edges)
+{
+    for (const Edge &edge : edges) {
+        if (std::find(tail.begin(), tail.end(), edge) == tail.end()) {
+            tail.push_back(edge);
+        }
+    }
 }
 
 // The capture, on a blocking stream, that a use of this stream would implicitly wait for.
@@ -71,29 +96,9 @@ CUresult spoil_captures_on(const Device &device)
     return result;
 }
 
-void replay_node(const Node &node, Stream &stream)
-{
-    if (node.step != nullptr) {
-        const Unlock unlock;
-        run_step(*node.step);
-    } else if (node.marker.kind == Item::Kind::marker) {
-        enqueue(stream, node.marker);
-    } else if (const CUresult fault = take_expected_assert(node.kind, node.name.c_str())) {
-        enqueue(stream, {Item::Kind::launch, fault, nullptr, 0, 0});
-    } else if (node.work != nullptr) {
-        if (node.work->kind == Work::Kind::kernel && !node.work->function->alive) {
-            enqueue(stream, {Item::Kind::launch, CUDA_ERROR_INVALID_PC, nullptr, 0, 0});
-            return;
-        }
-        Work *work = new_work(node.work->kind);
-        *work = *node.work;
-        enqueue(stream, {Item::Kind::launch, CUDA_SUCCESS, work, 0, 0});
-    }
-}
-
 } // namespace
 
-CUresult begin_capture(Stream &stream, int mode)
+CUresult begin_capture(Stream &stream, int mode, Graph *existing)
 {
     static uint64_t last_id = 0;
     if (mode < CU_STREAM_CAPTURE_MODE_GLOBAL || mode > CU_STREAM_CAPTURE_MODE_RELAXED) {
@@ -105,13 +110,19 @@ CUresult begin_capture(Stream &stream, int mode)
     if (stream.capture != nullptr) {
         return CUDA_ERROR_ILLEGAL_STATE;
     }
-    Graph *graph = graphs.take();
+    Graph *graph = existing != nullptr ? existing : create_graph();
     if (graph == nullptr) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    graph->device = stream.device;
-    stream.capture = new Capture{
-        ++last_id, static_cast<CUstreamCaptureMode>(mode), pthread_self(), &stream, graph, false};
+    stream.capture = new Capture{++last_id,
+                                 static_cast<CUstreamCaptureMode>(mode),
+                                 pthread_self(),
+                                 &stream,
+                                 graph,
+                                 existing == nullptr,
+                                 false,
+                                 {},
+                                 {}};
     captures.push_back(stream.capture);
     open_captures++;
     return CUDA_SUCCESS;
@@ -131,11 +142,12 @@ CUresult end_capture(Stream &stream, Graph **graph)
         return spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     }
     const bool spoiled = capture->spoiled;
-    *graph = capture->graph;
-    if (const bool joined = close(capture); joined && !spoiled) {
+    const bool succeeds = !spoiled && is_joined(*capture);
+    *graph = succeeds ? capture->graph : nullptr;
+    close(capture, succeeds);
+    if (succeeds) {
         return CUDA_SUCCESS;
     }
-    destroy_graph(std::exchange(*graph, nullptr));
     return spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
 }
 
@@ -168,17 +180,40 @@ void abandon_captures(Device &device)
 {
     for (Capture *capture : std::vector<Capture *>(captures)) {
         if (capture->origin->device == &device) {
-            destroy_graph(capture->graph);
-            close(capture);
+            close(capture, false);
         }
     }
 }
 
 void add_node(Stream &stream, Node node)
 {
-    stream.unjoined |= node.step == nullptr;
-    stream.captured += node.step == nullptr ? 1 : 0;
-    stream.capture->graph->nodes.push_back(std::move(node));
+    Edges &tail = stream.capture->tails[&stream];
+    const bool is_step = node.step != nullptr;
+    GraphNode *added = add_graph_node(*stream.capture->graph, std::move(node));
+    if (added == nullptr) {
+        stream.capture->spoiled = true;
+    } else if (!is_step) {
+        added->edges = std::exchange(tail, {{added, {}}});
+    }
+}
+
+CUresult update_tail(Stream &stream, const Edges &edges, unsigned flags)
+{
+    if (stream.capture == nullptr) {
+        return CUDA_ERROR_ILLEGAL_STATE;
+    }
+    TRY(refuse_use(stream));
+    for (const Edge &edge : edges) {
+        if (edge.from == nullptr || edge.from->owner != stream.capture->graph) {
+            return CUDA_ERROR_INVALID_VALUE;
+        }
+    }
+    Edges &tail = stream.capture->tails[&stream];
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) {
+        tail.clear();
+    }
+    extend(tail, edges);
+    return CUDA_SUCCESS;
 }
 
 void add_step(Stream &stream, uint64_t step)
@@ -194,7 +229,8 @@ void add_step(Stream &stream, uint64_t step)
 void record_in_capture(Event &event, Stream &stream)
 {
     event.stream = &stream;
-    event.position = stream.captured;
+    event.position = stream.capture->recorded.size();
+    stream.capture->recorded.push_back(stream.capture->tails[&stream]);
     event.capture_id = stream.capture->id;
 }
 
@@ -209,15 +245,11 @@ CUresult join_capture(Stream &stream, const Event &event)
     }
     if (stream.capture == nullptr) {
         stream.capture = capture;
-        stream.unjoined = false;
     } else if (stream.capture != capture) {
         spoil(*stream.capture, CUDA_SUCCESS);
         return spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
     }
-    if (event.stream != &stream && event.position == event.stream->captured) {
-        stream.unjoined |= event.stream != capture->origin && event.stream->unjoined;
-        event.stream->unjoined = false;
-    }
+    extend(capture->tails[&stream], capture->recorded[event.position]);
     return CUDA_SUCCESS;
 }
 
@@ -283,77 +315,6 @@ CUresult refuse_wait(const Event &event)
     Capture *capture = find_capture(event.capture_id);
     return capture != nullptr ? spoil(*capture, CUDA_ERROR_CAPTURED_EVENT)
                               : CUDA_ERROR_INVALID_VALUE;
-}
-
-Graph *find_graph(const void *handle)
-{
-    return graphs.find(handle);
-}
-
-CUresult instantiate(const void *handle, Graph **executable)
-{
-    const Graph *graph = graphs.find(handle);
-    if (graph == nullptr || executable == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    *executable = graphs.take();
-    if (*executable == nullptr) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    **executable = *graph;
-    return CUDA_SUCCESS;
-}
-
-CUresult retain_in_graph(const void *handle, const void *object, unsigned count, unsigned flags)
-{
-    Graph *graph = graphs.find(handle);
-    const UserReference reference = find_user_object(object);
-    if (graph == nullptr || reference == nullptr || count == 0 ||
-        flags > CU_GRAPH_USER_OBJECT_MOVE) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    if (flags == CU_GRAPH_USER_OBJECT_MOVE) {
-        TRY(release_user_object(object, count));
-    }
-    graph->user_objects.push_back(reference);
-    return CUDA_SUCCESS;
-}
-
-CUresult destroy_graph(const void *handle)
-{
-    Graph *graph = graphs.find(handle);
-    if (graph == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    graph->nodes = std::vector<Node>();
-    graph->user_objects.clear();
-    graphs.give_back(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult replay(const void *handle, Stream &stream, const char *name)
-{
-    const Graph *graph = graphs.find(handle);
-    if (graph == nullptr) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    if (stream.capture != nullptr) {
-        return spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    }
-    TRY(launch(stream, Launch::graph, name));
-    std::vector<UserReference> user_objects = graph->user_objects;
-    // By index and by value: a step runs without the lock, so the graph may be destroyed meanwhile.
-    for (size_t index = 0; index < graph->nodes.size(); index++) {
-        replay_node(Node(graph->nodes[index]), stream);
-    }
-    // A replay holds the user objects until it is over, even if the graph is destroyed before.
-    if (!user_objects.empty()) {
-        Work *ending = new_work(Work::Kind::copy);
-        ending->transfer = {};
-        ending->user_objects = std::move(user_objects);
-        enqueue(stream, {Item::Kind::launch, CUDA_SUCCESS, ending, 0, 0});
-    }
-    return state.launch_blocking ? wait_until(stream, stream.issued) : CUDA_SUCCESS;
 }
 
 } // namespace sim

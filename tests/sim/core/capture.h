@@ -1,30 +1,12 @@
-// Stream capture, what it forbids, and replay.
+// Stream capture, and what it forbids.
 #pragma once
 
-#include <memory>
-#include <string>
+#include <map>
 
-#include "launches.h"
-#include "user_objects.h"
+#include "graphs.h"
 
 namespace sim
 {
-
-struct Node {
-    Launch kind;
-    std::string name;
-    std::shared_ptr<const Work> work;
-    Item marker;
-    std::shared_ptr<const uint64_t> step; // layer 3's number for a Python callable
-};
-
-// A cudaGraph_t or a cudaGraphExec_t. Nodes are in the order of issue, which is a valid schedule.
-struct Graph {
-    bool alive;
-    Device *device;
-    std::vector<Node> nodes;
-    std::vector<UserReference> user_objects;
-};
 
 struct Capture {
     uint64_t id;
@@ -32,15 +14,17 @@ struct Capture {
     pthread_t owner;
     Stream *origin;
     Graph *graph;
+    bool owns_graph;
     bool spoiled;
+    std::map<const Stream *, Edges> tails; // what each stream's next node will depend on
+    std::vector<Edges> recorded;           // the same for events, by their position
 };
 
 extern size_t open_captures;
-// Layer 3's callable for replays, and the steps that no graph refers to any more.
-extern void (*run_step)(uint64_t step);
+// The steps that no graph refers to any more.
 extern std::vector<uint64_t> &released_steps;
 
-CUresult begin_capture(Stream &stream, int mode);
+CUresult begin_capture(Stream &stream, int mode, Graph *existing = nullptr);
 CUresult end_capture(Stream &stream, Graph **graph);
 CUresult capture_status(const Stream &stream, CUstreamCaptureStatus *status);
 CUresult exchange_capture_mode(int *mode);
@@ -48,6 +32,7 @@ void abandon_captures(Device &device);
 
 void add_node(Stream &stream, Node node);
 void add_step(Stream &stream, uint64_t step);
+CUresult update_tail(Stream &stream, const Edges &edges, unsigned flags);
 void record_in_capture(Event &event, Stream &stream);
 CUresult join_capture(Stream &stream, const Event &event);
 
@@ -59,11 +44,5 @@ CUresult refuse_use(Stream &stream);
 CUresult refuse_wait(Stream &stream);
 CUresult refuse_wait(Device &device);
 CUresult refuse_wait(const Event &event);
-
-Graph *find_graph(const void *handle);
-CUresult instantiate(const void *handle, Graph **executable);
-CUresult retain_in_graph(const void *handle, const void *object, unsigned count, unsigned flags);
-CUresult destroy_graph(const void *handle);
-CUresult replay(const void *handle, Stream &stream, const char *name);
 
 } // namespace sim

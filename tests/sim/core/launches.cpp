@@ -24,27 +24,6 @@ std::string describe(const Stream &stream, Launch kind, const char *name, bool c
            ' ' + std::to_string(handle) + (computes ? " 1 " : " 0 ") + name + '\n';
 }
 
-CUresult spring_trap(const Stream &stream, Launch kind, const char *name)
-{
-    auto &traps = observers.traps;
-    auto sprung = traps.end();
-    for (auto trap = traps.begin(); trap != traps.end(); ++trap) {
-        if ((kind != Launch::own_kernel || trap->counts_own_kernels) &&
-            matches(trap->pattern.c_str(), name) && trap->skip-- <= 0 && sprung == traps.end()) {
-            sprung = trap;
-        }
-    }
-    if (sprung == traps.end()) {
-        return CUDA_SUCCESS;
-    }
-    const Trap trap = *sprung;
-    traps.erase(sprung);
-    const std::string record = describe(stream, kind, name, false);
-    const Unlock unlock;
-    observers.on_trap(trap.id, record.c_str());
-    return trap.code;
-}
-
 uint64_t &counter(Launch kind)
 {
     if (kind == Launch::copy) {
@@ -81,6 +60,27 @@ CUresult take_expected_assert(Launch kind, const char *name)
         return CUDA_SUCCESS;
     }
     return std::exchange(thread.assert_code, CUDA_SUCCESS);
+}
+
+CUresult spring_trap(const Stream &stream, Launch kind, const char *name)
+{
+    auto &traps = observers.traps;
+    auto sprung = traps.end();
+    for (auto trap = traps.begin(); trap != traps.end(); ++trap) {
+        if ((kind != Launch::own_kernel || trap->counts_own_kernels) &&
+            matches(trap->pattern.c_str(), name) && trap->skip-- <= 0 && sprung == traps.end()) {
+            sprung = trap;
+        }
+    }
+    if (sprung == traps.end()) {
+        return CUDA_SUCCESS;
+    }
+    const Trap trap = *sprung;
+    traps.erase(sprung);
+    const std::string record = describe(stream, kind, name, false);
+    const Unlock unlock;
+    observers.on_trap(trap.id, record.c_str());
+    return trap.code;
 }
 
 CUresult launch(Stream &stream, Launch kind, const char *name, Work *work)

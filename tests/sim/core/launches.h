@@ -35,6 +35,9 @@ extern Observers &observers;
 CUresult launch(Stream &stream, Launch kind, const char *name, Work *work = nullptr);
 CUresult write_value(Stream &stream, uintptr_t address, uint32_t value);
 
+// The code that fault_on() has chosen for this launch, or 0.
+CUresult spring_trap(const Stream &stream, Launch kind, const char *name);
+
 // Layer 3 knows before an op starts that its kernel will assert. This makes the calling thread's
 // next kernel whose name matches do so. A code of 0 cancels it.
 void expect_assert(const char *pattern, CUresult code);

@@ -35,7 +35,7 @@ void write_marker(const Item &item)
 
 void overshoot(Stream &stream)
 {
-    int64_t left = state.settings.overshoot;
+    int64_t left = overshoot_replay(stream, state.settings.overshoot);
     for (uint64_t at = stream.completed; at < stream.issued && left > 0; at++) {
         if (item_at(stream, at).kind == Item::Kind::marker) {
             write_marker(item_at(stream, at));

@@ -37,8 +37,6 @@ struct Stream {
     uint64_t polled; // what the last query found unfinished
     uint64_t hangs_at;
     Capture *capture;
-    bool unjoined; // it has captured work that no other stream has waited for
-    uint64_t captured;
 };
 
 struct Event {

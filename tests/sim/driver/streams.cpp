@@ -1,4 +1,4 @@
-// Streams, events, capture and graphs.
+// Streams and events.
 #include "../core/capture.h"
 #include "driver.h"
 
@@ -140,91 +140,4 @@ CUresult cuEventSynchronize(CUevent handle)
     Event *event = nullptr;
     TRY(find_event(handle, &event));
     return synchronize(*event);
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
-{
-    STREAM_CALL(handle);
-    return capture_status(*stream, status);
-}
-
-// Dependencies are not tracked, so none are reported.
-#undef cuStreamGetCaptureInfo_v2
-extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status,
-                                              cuuint64_t *id, CUgraph *graph,
-                                              const CUgraphNode **dependencies,
-                                              size_t *dependency_count)
-{
-    STREAM_CALL(handle);
-    TRY(capture_status(*stream, status));
-    if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-        put(id, stream->capture->id); // any of these may be null
-        put_handle(graph, stream->capture->graph);
-        put(dependencies, nullptr);
-        put(dependency_count, 0);
-    }
-    return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    DRIVER_CALL(init);
-    return exchange_capture_mode(reinterpret_cast<int *>(mode));
-}
-
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
-{
-    STREAM_CALL(handle);
-    return begin_capture(*stream, mode);
-}
-
-CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
-{
-    STREAM_CALL(handle);
-    TRY(put(graph, nullptr));
-    return end_capture(*stream, reinterpret_cast<Graph **>(graph));
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
-                                     unsigned long long /*flags*/)
-{
-    DRIVER_CALL(live_context);
-    return instantiate(graph, reinterpret_cast<Graph **>(executable));
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle)
-{
-    STREAM_CALL(handle);
-    return replay(executable, *stream, site.name);
-}
-
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    DRIVER_CALL(init);
-    return destroy_graph(graph);
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec executable)
-{
-    DRIVER_CALL(init);
-    return destroy_graph(executable);
-}
-
-CUresult cuUserObjectCreate(CUuserObject *object, void *subject, CUhostFn destroy, unsigned count,
-                            unsigned flags)
-{
-    DRIVER_CALL(init);
-    return create_user_object(reinterpret_cast<void **>(object), subject, destroy, count, flags);
-}
-
-CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
-{
-    DRIVER_CALL(init);
-    return release_user_object(object, count);
-}
-
-CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
-{
-    DRIVER_CALL(init);
-    return retain_in_graph(graph, object, count, flags);
 }

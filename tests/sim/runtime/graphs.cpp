@@ -39,7 +39,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus *
     return capture_info(handle, status, nullptr, nullptr);
 }
 
-// Dependencies are not tracked, so none are reported.
+// Only the driver reports the dependencies.
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus *status,
                                      unsigned long long *id, cudaGraph_t *graph,
                                      const cudaGraphNode_t **dependencies,
@@ -58,16 +58,23 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode)
     return with_driver([&] { return exchange_capture_mode(reinterpret_cast<int *>(mode)); });
 }
 
-// Only the count is available.
-cudaError_t cudaGraphGetNodes(cudaGraph_t handle, cudaGraphNode_t *nodes, size_t *count)
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count)
 {
-    return with_driver([&] {
-        const Graph *graph = find_graph(handle);
-        if (graph == nullptr) {
-            return CUDA_ERROR_INVALID_VALUE;
-        }
-        return nodes != nullptr ? CUDA_ERROR_NOT_SUPPORTED
-                                : put_if_wanted(count, graph->nodes.size());
+    return with_driver([&] { return list_nodes(graph, nodes, count); });
+}
+
+cudaError_t cudaGraphClone(cudaGraph_t *clone, cudaGraph_t graph)
+{
+    return with_driver([&] { return clone_graph(graph, reinterpret_cast<Graph **>(clone)); });
+}
+
+// The two APIs lay the outcome out alike.
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo *outcome)
+{
+    return with_context([&] {
+        return update_executable(executable, graph,
+                                 reinterpret_cast<CUgraphExecUpdateResultInfo *>(outcome));
     });
 }
 
