@@ -1,4 +1,5 @@
 #include "recorder.h"
+#include "graph_calls.h"
 #include "launches.h"
 #include "os/system.h"
 #include "redirect.h"
@@ -42,7 +43,8 @@ static PyObject *record(PyObject *Py_UNUSED(module), PyObject *args)
     Py_XSETREF(listener, Py_NewRef(callable));
     int failures = 0;
     Py_BEGIN_ALLOW_THREADS
-    failures = redirect_choose(on ? HOOKS_ALL : HOOKS_NONE);
+    HookSet lasting = graph_calls_outlast_watch() ? HOOKS_FOR_GRAPHS : HOOKS_NONE;
+    failures = redirect_choose(on ? HOOKS_ALL : lasting);
     launches_configure(on, on && sync);
     Py_END_ALLOW_THREADS
     return PyLong_FromLong(failures);
