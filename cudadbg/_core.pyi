@@ -59,7 +59,7 @@ class CheckSpec:
     wording: Callable[[BadValue], Wording]
     name: str | None
     traced_stack: _Stack | None  # set in compiled code
-    facts: OperandFacts | None  # set by a guard
+    facts: object  # set by a guard
     def __new__(cls, *fields: object) -> Self: ...
 
 @final

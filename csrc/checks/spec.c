@@ -22,13 +22,14 @@ PyObject *spec_make(int kinds, PyObject *const fields[SPEC_FIELDS])
     return (PyObject *)spec;
 }
 
-/* CheckSpec(kinds, low, high, exempt, function=None, wording=None, name=None, traced_stack=None) */
+/* CheckSpec(kinds, low, high, exempt, function=None, wording=None, name=None, traced_stack=None,
+ * facts=None) */
 static PyObject *spec_new(PyObject *Py_UNUSED(type), PyObject *const *args, size_t count_and_flag,
                           PyObject *keywords)
 {
     Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
-    if (keywords || count < REQUIRED_ARGUMENTS || count > SPEC_FIELDS)
-        return PyErr_Format(PyExc_TypeError, "CheckSpec takes 4 to 8 positional arguments");
+    if (keywords || count < REQUIRED_ARGUMENTS || count > 1 + SPEC_FIELDS)
+        return PyErr_Format(PyExc_TypeError, "CheckSpec takes 4 to 9 positional arguments");
     long kinds = PyLong_AsLong(args[0]);
     if (kinds == -1 && PyErr_Occurred())
         return NULL;

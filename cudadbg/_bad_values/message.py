@@ -9,6 +9,7 @@ from .._errors.types import CheckError
 from .._native import core
 from .._process import identity
 from .._text import call_sites, layout
+from . import pending
 from .spec import Passed, Wording, stack_of, unravel, values_of
 
 _MOST_PLACES_LISTED = 5
@@ -54,7 +55,7 @@ def _closing(
         where = "This check failed in a replay of a CUDA graph."
     elif late:
         where = "This check was deferred."
-    elif bad_value.spec.traced_stack is not None:
+    elif stack_of(bad_value.spec, bad_value.stack) is not bad_value.stack:
         where = "This check is in compiled code."
     if not late and bad_value.device != core.ON_HOST:
         outcome = "The GPU is unharmed; no restart is needed."
@@ -80,6 +81,7 @@ def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
         _summary(bad_value, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
         *_closing(bad_value, origin, late),
+        wording.aftermath,
     )
     return CheckError(
         text,
@@ -128,8 +130,9 @@ def advice(bad_values: list[core.BadValue], *, at_gate: bool) -> list[str]:
         return [_STEP_STOPPED, _SKIP_TOGETHER] if at_gate else [_SKIP_TOGETHER]
     if at_gate:
         return [f"{_STEP_STOPPED} {_HOW_TO_SKIP}"]
-    # A guard replaces values outside a graph only in training, and the gradients may hold them.
-    is_in_gradients = any(bad.replaced and bad.spec.facts and not bad.graph for bad in bad_values)
+    # A guard replaces values that nothing waits for only in training, and the gradients may hold them.
+    deferred = (bad for bad in bad_values if bad.spec.facts and not pending.awaiter_of(bad))
+    is_in_gradients = any(bad.replaced for bad in deferred)
     return [_HOW_TO_SKIP] if is_in_gradients else []
 
 

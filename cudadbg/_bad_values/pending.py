@@ -3,6 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable
+from typing import Protocol
 
 from .._native import core
 from .._process import lifecycle
@@ -19,9 +20,19 @@ def thread_of(bad_value: core.BadValue) -> int:
     return bad_value.graph.thread if bad_value.graph else bad_value.thread
 
 
+class Awaiter(Protocol):
+    thread: int
+    is_awaited: bool  # it is about to raise its failures, which no other thread may take
+
+
+def awaiter_of(bad_value: core.BadValue) -> Awaiter | None:
+    """Gives the graph or the compiled call that the check belongs to."""
+    return bad_value.graph or getattr(bad_value.spec.facts, "call", None)
+
+
 def _is_free(bad_value: core.BadValue) -> bool:
-    graph = bad_value.graph
-    return not (graph and graph.is_awaited and graph.thread != threading.get_ident())
+    awaiter = awaiter_of(bad_value)
+    return not (awaiter and awaiter.is_awaited and awaiter.thread != threading.get_ident())
 
 
 def peek(wanted: Filter) -> list[core.BadValue]:

@@ -1,10 +1,12 @@
 """What the maker of a check knows about it, and where it was made."""
 
+import functools
 from typing import NamedTuple
 
 from .. import _origin
 from .._catalog import hints
 from .._native import core
+from .._recorder import fused
 
 
 class Passed(NamedTuple):
@@ -29,12 +31,23 @@ class Wording(NamedTuple):
     rule: str | None = None  # a line under the headline
     passed: Passed | None = None
     has_extremes: bool = True
+    aftermath: str | None = None  # what else the failure has affected
+
+
+@functools.lru_cache(maxsize=16)  # the search is slow, and one error asks several times
+def _behind_generated_code(running: _origin.RawStack) -> _origin.RawStack:
+    """Gives the traced stack of an op that Inductor's code calls as it is, if that is one line."""
+    lines = fused.sources("", running)
+    if len(lines) != 1:
+        return running
+    return tuple(core.StackFrame((*frame, -1, -1, -1)) for frame in lines[0].stack)
 
 
 def stack_of(spec: core.CheckSpec, running: _origin.RawStack) -> _origin.RawStack:
     """Gives the check's stack. A compiled function is running, but only its trace has its line."""
     if not (traced := spec.traced_stack):
-        return running
+        is_generated = spec.facts and _origin.generated_caller(_origin.frames_of(running))
+        return _behind_generated_code(running) if is_generated else running
     compiled = (traced[0].filename, traced[0].function)
     same = [i for i, frame in enumerate(running) if (frame.filename, frame.function) == compiled]
     return running[: same[-1] if same else None] + traced

@@ -15,7 +15,7 @@ from . import gate, owners, replay_ends, stalls, training
 _SECONDS_TO_SEE_A_FAULT = 2.0
 
 
-def as_problem(noticer: str, find: Callable[[], Error | None]) -> Problem | None:
+def as_problem(noticer: str, find: Callable[[], Exception | None]) -> Problem | None:
     """Runs a step that may wait. `noticer` names the cudadbg call, should it meet a fault."""
     try:
         error = find()

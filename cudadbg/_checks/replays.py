@@ -26,14 +26,16 @@ class _State(lifecycle.State):
 state = _State()
 
 
-def run(arm: Callable[[], bool], graph: GraphNotes, launch: Callable[[], object]) -> Problem | None:
+def run(
+    arm: Callable[[], bool], graph: GraphNotes, launch: Callable[[], object], must_launch: bool
+) -> Problem | None:
     """Launches a graph that holds a guard or an optimizer step, and finds what replay() raises."""
     if streams.this_thread_is_capturing():
         launch()  # it runs nothing now, and a wait would spoil the capture
         return None
     is_training = graph.is_training or graph.steps_after_check
     defers = state.guards_defer and is_training and training.is_under_way() and arm()
-    if problem := _earlier_failure(graph, defers=defers):
+    if not must_launch and (problem := _earlier_failure(graph, defers=defers)):
         return problem
     if not graph.has_guard:
         launch()

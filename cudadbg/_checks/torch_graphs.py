@@ -11,9 +11,9 @@ from .._bad_values.graph import GraphNotes
 from .._errors.raising import Problem, from_the_caller
 from .._process import patches
 from .._torch import internals
-from . import captures
+from . import captures, compiled_calls
 
-Replay = Callable[[GraphNotes, Callable[[], object]], Problem | None]
+Replay = Callable[[GraphNotes, Callable[[], object], bool], Problem | None]
 
 _notes: weakref.WeakKeyDictionary[object, GraphNotes] = weakref.WeakKeyDictionary()
 
@@ -33,7 +33,13 @@ def install(replay_with: Replay) -> None:
     def replay(launch: Callable[[object], object], graph: object, /) -> None:
         if (notes := _notes.get(graph)) is None:
             launch(graph)
-        elif problem := replay_with(notes, functools.partial(launch, graph)):
+            return
+        # Inductor must finish its own bookkeeping, so its replays raise at the end of the call.
+        call = None if notes.has_step else compiled_calls.current()
+        problem = replay_with(notes, functools.partial(launch, graph), call is not None)
+        if call:
+            call.problem = call.problem or problem
+        elif problem:
             with from_the_caller:
                 raise problem.take()
 

@@ -17,6 +17,7 @@ _references: dict[int, "weakref.ref[object]"] = {}
 
 class _Thread(threading.local):
     trains = False  # it has made or stepped an optimizer. Any other may be serving requests.
+    is_in_compiled_forward = False  # which has a backward, though grad mode is off inside it
 
 
 this_thread = _Thread()
@@ -59,7 +60,8 @@ def is_under_way() -> bool:
     if not torch_state.is_loaded():
         return False
     start()
-    is_forward = this_thread.trains and sys.modules["torch"].is_grad_enabled()
+    has_backward = this_thread.is_in_compiled_forward or sys.modules["torch"].is_grad_enabled()
+    is_forward = this_thread.trains and has_backward
     return bool(optimizers) and (is_forward or torch_state.is_in_backward())
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from .._bad_values.spec import Passed, Wording, unravel
+from .._bad_values.spec import Passed, Wording, stack_of, unravel
 from .._native import core
 from . import caller_shapes, module_paths, reasons
 
@@ -21,16 +21,29 @@ def _shown(path: str | None) -> str | None:
     return f"module {path}" if path and path[0].isdigit() else path
 
 
-def _as_called(op: str, bad_value: core.BadValue) -> str:
-    names = [f.function for f in bad_value.stack if f.filename.endswith("torch/nn/functional.py")]
-    if names and names[-1] in _WRAPPERS and names[-1] != op:
-        return f"{names[-1]} (through {op})"
+def _as_called(op: str, called: str) -> str:
+    if called in _WRAPPERS and called != op:
+        return f"{called} (through {op})"
     return {"index": "indexing", "index_put": "index_put (x[index] = ...)"}.get(op, op)
 
 
 def word(bad_value: core.BadValue) -> Wording:
+    facts, stack = bad_value.spec.facts, bad_value.stack
+    assert isinstance(facts, core.OperandFacts)
+    if (traced := stack_of(bad_value.spec, stack)) is not stack:
+        paths = module_paths.search(facts.owner, traced, has_every_frame=False)
+    elif facts.waited:
+        paths = module_paths.running(facts.owner)
+    else:
+        paths = module_paths.search(facts.owner, stack)
+    names = [frame.function for frame in stack if frame.filename.endswith("torch/nn/functional.py")]
+    return describe(bad_value, paths, names[-1] if names else "")
+
+
+def describe(bad_value: core.BadValue, paths: module_paths.Paths, called: str) -> Wording:
+    """`called` is the function of PyTorch's that the program called."""
     spec, op, facts = bad_value.spec, bad_value.spec.function, bad_value.spec.facts
-    assert facts is not None
+    assert isinstance(facts, core.OperandFacts)
     # The check reads an expanded operand without its repeats.
     checked = tuple(facts.expanded or bad_value.shape)
     repeats = math.prod(checked) // math.prod(bad_value.shape)
@@ -39,10 +52,6 @@ def word(bad_value: core.BadValue) -> Wording:
         op, explain, shape = "one_hot", reasons.one_hot, checked[:-1]
     index = unravel(_ravel(unravel(bad_value.position, bad_value.shape), checked), shape)
 
-    if facts.waited:
-        paths = module_paths.running(facts.owner)
-    else:
-        paths = module_paths.search(facts.owner, bad_value.stack)
     names = _shown(paths.module), _shown(paths.tensor)
     case = reasons.Case(bad_value, *names, tuple(facts.sizes or ()), facts.dim, shape)
     reason = explain(case)
@@ -56,7 +65,7 @@ def word(bad_value: core.BadValue) -> Wording:
         *(reason.bounds or (spec.low, spec.high)),
         op=op,
         module=paths.module,
-        rule=f"{_as_called(op, bad_value)}{place} needs {name} to be {reason.allowed}.",
+        rule=f"{_as_called(op, called)}{place} needs {name} to be {reason.allowed}.",
         passed=Passed(index, shape, repeats),
         has_extremes=reason.has_extremes,
     )

@@ -2,10 +2,11 @@
 
 import gc
 import inspect
-import sys
-from collections.abc import Iterable
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from torch.nn import Embedding, EmbeddingBag, Module
 
@@ -21,7 +22,7 @@ class Paths(NamedTuple):
     tensor: str | None = None  # the parameter or buffer that was asked for, if the module has it
 
 
-def _is_built_module(candidate: object) -> bool:
+def _is_built_module(candidate: object) -> TypeGuard[Module]:
     # isinstance() would consult __class__, which on a proxy can run any code.
     return issubclass(type(candidate), Module) and all(
         table in vars(candidate) for table in internals.MODULE_TABLES
@@ -38,23 +39,32 @@ def _attribute(module: Module, tensor_id: int) -> str | None:
 
 def _paths(module: Module, roots: Iterable[Module], tensor_id: int) -> Paths:
     """Names the module under the first of `roots` that holds it."""
+    module = internals.uncompiled(module)
     paths = (path for root in roots for path, part in root.named_modules() if part is module)
-    path = next(paths, "") or type(module).__name__
+    steps = next(paths, "").split(".")
+    path = ".".join(step for step in steps if step != internals.COMPILED_MODULE)
+    path = path or type(module).__name__
     attribute = _attribute(module, tensor_id)
     return Paths(path, attribute and f"{path}.{attribute}")
 
 
+def _frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(None))
+
+
+def _running_modules() -> list[Module]:
+    """Lists those with a method running in this thread, innermost first."""
+    methods = (frame for frame in _frames() if frame.f_code.co_varnames[:1] == ("self",))
+    return list(filter(_is_built_module, (frame.f_locals.get("self") for frame in methods)))
+
+
+def _innermost(chain: list[Module], tensor_id: int) -> Paths:
+    return _paths(chain[0], reversed(chain), tensor_id) if chain else Paths()
+
+
 def running(tensor_id: int) -> Paths:
     """Names the innermost module whose method is running in this thread."""
-    chain: list[Module] = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_varnames[:1] == ("self",):
-            candidate = frame.f_locals.get("self")
-            if _is_built_module(candidate):
-                chain.append(candidate)  # type: ignore[arg-type]
-        frame = frame.f_back
-    return _paths(chain[0], reversed(chain), tensor_id) if chain else Paths()
+    return _innermost(_running_modules(), tensor_id)
 
 
 def _runs_at(module: Module, frame: core.StackFrame) -> bool:
@@ -64,24 +74,71 @@ def _runs_at(module: Module, frame: core.StackFrame) -> bool:
     return any(number == frame.lineno for _, _, number in code.co_lines())
 
 
-def search(tensor_id: int, stack: RawStack) -> Paths:
+def search(tensor_id: int, stack: RawStack, *, has_every_frame: bool = True) -> Paths:
     """Names the module of a deferred check, whose frames are gone.
 
     It is the live one that holds the tensor, or else the one whose forward() is innermost on the
-    stack, if all of those have one path.
+    stack, if all of those have one path. A traced stack lacks the frames of PyTorch's modules.
     """
     forwards = [frame for frame in stack if frame.function == "forward"]
-    if not forwards:
+    if has_every_frame and not forwards:
         return Paths()
-    alive: list[Module] = list(filter(_is_built_module, gc.get_objects()))
-    running = [module for module in alive if _runs_at(module, forwards[-1])]
+    return _search(tensor_id, stack, lambda each: any(_runs_at(each, f) for f in forwards[-1:]))
+
+
+def _search(
+    tensor_id: int, stack: RawStack, was_running: Callable[[Module], bool], ending: str = ""
+) -> Paths:
+    forwards = [frame for frame in stack if frame.function == "forward"]
+    alive = list(filter(_is_built_module, gc.get_objects()))
+    running = list(filter(was_running, alive))
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]
     holders.sort(key=lambda m: (m not in running, not isinstance(m, Embedding | EmbeddingBag)))
     children = {id(child) for module in alive for child in Module.children(module)}
     roots = [module for module in alive if id(module) not in children]
     # Of several models that share the module, prefer the one that was called.
-    roots.sort(key=lambda root: not _runs_at(root, forwards[0]))
+    roots.sort(
+        key=lambda root: not (forwards and _runs_at(internals.uncompiled(root), forwards[0]))
+    )
     found = (_paths(module, roots, tensor_id) for module in holders[:1] or running)
+    found = (paths for paths in found if holders or f".{paths.module}".endswith(ending))
     first = next(found, Paths())
     return first if all(paths == first for paths in found) else Paths()
+
+
+def _steps(source: str) -> list[str]:
+    """Splits what Dynamo calls a module, as in L['self'].layers.0, after its first letter."""
+    return [step for step in re.findall(r"[^.\[\]']+", source[1:]) if step != "_modules"]
+
+
+def _follow(frame: FrameType, source: str, kind: str) -> Module | None:
+    name, *steps = _steps(source)
+    found = (frame.f_locals if source.startswith("L") else frame.f_globals).get(name)
+    for step in steps:
+        if type(found) in (list, tuple) and step.isdigit():
+            found = dict(enumerate(found)).get(int(step))  # type: ignore[arg-type]
+        else:
+            found = found.get(step) if type(found) is dict else getattr(found, step, None)
+    return found if _is_built_module(found) and type(found).__name__ == kind else None
+
+
+def traced(
+    tensor_id: int, modules: Sequence[tuple[str, str]], stack: RawStack, filename: str | None
+) -> Paths:
+    """Names the module of a guard in compiled code, where the `modules` have no frames.
+
+    Each is given as the way to it from the compiled function, and its class. That function's file
+    is given if it is still running. Layers that are alike share their code, so it has to be asked.
+    """
+    if not modules:
+        return running(tensor_id) if filename else search(tensor_id, stack)
+    callers = (frame for frame in _frames() if frame.f_code.co_filename == filename)
+    if caller := next(callers, None):
+        chain = [_follow(caller, *module) for module in reversed(modules)]
+        if chain[0] is not None:
+            known = [module for module in chain if module is not None]
+            return _innermost(known + _running_modules(), tensor_id)
+    source, kind = modules[-1]
+    ending = "".join(f".{step}" for step in _steps(source)[1:])
+    return _search(tensor_id, stack, lambda module: type(module).__name__ == kind, ending)

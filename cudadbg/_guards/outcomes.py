@@ -44,6 +44,22 @@ def conclude(
     return _if_worth_raising(problem.take(), was_reported)
 
 
+def error_of(result: core.BadValue | int | None, spec: core.CheckSpec) -> Exception | None:
+    """Does the same in compiled code, where PyTorch has already accepted the call."""
+    was_reported = investigate.is_reported()
+    problem = run.conclude(result, spec)
+    return _if_worth_raising(problem.take(), was_reported) if problem else None
+
+
+def without_check(op: str, failure: BaseException) -> BaseException | None:
+    """Gives the error to raise for a check that could not be made, or says that it was not."""
+    verdict = triage(op, failure)
+    if callable(verdict):
+        verdict()
+        return None
+    return verdict
+
+
 def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] | None:
     """Judges the exception that stopped a check.
 

@@ -2,25 +2,28 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from .._checks import training
 from .._process import after_import, notices, patches
 from .._torch import internals
+from .compiled import runs
 from .settings import settings
 
 
 def start(*, defer: bool) -> None:
     settings.change(on=True, defer=defer)
     after_import.call("torch", _install)
-    after_import.call(internals.DYNAMO, _listen_for_compiling)
+    after_import.call(internals.INDUCTOR, _install_in_inductor)
 
 
 def stop() -> None:
     """Turns the guards off. The core has their overrides removed once they have long been idle."""
     settings.change(on=False)
     after_import.cancel("torch", _install)
-    after_import.cancel(internals.DYNAMO, _listen_for_compiling)
+    after_import.cancel(internals.INDUCTOR, _install_in_inductor)
 
 
 def remove_overrides() -> None:
@@ -61,19 +64,15 @@ def _registry() -> ModuleType | None:
     return registry
 
 
-def _say_compiled(*_: object) -> None:
-    is_guarding = settings.on and patches.ATEN_KERNELS.is_installed
-    if is_guarding and sys.modules["torch"].cuda.is_initialized():
-        notices.say_once(
-            "kernels made by torch.compile bypass the guards. Put safe_targets or safe_indices "
-            "in the compiled code, or run once with TORCHDYNAMO_DISABLE=1."
-        )
+def _install_in_inductor() -> None:
+    if _registry():
+        patches.COMPILE_GRAPH.wrap(_compile)
+        patches.RUN_COMPILED.wrap(runs.run_graph)
 
 
-def _listen_for_compiling() -> None:
-    def listen() -> None:
-        internals.private.compile_callbacks.register_start_callback(_say_compiled)
-        if internals.private.compile_counters.get("stats", {}).get("unique_graphs"):
-            _say_compiled()
+def _compile(compile_graph: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+    if not settings.on:
+        return compile_graph(*args, **kwargs)
+    from .compiled import hooks
 
-    patches.COMPILE_START.install(listen)
+    return hooks.compile_guarded(compile_graph, *args, **kwargs)

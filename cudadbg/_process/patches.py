@@ -121,7 +121,8 @@ FIND_KERNEL = Patch(
     internals.FIND_KERNEL, "guarding", "keep a guard that an override falls back on"
 )
 REGISTER_KERNEL = Patch(internals.REGISTER_KERNEL, "guarding", "make room for another override")
-COMPILE_START = Patch(internals.DYNAMO, "for good", "say that compiled kernels go unguarded")
+COMPILE_GRAPH = Patch(internals.COMPILE_GRAPH, "guarding", "guard compiled code")
+RUN_COMPILED = Patch(internals.RUN_COMPILED, "for good", "raise a failure in compiled code")
 NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")

@@ -3,9 +3,11 @@
 Each is looked up on first use, so that one missing name breaks only the feature that needs it.
 """
 
+import functools
 import importlib
+import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,7 +19,11 @@ T = TypeVar("T")
 Test = Callable[["Tensor"], bool]
 Block = Callable[[], AbstractContextManager[None]]
 
-DYNAMO = "torch._dynamo"
+INDUCTOR = "torch._inductor.compile_fx"
+COMPILE_GRAPH = f"{INDUCTOR}:_compile_fx_main"  # which compile_fx() calls once its options are set
+RUN_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__call__"
+STANDALONE_COMPILE = "torch._inductor.standalone_compile"
+COMPILED_MODULE = "_orig_mod"  # where torch.compile's wrapper keeps a module
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
 SET_DEFAULT_GROUP = "torch.distributed.distributed_c10d:_update_default_pg"
 SET_UP_OPTIMIZER = "torch.optim:Optimizer._patch_step_function"  # for a copied one too
@@ -74,12 +80,21 @@ class Names:
     register_kernel: Name[Any] = Name(REGISTER_KERNEL)
     # Unlike torch.compiler.disable, this does not import Dynamo, which is slow, until called.
     untraced: Name[Any] = Name("torch:_disable_dynamo")
-    compile_callbacks: Name[Any] = Name("torch._dynamo:callback_handler")
     compile_counters: Name[dict[str, dict[str, int]]] = Name("torch._dynamo.utils:counters")
     tracer: Name[Any] = Name("torch._dynamo.symbolic_convert:InstructionTranslator")
     frame_evaluation: Name[Any] = Name("torch._C:_dynamo.eval_frame")
     inductor_output: Name[type] = Name("torch._inductor.output_code:CompiledFxGraph")
     rewritten_code: Name[Any] = Name("torch._dynamo.utils:orig_code_map.refs")
+    inductor_config: Name[Any] = Name("torch._inductor:config")
+    inductor_state: Name[Any] = Name("torch._inductor.virtualized:V")
+    custom_pass: Name[Any] = Name("torch._inductor.custom_graph_pass:CustomGraphPass")
+    lowerings: Name[dict[object, Any]] = Name("torch._inductor.lowering:lowerings")
+    register_lowering: Name[Any] = Name("torch._inductor.lowering:register_lowering")
+    make_fallback: Name[Any] = Name("torch._inductor.lowering:make_fallback")
+    tracing_context: Name[Any] = Name("torch._guards:TracingContext")
+    python_dispatcher: Name[Block] = Name("torch._dispatch.python:enable_python_dispatcher")
+    unsafe_index: Name[Any] = Name("torch:ops.aten._unsafe_index.Tensor")
+    assert_async: Name[Callable[["Tensor"], None]] = Name("torch:_assert_async")
     sink_tokens: Name[Any] = Name("torch:ops.prims._sink_tokens.default")
 
 
@@ -175,3 +190,35 @@ def describe_inductor_output(output: Any) -> tuple[str, str, str, list[tuple[int
     """Gives its file's stem and text, its graph as text, its line map, and if it is a backward."""
     graph, lines = output.inductor_post_grad_graph_str, output.cache_linemap or []
     return output.cache_key, output.source_code, graph, lines, output.fx_kwargs["is_backward"]
+
+
+def uncompiled(module: T) -> T:
+    """Gives the module inside torch.compile's wrapper, or any other as it is."""
+    inner: T = vars(module)["_modules"].get(COMPILED_MODULE, module)
+    return inner
+
+
+@functools.cache
+def lowering_wraps(op: str) -> bool:
+    """Whether Inductor's kernel for embedding or gather wraps negatives, as older ones do."""
+    lowering = getattr(importlib.import_module("torch._inductor.lowering"), op)
+    return "wrap_neg=False" not in inspect.getsource(lowering)
+
+
+def listed_passes(setting: object) -> Sequence[object] | None:
+    """Lists the custom passes in one of Inductor's settings, or None if it can hold only one."""
+    module = importlib.import_module("torch._inductor.custom_graph_pass")
+    as_list = getattr(module, "get_custom_graph_passes", None)
+    return as_list(setting) if as_list else None
+
+
+def count_inputs_written_after_graph() -> int:
+    """Counts the first outputs of the forward being compiled, which AOTAutograd copies to inputs."""
+    metadata = getattr(private.tracing_context.try_get(), "fw_metadata", None)
+    return metadata.num_mutated_inp_runtime_indices if metadata else 0
+
+
+def is_precompiling() -> bool:
+    """Whether code is being compiled to be saved, under no key of Inductor's."""
+    caches = importlib.import_module("torch._functorch._aot_autograd.autograd_cache")
+    return bool(private.inductor_state.aot_compilation or caches.should_bundle_autograd_cache())

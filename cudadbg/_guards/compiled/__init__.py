@@ -1,0 +1,1 @@
+"""The guards inside the code that torch.compile makes with Inductor."""

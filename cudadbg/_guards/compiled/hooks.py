@@ -1,0 +1,115 @@
+"""Putting the pass into each of Inductor's compilations, and into the keys of its caches."""
+
+import functools
+import hashlib
+import itertools
+import pathlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.fx import Graph, GraphModule
+
+from ..._torch import internals
+from ..._torch.internals import private
+from . import nodes, rewrite, site
+from .runs import GUARDED
+
+_SLOT = "post_grad_custom_post_pass"
+_ROLE = "cudadbg_role"
+# These run their subgraphs as ordinary code. The others, such as flex_attention, inline theirs into
+# one kernel, where no check can be called.
+_CONTROL_FLOW = ("cond", "switch", "while_loop", "invoke_subgraph")
+
+
+class _Pass(private.custom_pass):  # type: ignore[name-defined, misc]
+    """Runs after `earlier`, the program's own pass, where one slot cannot hold both."""
+
+    def __init__(self, salt: str, earlier: Any = None) -> None:
+        self._salt, self._earlier = salt, earlier
+
+    def __call__(self, graph: Graph) -> None:
+        if self._earlier:
+            self._earlier(graph)
+        if role := getattr(graph.owning_module, "meta", {}).get(_ROLE):
+            rewrite.guard(graph, role)
+            private.compile_counters["inductor"][GUARDED] += 1
+
+    def uuid(self) -> object:
+        """None turns the caches off, as a pass of the program's with no uuid does by itself."""
+        if not self._earlier:
+            return self._salt
+        theirs = self._earlier.uuid() if isinstance(self._earlier, private.custom_pass) else None
+        return None if theirs is None else (theirs, self._salt)
+
+
+@functools.cache
+def _own_code() -> bytes:
+    """Any change in the guards changes the key, so that no cached code meets ops of another form."""
+    files = sorted(pathlib.Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(pathlib.Path.read_bytes, files))).digest()
+
+
+def _salt(traced: GraphModule) -> str:
+    """Covers what the checks say of their places, none of which is in Inductor's own key."""
+    digest = hashlib.sha256(_own_code())
+    graphs = (part.graph for part in traced.modules() if isinstance(part, GraphModule))
+    for node in itertools.chain.from_iterable(graph.nodes for graph in graphs):
+        digest.update(site.describe("", node.meta).encode().encode())
+    return digest.hexdigest()
+
+
+def _subgraphs(module: GraphModule) -> Iterator[GraphModule]:
+    for node in module.graph.find_nodes(op="get_attr"):
+        names = (getattr(user.target, "__name__", "") for user in node.users)
+        part = getattr(module, node.target, None)
+        if isinstance(part, GraphModule) and all(name.startswith(_CONTROL_FLOW) for name in names):
+            yield part
+            yield from _subgraphs(part)
+
+
+def _assign_roles(module: GraphModule, *, is_backward: bool, may_be_captured: bool) -> None:
+    written_back = 0 if is_backward else internals.count_inputs_written_after_graph()
+    role = module.meta[_ROLE] = rewrite.Role(is_backward, written_back, may_be_captured)
+    changes_inputs = written_back or any(nodes.name(n) == "copy_" for n in module.graph.nodes)
+    for part in _subgraphs(module):
+        part.meta[_ROLE] = role._replace(written_back=sys.maxsize if changes_inputs else 0)
+
+
+def _is_for_another_process() -> bool:
+    """Such code is saved whole, and may be loaded where cudadbg is not."""
+    config = private.inductor_config
+    is_exported = config.cpp_wrapper or getattr(config, "fx_wrapper", False)
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return is_exported or internals.is_precompiling() or internals.STANDALONE_COMPILE in callers
+
+
+def compile_guarded(
+    compile_graph: Callable[..., object],
+    traced: GraphModule,
+    inputs: object,
+    compile_part: Callable[..., object],
+    *args: object,
+    **kwargs: object,
+) -> object:
+    """Stands around the compiling of a graph. `compile_part` gets its forward, then its backward."""
+    if _is_for_another_process():
+        return compile_graph(traced, inputs, compile_part, *args, **kwargs)
+    config, salt = private.inductor_config, _salt(traced)
+    theirs = getattr(config, _SLOT)
+    listed = internals.listed_passes(theirs)
+    passes = {_SLOT: _Pass(salt, theirs) if listed is None else [*listed, _Pass(salt)]}
+
+    # Backward is compiled later, and in another thread, so it needs the setting again.
+    def compile_guarded_part(module: GraphModule, *args: object, **options: object) -> object:
+        _assign_roles(
+            module,
+            is_backward=bool(options.get("is_backward")),
+            may_be_captured=bool(options.get("cudagraphs")),
+        )
+        with config.patch(passes):
+            return compile_part(module, *args, **options)
+
+    with config.patch(passes):
+        return compile_graph(traced, inputs, compile_guarded_part, *args, **kwargs)

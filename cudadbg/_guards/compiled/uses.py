@@ -1,0 +1,66 @@
+"""The places in a graph where a kernel of Inductor's takes an index, and which values it accepts.
+
+By now PyTorch has broken most ops up, so the rules are those of what is left. They can be looser
+than the table's: index_select, for one, has become x[index], which wraps negatives.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch.fx import Node
+
+from ..._torch import internals
+from . import nodes
+from .nodes import is_certain, value
+
+SUBSCRIPT_WRITES = ("index_put", "_unsafe_index_put")
+_SUBSCRIPTS = ("index", "_unsafe_index", "_unsafe_masked_index", *SUBSCRIPT_WRITES)
+_WRITES_ALONG = ("scatter", "scatter_add", "scatter_reduce", "index_add", "index_reduce")
+
+
+class Use(NamedTuple):
+    index: Node  # type: ignore[assignment]
+    dim: int  # of the node's first argument
+    wraps: bool  # negatives count from the end
+    place: int  # of the argument that is, or that lists, the index
+    item: int | None = None  # in that list
+
+
+def writes(node: Node) -> bool:
+    return nodes.name(node) in SUBSCRIPT_WRITES + _WRITES_ALONG
+
+
+def _find(node: Node) -> Iterator[Use]:
+    name, args = nodes.name(node), node.args
+    if name in _SUBSCRIPTS:
+        place = 2 if name == "_unsafe_masked_index" else 1
+        for dim, index in enumerate(args[place]):  # type: ignore[arg-type]
+            if index is not None:
+                yield Use(index, dim, name != "_unsafe_masked_index", place, dim)
+    elif name == "embedding" and not nodes.argument(node, 4, "sparse"):
+        yield Use(args[1], 0, internals.lowering_wraps(name), 1)  # type: ignore[arg-type]
+    elif name == "gather":
+        yield Use(args[2], args[1], internals.lowering_wraps(name), 2)  # type: ignore[arg-type]
+    elif name in _WRITES_ALONG:
+        # In deterministic mode PyTorch's own kernels run. Some wrap, and the rest have their guards.
+        yield Use(args[2], args[1], torch.are_deterministic_algorithms_enabled(), 2)  # type: ignore[arg-type]
+
+
+def _can_be_clamped(index: Node) -> bool:
+    """With a mask or an index on the host, PyTorch's own kernel runs, behind its own guard."""
+    if value(index).dtype not in (torch.int64, torch.int32):
+        return False
+    # Inductor moves an arange to the GPU.
+    made_from = (value(node) for node in nodes.ancestors([index]) if node.op != "call_function")
+    return value(index).is_cuda or not any(isinstance(each, torch.Tensor) for each in made_from)
+
+
+def of(node: Node) -> list[Use]:
+    found = list(_find(node))
+    if not found or not node.users or not value(node.args[0]).is_cuda:
+        return []
+    tensors = (node, node.args[0], *(use.index for use in found))
+    if any(is_certain(value(tensor).numel() == 0) for tensor in tensors):
+        return []
+    return found if all(_can_be_clamped(use.index) for use in found) else []
