@@ -165,6 +165,7 @@ class Attribution(_Record):
     unmarked: bool
     overwritten: bool
     graph: GraphWindow | None
+    has_unseen_library: bool
 
 def add_signal_stack() -> bool: ...
 def arm_signal_reports(
