@@ -15,6 +15,9 @@ KINDS = (
     "extension_load",
     "extension_store",
 )
+# The same inside a graph, which is captured with the default settings or with sync=True.
+GRAPH_KINDS = ("graph:bad_id", "graph:far_write", "sync_graph:bad_id", "sync_graph:far_write")
+_FACTS = ("verdict", "certainty", "code", "among_candidates", "among_sources", "queued_in_time")
 
 
 def tally(trials):
@@ -22,7 +25,7 @@ def tally(trials):
     counts = collections.defaultdict(lambda: collections.defaultdict(collections.Counter))
     for trial in trials:
         for group in ("all", trial["kind"]):
-            for fact in ("verdict", "certainty", "code", "among_candidates", "queued_in_time"):
+            for fact in _FACTS:
                 if fact in trial:
                     counts[group][fact][str(trial[fact])] += 1
     return counts
@@ -46,3 +49,7 @@ def run(kinds, trials, env, deadline):
 
 def stage(options, deadline):
     return run(KINDS, options.trials, processes.environment(), deadline)
+
+
+def graphs_stage(options, deadline):
+    return run(GRAPH_KINDS, options.trials, processes.environment(), deadline)

@@ -2,7 +2,8 @@
 
 python -m hardware.blame_trials TRIALS KIND...
 
-Each kind returns a function whose one line is guilty, a good operand for it, and a bad one.
+Each kind returns a function whose one line is guilty, a good operand for it, and a bad one. With
+"graph:" or "sync_graph:" before its name, the fault is inside a replay.
 """
 
 import contextlib
@@ -12,11 +13,13 @@ import random
 import signal
 import sys
 import traceback
+import types
 
 import torch
 import torch.nn.functional as F
 
 import cudadbg
+from cudadbg._recorder import suspects
 from support import SIMULATED, faults
 
 from .processes import alone, record
@@ -123,8 +126,64 @@ def _compare(guilty, fault):
     }
 
 
+def _graph_trial(kind, number, turn, *, sync):
+    """Its verdict is on the window alone. `among_sources` also counts the launches before it."""
+    cudadbg.watch(checks=False)
+    side = SIDES[number % len(SIDES)]
+    x, graph = _ones(side, side), torch.cuda.CUDAGraph()
+    guilty, good, bad = globals()[kind]()
+    operand = good.clone()
+    # The guilty launch moves along its segment from trial to trial, starting at the end, where a
+    # marker is next. Each round has lines of its own.
+    code = _innocent_work.__code__
+    rounds = [types.FunctionType(code.replace(co_filename=f"round_{n}"), {}) for n in range(8)]
+
+    def work():
+        for each in rounds[:3]:
+            each(x)
+        for _ in range((7 - number) % 16):
+            x.neg()
+        guilty(operand)
+        for each in rounds[3:]:
+            each(x)
+
+    work()
+    with cudadbg.watch(checks=False, sync=sync), torch.cuda.graph(graph):
+        work()
+    graph.replay()
+    operand.copy_(bad)
+    torch.cuda.synchronize()
+    with turn(), contextlib.suppress(RuntimeError):
+        graph.replay()
+        torch.cuda.synchronize()
+
+    truth = _place(guilty.__code__.co_filename, guilty.__code__.co_firstlineno)
+    if not isinstance(fault := cudadbg.last_error(), cudadbg.DeviceFault):
+        return {"verdict": "no fault", "guilty": truth}
+    found = suspects.attribute([fault.device]).graph
+    window = [
+        line for launch in (found.suspects if found else ()) for line in suspects.origins(launch)
+    ]
+    window, sources = (
+        [_place(*line.frame[:2]) for line in each] for each in (window, fault.sources)
+    )
+    return {
+        "verdict": "right" if truth in window else "wrong" if window else "no line named",
+        "guilty": truth,
+        "among_sources": truth in sources,
+        "launches_in_window": len(window),
+        "certainty": fault.certainty,
+        "code": fault.code,
+        "side": side,
+        "report": str(fault),
+    }
+
+
 def trial(kind, number=0, turn=contextlib.nullcontext):
     """Kills this process's context, and returns the facts. `turn` is held while it measures."""
+    where, _, kind = kind.rpartition(":")
+    if where:
+        return _graph_trial(kind, number, turn, sync=where == "sync_graph")
     cudadbg.watch(checks=False)
     side = SIDES[number % len(SIDES)]
     guilty_round = random.Random(number).randrange(ROUNDS // 3, 2 * ROUNDS // 3)

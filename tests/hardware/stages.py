@@ -24,6 +24,7 @@ def _build(options, deadline):
 
 _markers = partial(experiments.stage, experiments.ON_MARKERS)
 _driver = partial(experiments.stage, experiments.ON_THE_DRIVER)
+_compiled = partial(topics.stage, topics.on_compiled_code)
 
 STAGES = (
     Stage("experiments", "experiments", _markers, share=90, least=12, needs_build=False),
@@ -33,6 +34,8 @@ STAGES = (
     Stage("recorder_tests", "tests", partial(suite.stage, "recorder"), share=40, least=45),
     Stage("models", "benchmarks", partial(topics.stage, topics.on_models), share=90, least=75),
     Stage("gpu_tests", "tests", partial(suite.stage, "gpu"), share=190, least=60),
+    Stage("graphs", "experiments", blame.graphs_stage, share=25, least=15),
+    Stage("compiled", "benchmarks", _compiled, share=110, least=100),
     Stage("driver_experiments", "experiments", _driver, share=25, least=20, needs_build=False),
     Stage("benchmarks", "benchmarks", partial(topics.stage, topics.others), share=40, least=25),
     Stage("tests", "tests", partial(suite.stage, "other"), share=10, least=0),

@@ -57,6 +57,7 @@ def test_the_most_valuable_stages_come_first():
     ]
     assert not STAGES[0].needs_build
     assert [topic.name for topic in topics.on_models()] == ["guards_model", "recorder_models"]
+    assert [topic.name for topic in topics.on_compiled_code()] == ["graph_replay", "compiled_step"]
     assert _runner.topics()[topics.others()[0].name] == "real gpu"
 
 
@@ -99,8 +100,8 @@ def test_a_budget_out_of_range_is_refused(arguments, capsys):
     [
         ("build", ["build"]),
         ("tests", ["recorder_tests", "gpu_tests", "tests"]),
-        ("experiments", ["experiments", "recorder", "driver_experiments"]),
-        ("benchmarks", ["models", "benchmarks"]),
+        ("experiments", ["experiments", "recorder", "graphs", "driver_experiments"]),
+        ("benchmarks", ["models", "compiled", "benchmarks"]),
         ("recorder", ["recorder"]),
     ],
 )
