@@ -21,6 +21,17 @@ static int read_device(DLDevice device, View *view)
     return 0;
 }
 
+/* CuPy divides a negative stride by the element's size as an unsigned number (cupy#10172).
+ * Multiplying back in the same way restores it, and no real stride is that close to 2**64. */
+static bool stride_in_bytes(i64 stride, int element_bytes, i64 *bytes)
+{
+    const u64 longest = 1ULL << 48;
+    u64 product = 0;
+    if (!__builtin_mul_overflow(stride, element_bytes, bytes))
+        return true;
+    return !__builtin_mul_overflow(stride, element_bytes, &product) && -product < longest;
+}
+
 static int read_tensor(const DLTensor *tensor, View *view)
 {
     if (read_device(tensor->device, view) < 0)
@@ -42,7 +53,7 @@ static int read_tensor(const DLTensor *tensor, View *view)
         view->shape[i] = tensor->shape[i];
         /* The stride of an axis that is never stepped along may be anything. */
         i64 stride = tensor->strides && tensor->shape[i] > 1 ? tensor->strides[i] : 0;
-        if (__builtin_mul_overflow(stride, view->dtype->bytes, &view->strides[i]))
+        if (!stride_in_bytes(stride, view->dtype->bytes, &view->strides[i]))
             return refuse("too_large", "");
     }
     if (!tensor->strides)

@@ -118,11 +118,12 @@ const char *library_path(const Library *library)
 
 bool path_ends_with(const char *path, const char *pattern)
 {
-    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-        if (fnmatch(pattern, slash + 1, FNM_PATHNAME) == 0)
-            return true;
-    }
-    return fnmatch(pattern, path, FNM_PATHNAME) == 0;
+    /* The end that has as many parts as the pattern. */
+    const char *slash = strrchr(path, '/');
+    for (const char *more = strchr(pattern, '/'); more && slash; more = strchr(more + 1, '/'))
+        slash = memrchr(path, '/', (size_t)(slash - path));
+    const char *end = slash ? slash + 1 : path;
+    return strncmp(pattern, end, strcspn(pattern, "*?[")) == 0 && fnmatch(pattern, end, 0) == 0;
 }
 
 void libraries_visit(bool (*wants)(const char *path), void (*visit)(const Library *library))

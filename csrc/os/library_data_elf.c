@@ -14,19 +14,35 @@ static Span import_table(const Library *library)
     return (Span){start, start ? start + count * WORD_BYTES : 0};
 }
 
-/* `words` is `span` or a copy. It crosses the gaps between variables, which others may be writing.
- */
+static Span all_of(const PointerSearch *search)
+{
+    Span all = search->span_count ? search->spans[0] : (Span){0};
+    for (size_t i = 1; i < search->span_count; i++) {
+        all.start = search->spans[i].start < all.start ? search->spans[i].start : all.start;
+        all.end = search->spans[i].end > all.end ? search->spans[i].end : all.end;
+    }
+    return all;
+}
+
+/* `words` is `span` or a copy of it. The search crosses the gaps between variables, and others may
+ * be writing those. */
 __attribute__((no_sanitize("address", "thread"))) static void
 search_words(const Library *library, Span span, const uintptr_t *words, const PointerSearch *search)
 {
-    const Span own = library->span;
+    const Span all = all_of(search);
     const Span imports = import_table(library);
-    for (uintptr_t address = span.start; address < span.end; address += WORD_BYTES) {
-        uintptr_t value = *words++;
-        if (!value || span_holds(own, value) || span_holds(imports, address))
+    const size_t count = span.end > span.start ? (span.end - span.start) / WORD_BYTES : 0;
+    for (size_t i = 0; i < count; i++) {
+        /* PyTorch has 20 MB of variables, and most are zero. */
+        while (i + 8 < count && !(words[i] | words[i + 1] | words[i + 2] | words[i + 3] |
+                                  words[i + 4] | words[i + 5] | words[i + 6] | words[i + 7]))
+            i += 8;
+        uintptr_t value = words[i];
+        uintptr_t address = span.start + i * WORD_BYTES;
+        if (value - all.start >= all.end - all.start || span_holds(imports, address))
             continue;
-        for (size_t i = 0; i < search->span_count; i++) {
-            if (span_holds(search->spans[i], value))
+        for (size_t j = 0; j < search->span_count; j++) {
+            if (span_holds(search->spans[j], value))
                 search->found((void **)address, (void *)value, search->subject);
         }
     }

@@ -28,6 +28,13 @@ static CUstream or_default(CUstream stream, bool per_thread)
     return stream ? stream : per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
+/* For work whose stream cannot be told. The report will name its library. */
+static CUstream pass_unseen(const Hook *hook)
+{
+    unseen_add_owner((void *)hook->target);
+    return NULL;
+}
+
 CUstream call_stream(const Hook *hook, const Arguments *arguments)
 {
     const Symbol *symbol = hook->symbol;
@@ -42,10 +49,15 @@ CUstream call_stream(const Hook *hook, const Arguments *arguments)
             return NULL;
         stream = ((const CUlaunchConfig *)first)->hStream;
     } else if (symbol->stream_word == STREAM_OF_PLAN) {
-        if (!plans_find_stream((int)first, (void *)&stream)) {
-            unseen_add_owner((void *)hook->target);
-            return NULL;
-        }
+        if (!plans_find_stream((int)first, (void *)&stream))
+            return pass_unseen(hook);
+    } else if (symbol->stream_word == STREAM_IN_LIST) {
+        /* cuSPARSELt's last two arguments are its streams and their number. */
+        const CUstream *streams = (const CUstream *)arguments->words[9];
+        int count = streams ? (int)arguments->words[10] : 0;
+        if (count > 1)
+            return pass_unseen(hook);
+        stream = count == 1 ? streams[0] : NULL;
     } else if (symbol->stream_word != STREAM_IS_DEFAULT) {
         stream = (CUstream)arguments->words[symbol->stream_word];
     }

@@ -7,56 +7,58 @@
 enum { MAX_SPANS = 64 };
 
 typedef struct {
-    bool may_write;
-    bool asks_the_driver;
+    const Library *library;
     Span driver;
+    bool asks_the_driver;
     bool has_launch;     /* a function that launches a kernel was found */
     bool has_unexported; /* a pointer into the driver was found that has no name */
 } Search;
 
-static const Hook *hook_of(void *value, Search *search)
+/* False unless `value` is a function to redirect. */
+static bool describe(Search *search, void *value, Hook *wanted)
 {
-    const Hook *hook = hooks_entered_at(value);
-    if (hook) {
-        search->has_launch |= search->may_write && hook->symbol->role == ROLE_KERNEL;
-        return hook;
-    }
-    if (search->may_write && hooks_chosen() != HOOKS_ALL)
-        return NULL;
-    Hook wanted;
     const char *name = library_name_at(value);
     bool is_unexported = !name && span_holds(search->driver, (uintptr_t)value);
     search->has_unexported |= is_unexported;
-    if (name ? !hook_describe(&wanted, name)
-             : !(is_unexported && search->asks_the_driver &&
-                 lookups_describe_unexported(&wanted, value)))
-        return NULL;
-    search->has_launch |= wanted.symbol->role == ROLE_KERNEL;
-    wanted.target = (__typeof__(wanted.target))value;
-    return search->may_write ? hooks_add(&wanted, NULL) : NULL;
+    if (name)
+        return hook_describe(wanted, name);
+    return is_unexported && search->asks_the_driver && lookups_describe_unexported(wanted, value);
 }
 
-static void on_pointer(void **variable, void *value, void *subject)
+static void update_variable(void **variable, void *value, void *subject)
 {
     Search *search = subject;
-    if (!search->may_write && search->has_launch)
+    const Hook *hook = hooks_entered_at(value);
+    Hook wanted;
+    if (!hook && hooks_chosen() == HOOKS_ALL && describe(search, value, &wanted)) {
+        wanted.target = (__typeof__(wanted.target))value;
+        hook = hooks_add(&wanted, NULL);
+    }
+    if (!hook)
         return;
-    const Hook *hook = hook_of(value, search);
-    if (hook && search->may_write && hook_address(hook) != value)
+    search->has_launch |= hook->symbol->role == ROLE_KERNEL;
+    if (hook_address(hook) != value)
         library_data_replace(variable, value, hook_address(hook));
 }
 
-/* A driver need not export the addresses that cuGetProcAddress gives. It is asked only if that
- * seems to be so, as watch() makes no driver call before the program has. */
-static void search_library(const Library *library, const Span *spans, size_t count, Search *search)
+static void inspect_variable(void **variable, void *value, void *subject)
 {
-    void (*run)(const Library *, const PointerSearch *) =
-        search->may_write ? library_data_search : library_data_search_safely;
-    const PointerSearch pointers = {spans, count, on_pointer, search};
-    run(library, &pointers);
+    Search *search = subject;
+    Hook found;
+    (void)variable;
+    if (!search->has_launch && describe(search, value, &found))
+        search->has_launch = found.symbol->role == ROLE_KERNEL;
+}
+
+/* A driver need not export the addresses that cuGetProcAddress gives. It is asked only if that
+ * seems to be so, and so only if this library has asked it already. */
+static void run(void (*way)(const Library *, const PointerSearch *), const PointerSearch *pointers)
+{
+    Search *search = pointers->subject;
+    way(search->library, pointers);
     search->asks_the_driver = search->has_unexported && !search->has_launch;
     if (search->asks_the_driver)
-        run(library, &pointers);
+        way(search->library, pointers);
 }
 
 static bool locate_driver(Span *span)
@@ -66,19 +68,20 @@ static bool locate_driver(Span *span)
 
 void kept_functions_update(const Library *library)
 {
-    Search search = {.may_write = true};
+    Search search = {.library = library};
     locate_driver(&search.driver);
     /* Entrances are in this library. Another tool's library may stand in for the driver. */
     void *const others[] = {(void *)kept_functions_update, (void *)search.driver.start, NULL};
     Span spans[MAX_SPANS];
     size_t count = libraries_locate(library_is_recorded, others, spans, MAX_SPANS);
-    search_library(library, spans, count, &search);
+    run(library_data_search, &(PointerSearch){spans, count, update_variable, &search});
 }
 
 bool kept_functions_can_launch(const Library *library)
 {
-    Search search = {0};
+    Search search = {.library = library};
     if (locate_driver(&search.driver))
-        search_library(library, &search.driver, 1, &search);
+        run(library_data_search_safely,
+            &(PointerSearch){&search.driver, 1, inspect_variable, &search});
     return search.has_launch;
 }

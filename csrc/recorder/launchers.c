@@ -43,7 +43,7 @@ static const char *const closed[] = {
 
 static const char *const recorded[] = {
     "libcuda.so*",     "libcudart*.so*", "libcublas*.so*",
-    "libcudnn*.so*",   "libcufft.so*",   "libcusparse.so*",
+    "libcudnn*.so*",   "libcufft.so*",   "libcusparse*.so*",
     "libcusolver.so*", "libnccl*.so*",   NULL,
 };
 

@@ -85,6 +85,8 @@ static const Symbol symbols[] = {
     CUSPARSE("cusparseGather"),
     CUSPARSE("cusparseScatter"),
     CUSPARSE("cusparseCreateIdentityPermutation"),
+    CALL("cusparseLtMatmul", ROLE_LIBRARY, STREAM_IN_LIST),
+    CALL("cusparseLtMatmulSearch", ROLE_LIBRARY, STREAM_IN_LIST),
     CUSOLVER("cusolverDn[SDCZX][ghloptus][aenorty][a-z]*", "cusolverDn"),
     CUSOLVER("cusolverDn[SDCZ][A-Z]ge[sl][vs]", "cusolverDn"),
     CUSOLVER("cusolverSp[SDCZX]csr*", "cusolverSp"),

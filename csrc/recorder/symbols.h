@@ -27,7 +27,7 @@ typedef enum {
 /* How a launch says which kernel it runs. */
 typedef enum { KERNEL_UNNAMED, KERNEL_HOST_STUB, KERNEL_HANDLE } KernelForm;
 
-enum { STREAM_IN_CONFIG = -1, STREAM_OF_PLAN = -2, STREAM_IS_DEFAULT = -3 };
+enum { STREAM_IN_CONFIG = -1, STREAM_OF_PLAN = -2, STREAM_IS_DEFAULT = -3, STREAM_IN_LIST = -4 };
 
 typedef struct {
     const char *pattern; /* as for fnmatch */

@@ -1,5 +1,6 @@
 /* The libraries whose launches are not recorded, and which have been at work. A library counts once
- * it has looked up the driver's launch function, as a static CUDA runtime does at its first call.
+ * it has looked up the driver's launch function, as a static CUDA runtime does at its first call,
+ * and not when it is loaded.
  */
 #ifndef CUDADBG_UNSEEN_H
 #define CUDADBG_UNSEEN_H

@@ -8,6 +8,7 @@ before the lines moved, or from another program. So they are matched, and never 
 import os
 from collections import Counter
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from .. import _origin
@@ -90,12 +91,14 @@ def _origins(traces: list[Trace], callers: tuple[Frame, ...]) -> tuple[Origin, .
         if line := _origin.calling_frame(stack[len(callers) :]):
             known = stacks.setdefault(line, stack)
             if known != stack:
-                shared = os.path.commonprefix([known, stack])  # type: ignore[type-var]
-                stacks[line] = tuple(dict.fromkeys((*shared, line)))
+                pairs = takewhile(lambda pair: pair[0] == pair[1], zip(known, stack, strict=False))
+                stacks[line] = (*(frame for frame, _ in pairs if frame != line), line)
     return tuple(Origin(*line, stack) for line, stack in stacks.items())
 
 
-def _sources(stack: tuple[Frame, ...], generated: Frame) -> tuple[Origin, ...]:
+def _sources(
+    stack: tuple[Frame, ...], generated: Frame, kernel: str, *, only_last: bool
+) -> tuple[Origin, ...]:
     from . import torch_compiled
 
     stem = os.path.basename(generated.filename).removesuffix(".py")
@@ -107,7 +110,9 @@ def _sources(stack: tuple[Frame, ...], generated: Frame) -> tuple[Origin, ...]:
     answers = set()
     for user in users:
         file = next(file for file in user.files if file.stem == stem)
-        call = file.call_at(generated.lineno)
+        call = file.call_at(generated.lineno, kernel)
+        if call and only_last:  # the names are in the order of the graph
+            call = Call(call.names[-1:], [], is_complete=False)
         answers.add(_origins(_Matcher(user).traces(file, call), callers) if call else ())
     return answers.pop() if len(answers) == 1 else ()
 
@@ -116,4 +121,12 @@ def sources(kernel_name: str, stack: RawStack) -> tuple[Origin, ...]:
     """Gives the lines behind what Inductor's code launched from `stack`, or () if not sure."""
     frames = _origin.frames_of(stack)
     generated = _origin.generated_caller(frames)
-    return _sources(frames, generated) if generated else ()
+    return _sources(frames, generated, kernel_name, only_last=False) if generated else ()
+
+
+def source_of_op(stack: RawStack) -> Origin | None:
+    """Gives the line of an op that Inductor's code calls whole, without those of its operands."""
+    frames = _origin.frames_of(stack)
+    generated = _origin.generated_caller(frames)
+    lines = _sources(frames, generated, "", only_last=True) if generated else ()
+    return lines[0] if len(lines) == 1 else None

@@ -3,6 +3,7 @@
 All of it may come from the cache, and so describe the program that filled the cache.
 """
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ def _place(filename: str, lineno: str, function: str, text: str) -> Place:
     return Place(filename, int(lineno), resumed[1] if resumed else function, text.strip())
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_trace(text: str | None) -> Trace:
     return tuple(_place(*frame) for frame in _TRACE_FRAME.findall(text or ""))
 
@@ -77,11 +79,12 @@ class GeneratedFile:
         renamings = filter(None, map(_RENAMING.match, self._lines))
         return {x[1] for x in renamings if place in map(self.places.get, x[2].split(", "))}
 
-    def call_at(self, lineno: int) -> Call | None:
-        comment = self._comment_above(lineno)
-        if comment is None:
+    def call_at(self, lineno: int, kernel: str) -> Call | None:
+        """Describes the call on that line, if it may have launched `kernel`, which can be ""."""
+        comment, launch = self._comment_above(lineno), _LAUNCH.match(self._lines[lineno - 1])
+        # Autotuning launches fills and copies of its own from the kernel's line.
+        if comment is None or (launch and not launch[1].startswith((kernel, "multi_kernel"))):
             return None
-        launch = _LAUNCH.match(self._lines[lineno - 1])
         nodes = self._fused_nodes(launch[1], lineno) if launch else []
         places = [place for node in nodes if (place := self.places.get(node))]
         return Call(_names(comment), places or self._mapped_place(lineno), bool(places))

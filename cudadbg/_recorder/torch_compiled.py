@@ -3,8 +3,10 @@
 Nothing is noted while compiling, so code that was compiled before watch() is found too.
 """
 
+import functools
 import gc
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -30,7 +32,7 @@ class Compiled(NamedTuple):
 
 def _dynamo_graph(function: FunctionType) -> torch.fx.GraphModule | None:
     """A compiled function keeps some methods of the graph that it was made from."""
-    method = vars(function).get("named_parameters")
+    method = getattr(function, "named_parameters", None)
     graph = method.__self__ if type(method) is MethodType else None
     return graph if isinstance(graph, torch.fx.GraphModule) and "backend_id" in graph.meta else None
 
@@ -62,9 +64,20 @@ def _nodes(graph: torch.fx.GraphModule) -> list[tuple[str, Trace]]:
     return [(node.name, trace) for node in nodes if (trace := parse_trace(node.stack_trace))]
 
 
+def _rewritten_code() -> list[CodeType]:
+    """Gives what Dynamo has made of the program's functions. Each names the graph that it calls."""
+    return [code for reference in list(private.rewritten_code.values()) if (code := reference())]
+
+
 def _caller(graph: torch.fx.GraphModule) -> CodeType | None:
-    codes = (reference() for reference in list(private.rewritten_code.values()))
-    return next((x for x in codes if x and graph.meta["backend_id"] in x.co_names), None)
+    return next((x for x in _rewritten_code() if graph.meta["backend_id"] in x.co_names), None)
+
+
+@functools.lru_cache(maxsize=1)
+def _compiled_functions(version: object) -> list[weakref.ref[FunctionType]]:
+    """Searches the heap, which is slow, once for each `version` of what has been compiled."""
+    functions = (item for item in gc.get_objects() if type(item) is FunctionType)
+    return [weakref.ref(each) for each in functions if _dynamo_graph(each) is not None]
 
 
 def users_of(stem: str) -> list[Compiled]:
@@ -72,8 +85,8 @@ def users_of(stem: str) -> list[Compiled]:
     modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
     shared = {id(vars(module)) for module in modules}
     outputs: dict[torch.fx.GraphModule, dict[int, object]] = {}
-    for function in [item for item in gc.get_objects() if type(item) is FunctionType]:
-        if (graph := _dynamo_graph(function)) is not None:
+    for reference in _compiled_functions(tuple(code.co_names for code in _rewritten_code())):
+        if (function := reference()) and (graph := _dynamo_graph(function)) is not None:
             found = _outputs_behind(function, shared)
             outputs.setdefault(graph, {}).update((id(output), output) for output in found)
     users = []

@@ -32,13 +32,14 @@ def _parser():
         ("driver", "libcuda.so.1 and NVML cannot be found"),
         ("stream-writes", "cuStreamWriteValue32 is not supported"),
         ("spread-faults", "a fault ends only the context of its own GPU"),
+        ("exported-entry-points", "cuGetProcAddress gives launch functions that dlsym does not"),
     ]:
         destination = name.replace("-", "_")
         parser.add_argument(f"--no-{name}", dest=destination, action="store_false", help=meaning)
     for name, meaning in MODES.items():
         parser.add_argument(_option(name), action="store_true", help=meaning)
     for name, meaning in SETTINGS.items():
-        if name not in ("stream_writes", "spread_faults"):
+        if name not in ("stream_writes", "spread_faults", "exported_entry_points"):
             parser.add_argument(_option(name), type=int, metavar="N", help=meaning)
     parser.add_argument(
         "--kernels", action="append", metavar="FILE.cu", help="more kernels that really run"

@@ -42,6 +42,7 @@ constexpr NamedSetting named_settings[] = {
     {"PTX", &Settings::ptx},
     {"SPREAD_FAULTS", &Settings::spread_faults},
     {"EARLY_FAULTS", &Settings::early_faults},
+    {"EXPORTED_ENTRY_POINTS", &Settings::exported_entry_points},
 };
 
 void after_fork_in_child()

@@ -36,6 +36,7 @@ struct Settings {
     int64_t ptx = 0;
     int64_t spread_faults = 1;
     int64_t early_faults = 0;
+    int64_t exported_entry_points = 1;
 };
 
 struct Counts {

@@ -33,6 +33,48 @@ void *find_entry_point(const std::string &name, int version)
     return second != nullptr ? second : dlsym(self, name.c_str());
 }
 
+CUstream own_if_null(CUstream stream)
+{
+    return stream != nullptr ? stream : CU_STREAM_PER_THREAD;
+}
+
+} // namespace
+
+extern "C" CUresult cuLaunchKernel_ptsz(CUfunction function, unsigned grid_x, unsigned grid_y,
+                                        unsigned grid_z, unsigned block_x, unsigned block_y,
+                                        unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                        void **parameters, void **extra)
+{
+    return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                          own_if_null(stream), parameters, extra);
+}
+
+extern "C" CUresult cuLaunchKernelEx_ptsz(const CUlaunchConfig *config, CUfunction function,
+                                          void **parameters, void **extra)
+{
+    CUlaunchConfig own = *config;
+    own.hStream = own_if_null(own.hStream);
+    return cuLaunchKernelEx(&own, function, parameters, extra);
+}
+
+namespace
+{
+
+// The same function, at an address that has no exported name.
+template <auto function>
+void *unexported()
+{
+    constexpr decltype(function) twin = [](auto... arguments) { return function(arguments...); };
+    return reinterpret_cast<void *>(twin);
+}
+
+template <auto... functions>
+void *hide_if_among(void *found)
+{
+    ((found = found == reinterpret_cast<void *>(functions) ? unexported<functions>() : found), ...);
+    return found;
+}
+
 } // namespace
 
 #undef cuGetProcAddress
@@ -41,9 +83,17 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
                              CUdriverProcAddressQueryResult *status)
 {
     void *found = name != nullptr ? find_entry_point(name, version) : nullptr;
+    const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    if (per_thread && found != nullptr) {
+        found = find_entry_point(std::string(name) + "_ptsz", version);
+    }
     DRIVER_CALL(nothing);
-    if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+    if (per_thread && found == nullptr) {
         return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (state.settings.exported_entry_points == 0) {
+        found = hide_if_among<cuLaunchKernel, cuLaunchKernel_ptsz, cuLaunchKernelEx,
+                              cuLaunchKernelEx_ptsz>(found);
     }
     if (name == nullptr || version > state.settings.driver_version) {
         return CUDA_ERROR_INVALID_VALUE;

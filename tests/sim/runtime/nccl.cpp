@@ -1,6 +1,10 @@
 // NCCL without a network. Each collective is queued by name. With one rank it also copies its input
-// to its output, which is the right answer; with more, nothing is exchanged.
+// to its output, which is the right answer; with more, nothing is exchanged. A non-blocking
+// communicator queues its work only when the same thread has asked twice for its progress.
 #include <nccl.h>
+
+#include <utility>
+#include <vector>
 
 #include "../core/copies.h"
 #include "library.h"
@@ -9,10 +13,26 @@ using namespace sim;
 
 struct ncclComm {
     int ranks, rank;
+    bool blocks;
 };
 
 namespace
 {
+
+struct Postponed {
+    const char *name;
+    cudaStream_t stream;
+    Work *work;
+};
+
+thread_local std::vector<Postponed> postponed;
+thread_local int group_depth = 0;
+thread_local bool has_been_asked = false;
+
+ncclResult_t progress()
+{
+    return postponed.empty() || group_depth != 0 ? ncclSuccess : ncclInProgress;
+}
 
 size_t element_bytes(ncclDataType_t type)
 {
@@ -34,6 +54,10 @@ ncclResult_t collective(const char *name, const void *from, void *to, size_t cou
         work = new_work(Work::Kind::copy);
         work->transfer = flat(to, from, count * element_bytes(type));
     }
+    if (!group->blocks) {
+        postponed.push_back({name, stream, work});
+        return progress();
+    }
     return library_launch(stream, name, work) ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -47,14 +71,16 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 
 ncclResult_t ncclCommInitRank(ncclComm_t *group, int ranks, ncclUniqueId, int rank)
 {
-    *group = new ncclComm{ranks, rank};
+    *group = new ncclComm{ranks, rank, true};
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *group, int ranks, ncclUniqueId id, int rank,
-                                    ncclConfig_t *)
+                                    ncclConfig_t *config)
 {
-    return ncclCommInitRank(group, ranks, id, rank);
+    const ncclResult_t result = ncclCommInitRank(group, ranks, id, rank);
+    (*group)->blocks = config == nullptr || config->blocking != 0;
+    return result;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t)
@@ -87,18 +113,28 @@ ncclResult_t ncclCommUserRank(ncclComm_t group, int *rank)
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t *error)
 {
-    *error = ncclSuccess;
+    *error = progress();
+    if (*error == ncclInProgress && std::exchange(has_been_asked, !has_been_asked)) {
+        *error = ncclSuccess;
+        for (const Postponed &each : std::exchange(postponed, {})) {
+            if (!library_launch(each.stream, each.name, each.work)) {
+                *error = ncclUnhandledCudaError;
+            }
+        }
+    }
     return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart()
 {
+    group_depth++;
     return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd()
 {
-    return ncclSuccess;
+    group_depth--;
+    return progress();
 }
 
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
