@@ -48,7 +48,7 @@ def has_changed_weights(bad_value: core.BadValue) -> bool:
 
 
 def _closing(
-    bad_value: core.BadValue, origin: _origin.Origin | None, late: bool
+    bad_value: core.BadValue, wording: Wording, origin: _origin.Origin | None, late: bool
 ) -> list[layout.Part]:
     where = outcome = None
     if late and bad_value.thread == 0:
@@ -59,10 +59,10 @@ def _closing(
         where = "This check is in compiled code."
     if not late and bad_value.device != core.ON_HOST:
         outcome = "The GPU is unharmed; no restart is needed."
-    elif bad_value.replaced:
+    elif bad_value.replaced and not wording.aftermath:
         outcome = "The bad values were replaced in a copy, so results made from it are wrong."
-    if has_changed_weights(bad_value):
-        outcome = f"{outcome or ''} {_WEIGHTS_CHANGED}".lstrip()
+    if aftermath := _WEIGHTS_CHANGED if has_changed_weights(bad_value) else wording.aftermath:
+        outcome = f"{outcome or ''} {aftermath}".lstrip()
     if where and origin:
         return [f"{where} It was made at:", call_sites.call_site(origin), outcome]
     return [where, outcome]
@@ -80,8 +80,7 @@ def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
         wording.rule,
         _summary(bad_value, wording, passed),
         wording.hint and f"Hint: {wording.hint}",
-        *_closing(bad_value, origin, late),
-        wording.aftermath,
+        *_closing(bad_value, wording, origin, late),
     )
     return CheckError(
         text,

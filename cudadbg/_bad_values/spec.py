@@ -36,11 +36,10 @@ class Wording(NamedTuple):
 
 @functools.lru_cache(maxsize=16)  # the search is slow, and one error asks several times
 def _behind_generated_code(running: _origin.RawStack) -> _origin.RawStack:
-    """Gives the traced stack of an op that Inductor's code calls as it is, if that is one line."""
-    lines = fused.sources("", running)
-    if len(lines) != 1:
+    """Gives the traced stack of an op that Inductor's code calls as it is, if that is known."""
+    if (line := fused.source_of_op(running)) is None:
         return running
-    return tuple(core.StackFrame((*frame, -1, -1, -1)) for frame in lines[0].stack)
+    return tuple(core.StackFrame((*frame, -1, -1, -1)) for frame in line.stack)
 
 
 def stack_of(spec: core.CheckSpec, running: _origin.RawStack) -> _origin.RawStack:

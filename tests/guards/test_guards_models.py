@@ -6,7 +6,7 @@ import pytest
 
 import cudadbg
 import support
-from support import versions
+from support import models, versions
 
 torch = pytest.importorskip("torch")
 
@@ -36,23 +36,8 @@ def watches(healthy):
             yield
 
 
-def distilgpt2():
-    from transformers import AutoModelForCausalLM
-
-    name = "distilbert/distilgpt2"
-    try:
-        return AutoModelForCausalLM.from_pretrained(name, local_files_only=True)
-    except OSError:
-        pass
-    try:
-        return AutoModelForCausalLM.from_pretrained(name)
-    except OSError as error:
-        pytest.skip(f"{name} is not in the cache, and could not be downloaded: {error!s:.200}")
-
-
 def test_distilgpt2():
-    pytest.importorskip("transformers")
-    model = distilgpt2().cuda()
+    model = models.distilgpt2().cuda()
     ids = torch.tensor([[464, 3290, 318, 257, 50256]]).cuda()
 
     def healthy():

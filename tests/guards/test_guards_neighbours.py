@@ -274,7 +274,7 @@ def test_tensors_with_no_values_pass(defer):
 
 @child
 @pytest.mark.slow
-def test_torch_compile_does_not_trace_a_guard_and_is_told_of_once():
+def test_torch_compile_does_not_trace_a_guard():
     graphs, table = [], nn.Embedding(4, 2).cuda()
 
     def backend(graph, inputs):
@@ -291,17 +291,15 @@ def test_torch_compile_does_not_trace_a_guard_and_is_told_of_once():
     torch.compile(step, backend=backend)(t([1]))
     unguarded = graphs.copy()
     torch.compiler.reset()
-    torch._dynamo.utils.counters.clear()
     graphs.clear()
     with contextlib.redirect_stderr(io.StringIO()) as said:
         cudadbg.watch(defer=True)
-        assert not said.getvalue()
         compiled = torch.compile(step, backend=backend)
         compiled(t([1]))
         assert graphs == unguarded
         traced = torch.compile(table, backend="aot_eager", fullgraph=True)
         assert torch.equal(traced(t([3])), table.weight[3:])
-    assert said.getvalue().count("torch.compile bypass the guards") == 1
+    assert not said.getvalue()  # these backends run PyTorch's own ops, which have their guards
     with stopped():
         compiled(t([3]))
 

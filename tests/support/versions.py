@@ -22,3 +22,4 @@ HAS_GUARDS = not torch_is_before((2, 9))  # without them, watch() prints a notic
 needs_guards = needs_torch(2, 9, "torch.library.get_kernel, which the guards use,")
 needs_normal_assert = needs_torch(2, 14, "normal's device assert")
 needs_cuda_core = needs_torch(2, 11, "a cuda-bindings that is new enough for cuda.core")
+needs_compiled_guards = needs_torch(2, 10, "the guards' way into Inductor")

@@ -4,6 +4,7 @@ Inductor has to store a computed tensor before a check can read it, which may ta
 These functions find something cheaper to check, or show that no check is needed.
 """
 
+import itertools
 import operator
 from typing import NamedTuple
 
@@ -47,6 +48,38 @@ def unshaped(node: Node) -> Node:
     while nodes.name(node) in _RESHAPES:
         node = nodes.first_input(node)
     return node
+
+
+def stored(node: Node) -> Node:
+    """Also undoes the adding of zeros, as in a decode step's arange(1) + length."""
+    node = unshaped(node)
+    if nodes.name(node) == "add" and not node.kwargs and all(map(_is_wide, node.args)):
+        for kept, other in itertools.permutations(node.all_input_nodes, 2):
+            is_whole = is_certain(value(kept).numel() == value(node).numel())
+            if is_whole and value(kept).is_cuda and always_fits(other, 0, 1):
+                return stored(kept)
+    return node
+
+
+def unpadded(node: Node, exempt: int | None, builder: Builder) -> tuple[Node, Node | int] | None:
+    """Undoes padding at the ends of rows, as for a language model's shifted labels.
+
+    It gives a view of the values that are not padding, and the length of a padded row.
+    """
+    padded, start = node, 0
+    if nodes.name(node) == "slice" and len(node.args) == 4:
+        padded, dim, start, _ = node.args  # type: ignore[assignment]
+        row = value(padded).shape[-1] - value(start or 0)
+        is_to_the_end = is_certain(value(node).shape[-1] == row)
+        if dim not in (-1, value(node).dim() - 1) or not is_to_the_end:
+            return None
+    if nodes.name(padded) != "constant_pad_nd" or nodes.argument(padded, 2, "value", 0) != exempt:
+        return None
+    before, *after = map(value, padded.args[1])  # type: ignore[arg-type]
+    if len(after) != 1 or not is_certain((before == 0) & (after[0] >= 0)):
+        return None
+    rest = builder.call(torch.ops.aten.slice.Tensor, padded.args[0], -1, start)
+    return rest, builder.size(node, -1)
 
 
 def labels(index: Node) -> tuple[Node, int] | None:

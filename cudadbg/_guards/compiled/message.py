@@ -7,8 +7,8 @@ from ..rows import Range, Subject
 from .site import Facts
 
 _RAN_ON = (
-    "The bad value wrote nothing. The rest of the compiled code did run, so other tensors that it "
-    "updates in place, such as a cache, may hold wrong values."
+    "Nothing was written at the bad index, but the rest of the compiled code ran. Its results are "
+    "wrong, and so may be the tensors that it updates in place."
 )
 # For the ops that have no plain row.
 _SUBJECTS = {
@@ -31,7 +31,11 @@ def _as_eager(bad_value: core.BadValue, facts: Facts) -> core.BadValue:
         row = _row(op)
         subject, low = Subject(row.operand, row.reason), spec.low if row.wraps is True else 0
     eager = core.OperandFacts((subject, facts.sizes, facts.site.dim, 0, None, None, False, False))
+    position = bad_value.position
+    if facts.row:
+        position += position // bad_value.shape[-1] * (facts.row - bad_value.shape[-1])
     changes = {
+        "position": position,
         "shape": tuple(facts.passed),
         "spec": core.CheckSpec(spec.kinds, low, spec.high, spec.exempt, op, *[None] * 3, eager),
     }

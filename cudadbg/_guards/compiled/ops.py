@@ -18,7 +18,7 @@ from .. import outcomes
 from . import message, site
 
 _KINDS = core.KIND_SIGNED | core.KIND_UNSIGNED | core.KIND_BOOL
-_RULE = "SymInt size, Tensor? owner, SymInt[] sizes, SymInt[] passed, str site"
+_RULE = "SymInt size, Tensor? owner, SymInt[] sizes, SymInt[] passed, SymInt row, str site"
 _library = torch.library.Library("cudadbg_guard", "DEF")  # type: ignore[no-untyped-call]
 
 
@@ -28,6 +28,7 @@ def _check(
     owner: Tensor | None,
     sizes: Sequence[int],
     passed: Sequence[int],
+    row: int,
     text: str,
     *,
     at_once: bool = False,
@@ -37,7 +38,7 @@ def _check(
     call = compiled_calls.current()
     waits = call is None or (at_once and call.is_awaited)
     awaiter = call if call and call.is_awaited else None
-    facts = site.Facts(place, sizes, id(owner), passed, awaiter, waits)
+    facts = site.Facts(place, sizes, id(owner), passed, row, awaiter, waits)
     low = -size if place.low is None else place.low
     spec = core.CheckSpec(
         _KINDS, low, size - 1, place.exempt, place.op, message.word, None, trace, facts
@@ -77,7 +78,7 @@ def _token(values: Tensor, *_: object) -> Tensor:
 
 def _check_steps(anchor: Tensor, first: int, step: int, length: int, *rule: Any) -> None:
     """Checks an arange on the host. Only a bad one is made, for the error to be like any other."""
-    size, _, _, passed, text = rule
+    size, _, _, passed, _, text = rule
     low = site.decode(text)[0].low
     ends = first, first + step * (length - 1)
     if length and (min(ends) < (-size if low is None else low) or max(ends) >= size):
@@ -131,4 +132,5 @@ def _lower_new_or_old(is_good: Any, new: Any, old: Any) -> Any:
     chosen = internals.private.lowerings[torch.ops.aten.where.self](is_good, new, old)
     names = is_good.get_read_names() | new.get_read_names()
     chosen.get_read_names = lambda: names
+    chosen.has_exceeded_max_reads = lambda: False  # `new` has been judged on its own
     return chosen

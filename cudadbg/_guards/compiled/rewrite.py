@@ -113,14 +113,15 @@ class _Rewriter:
 
     def _check(self, builder: Builder, operand: Operand, *, at_once: bool = False) -> Node:
         """Adds the check, unless the same values have had it."""
-        values, place = indices.unshaped(operand.values), operand.site
+        values, place = indices.stored(operand.values), operand.site
         key = (values, str(value(operand.size)), place.low, place.exempt)
         if key not in self._checks:
             text = place._replace(changes_inputs=bool(self._feeding_inputs)).encode()
             source = operand.source
             owner = source if source and source.op == "placeholder" else None
             sizes = builder.shape(source) if source else []
-            rule = (operand.size, owner, sizes, builder.shape(operand.values), text)
+            values, row = indices.unpadded(values, place.exempt, builder) or (values, 0)
+            rule = (operand.size, owner, sizes, builder.shape(operand.values), row, text)
             device = value(builder.node.args[0]).device
             anchor = next((each for each in self._on_gpu if value(each).device == device), None)
             if anchor and place.exempt is None and (steps := indices.as_steps(values, builder)):

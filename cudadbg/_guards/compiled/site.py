@@ -52,5 +52,6 @@ class Facts(NamedTuple):
     sizes: Sequence[int]  # of what sets the bound
     owner: int  # the id() of that
     passed: Sequence[int]  # the operand's shape, as the program passed it
+    row: int  # its rows' length, if they were checked without their padding, or else 0
     call: Call | None  # the one that waits for this check
     stops_the_call: bool
