@@ -21,7 +21,8 @@ def _explain(error: BaseException | None) -> None:
 
 
 def _handle(error: object, is_fatal: bool, show_traceback: Callable[[], object]) -> object:
-    if not isinstance(error, BaseException):
+    # Cython's destructors come here while Python is being torn down, as CuPy's do after a fault.
+    if not isinstance(error, BaseException) or sys.is_finalizing():
         return show_traceback()
     # First, since the other ranks are already failing and this one is about to be terminated.
     with monitor.speaking():
