@@ -109,7 +109,37 @@ def _a_failed_job():
     return summary.replace(f"On {os.uname().nodename},", "On node-a,")
 
 
+def _a_fault_in_a_graph():
+    source = """\
+    def model(x):
+        x = x.neg()
+        # Enough launches for two markers.
+        for _ in range(24):
+            x = x + 1
+        x = x[ids]
+        for _ in range(26):
+            x = x * 2
+
+    x, ids = torch.ones(4, device="cuda"), torch.arange(4, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        model(x)
+    ids.fill_(4)
+    torch.cuda.synchronize()
+    graph.replay()
+    """
+
+    def run():
+        with cudadbg.watch(checks=False):
+            exec(compile(path.read_text(), str(path), "exec"), {"torch": torch})
+
+    path = jobs.write(os.getcwd(), source, "serve.py")
+    os.utime(path, (0, 0))
+    return _as_raised(cudadbg.DeviceFault, run)
+
+
 OUTPUTS = {
+    "graphs.md": _a_fault_in_a_graph,
     "guards.md": _too_long_a_sequence,
     "jobs.md": _a_failed_job,
     "notebooks.md": _a_global_on_a_dead_gpu,
