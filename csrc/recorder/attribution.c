@@ -1,4 +1,5 @@
 #include "attribution.h"
+#include "unseen.h"
 
 const char *certainty_name(Certainty certainty)
 {
@@ -229,6 +230,9 @@ void attribute_fault(Attribution *attribution)
     GraphWindow *window = &attribution->graph_window;
     graph_window_find(window, &evidence->suspects, attribution->dead,
                       evidence->certainty == CERTAINTY_EXACT);
-    if (window->has_unseen_replay)
+    /* An unseen launch that faults leaves the next recorded one unfinished. */
+    attribution->has_unseen_library = unseen_library(0) != NULL;
+    if (window->has_unseen_replay ||
+        (attribution->has_unseen_library && evidence->certainty == CERTAINTY_LIKELY))
         evidence->certainty = CERTAINTY_WINDOW;
 }

@@ -33,6 +33,7 @@ typedef struct {
     DeviceSet other_devices; /* that it may have come from instead */
     Evidence evidence;
     GraphWindow graph_window; /* this points into the graphs' records */
+    bool has_unseen_library;
 
     /* Working space. */
     Evidence trial;
@@ -42,7 +43,7 @@ typedef struct {
 /* Whether CUDA_LAUNCH_BLOCKING is on, so that the launch that faults returns the error itself. */
 bool launches_block(void);
 
-/* Outside a signal handler, call it with the graphs locked. */
+/* Call unseen_search first. Outside a signal handler, call it with the graphs locked. */
 void attribute_fault(Attribution *attribution);
 
 /* As DeviceFault.certainty and report files spell it. */

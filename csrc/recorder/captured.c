@@ -157,7 +157,7 @@ static void set_apart(const GraphRecord *record, Lane *lane, bool records_event)
 
 static const CUlaunchAttribute *find_attribute(const LaunchCall *call, CUlaunchAttributeID id)
 {
-    if (!call->hook || call->hook->symbol->stream_word != STREAM_IN_CONFIG)
+    if (call->hook->symbol->stream_word != STREAM_IN_CONFIG)
         return NULL;
     /* The runtime's cudaLaunchConfig_t and its attributes are laid out as the driver's are. */
     const CUlaunchConfig *config = (const CUlaunchConfig *)call->arguments->words[0];

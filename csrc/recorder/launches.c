@@ -170,13 +170,6 @@ void launch_end(Launch *launch, const char *name, int result)
     entry->markers = NULL;
 }
 
-void launch_abandon(Launch *launch)
-{
-    if (launch->entry.markers)
-        launch->entry.markers->launching--;
-    launch->entry.markers = NULL;
-}
-
 void wait_begin(Wait *wait, CUcontext context, CUstream stream)
 {
     *wait = (Wait){markers_find(context, stream), 0};

@@ -13,10 +13,9 @@ typedef struct {
     CapturedCall captured;
 } Launch;
 
-/* Each begin is followed, on the same thread, by an end or an abandon. */
+/* Each begin is followed, on the same thread, by an end. */
 void launch_begin(Launch *launch, const LaunchCall *call);
 void launch_end(Launch *launch, const char *name, int result);
-void launch_abandon(Launch *launch);
 
 /* Around the program's own wait for a stream. Without markers, only these show what has finished.
  */

@@ -3,6 +3,7 @@
 #include "gpu/queries.h"
 #include "graphs.h"
 #include "python/records.h"
+#include "unseen.h"
 
 static PyTypeObject *attribution_type, *launch_type, *graph_window_type;
 
@@ -81,10 +82,11 @@ static PyObject *attribution_to_python(const Attribution *attribution)
     PyObject *result = NULL;
     if (graph)
         result =
-            record_new(attribution_type, "iO&sOOOOOOO", attribution->device, devices_to_python,
+            record_new(attribution_type, "iO&sOOOOOOOO", attribution->device, devices_to_python,
                        &attribution->other_devices, certainty_name(evidence->certainty), suspects,
                        earlier, elsewhere, refused, evidence->unmarked ? Py_True : Py_False,
-                       evidence->overwritten ? Py_True : Py_False, graph);
+                       evidence->overwritten ? Py_True : Py_False, graph,
+                       attribution->has_unseen_library ? Py_True : Py_False);
     Py_XDECREF(converted);
     Py_XDECREF(suspects);
     Py_XDECREF(earlier);
@@ -111,6 +113,7 @@ PyObject *snapshot_attribute(PyObject *Py_UNUSED(module), PyObject *args)
     current = device_current();
     /* Copied out: building Python objects can run code that launches. */
     ring_copy(&attribution->log);
+    unseen_search();
     Py_END_ALLOW_THREADS
     attribution->dead = dead;
     attribution->with_failed_check = with_failed_check;
@@ -157,8 +160,8 @@ int snapshot_init(PyObject *module)
                     "has_gaps", "has_unusable_markers", "has_unseen_replay");
     if (!graph_window_type)
         return -1;
-    attribution_type =
-        RECORD_TYPE(module, "Attribution", "device", "other_devices", "certainty", "suspects",
-                    "earlier", "elsewhere", "first_refused", "unmarked", "overwritten", "graph");
+    attribution_type = RECORD_TYPE(module, "Attribution", "device", "other_devices", "certainty",
+                                   "suspects", "earlier", "elsewhere", "first_refused", "unmarked",
+                                   "overwritten", "graph", "has_unseen_library");
     return attribution_type ? 0 : -1;
 }

@@ -1,5 +1,6 @@
 #include "probe_thread.h"
 #include "os/system.h"
+#include "recorder/unseen.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -69,6 +70,8 @@ static void *serve(void *Py_UNUSED(unused))
             terminate();
         } else if (step == PROBING) {
             state = contexts_probe(&dead);
+            if (dead.devices)
+                unseen_search();
         } else {
             PyGILState_STATE gil = PyGILState_Ensure();
             call_reporter();

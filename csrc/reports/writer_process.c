@@ -7,6 +7,7 @@
 #include "json.h"
 #include "os/system.h"
 #include "recorder/attribution.h"
+#include "recorder/unseen.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -115,6 +116,16 @@ static void put_sources(Json *out, const GraphWindow *window)
     json_raw(out, is_partial ? "], \"has_more_sources\": true" : "]");
 }
 
+static void put_unseen_libraries(Json *out)
+{
+    json_raw(out, ", \"unseen_libraries\": [");
+    for (int i = 0; unseen_library(i); i++) {
+        json_item(out, "");
+        json_string(out, unseen_library(i));
+    }
+    json_raw(out, "]");
+}
+
 static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
 {
     static Attribution attribution; /* too large for any stack */
@@ -129,6 +140,7 @@ static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
         attribute_fault(&attribution);
         put_suspects(out, &attribution.evidence);
         put_sources(out, &attribution.graph_window);
+        put_unseen_libraries(out);
         device = attribution.device;
         others = attribution.other_devices;
     }

@@ -1,13 +1,13 @@
 """The text of a DeviceFault, whose wording follows its certainty, and of GpuUnavailable."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import asserts, error_codes
 from .._errors.types import Certainty, CheckError, DeviceFault, GpuUnavailable
 from .._native import core
 from .._origin import Frame, Origin
-from .._recorder import sources, suspects
+from .._recorder import sources, suspects, unseen
 from .._text import call_sites, layout
 from .._text.layout import Code, Part
 from . import sources_message
@@ -25,9 +25,14 @@ _IN_A_GRAPH = (
 _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=True):`."
 
 
+def _line(launch: core.RecordedLaunch) -> Frame | None:
+    """Gives the line that stands for it in a list."""
+    frames = [line.frame for line in sources.fused_from(launch)]
+    return next(iter(frames + [origin.user_frame for origin in suspects.origins(launch)]), None)
+
+
 def _brief(launch: core.RecordedLaunch) -> str:
-    origins = suspects.origins(launch)
-    place = call_sites.place(origins[0].user_frame) if origins else "native code"
+    place = call_sites.place(line) if (line := _line(launch)) else "native code"
     return f"{place} ({sources_message.what(launch).partition('<')[0]})"
 
 
@@ -71,43 +76,72 @@ def _several(found: core.Attribution) -> list[Part]:
     return [*parts, Code(f"and {more} more; see this error's .candidates") if more else None]
 
 
+def _before(found: core.Attribution) -> str | None:
+    if len(found.suspects) != 1:
+        return None
+    earlier = found.earlier
+    # These reports list lines of their own, and a loop would bring the same ones again.
+    if (fused := sources.fused_from(found.suspects[0])) or found.graph:
+        named = _lines_of(found.suspects) | {line.frame for line in fused}
+        by_line = {_line(launch): launch for launch in reversed(earlier)}
+        earlier = tuple(x for x in earlier if by_line[_line(x)] is x and _line(x) not in named)
+    return f"Launched just before it: {_briefs(earlier)}" if earlier else None
+
+
 def _one(found: core.Attribution, culprit: core.RecordedLaunch) -> list[Part]:
     lead = "Launched by:" if found.certainty == "exact" else "Most likely launched by:"
-    named = _lines_of([culprit])
-    parts = [lead, _in_full(culprit), *sources_message.in_fused_kernel(culprit, named)]
-    # In a loop, the launches before a replay or a compiled kernel come from the same line.
-    is_repeated = found.graph or sources.fused_from(culprit)
-    earlier = _briefs(x for x in found.earlier if not (is_repeated and _lines_of([x]) <= named))
-    return [*parts, earlier and f"Launched just before it: {earlier}"]
+    return [
+        lead,
+        _in_full(culprit),
+        *sources_message.in_fused_kernel(culprit, _lines_of([culprit])),
+    ]
+
+
+def unseen_libraries(names: Sequence[str]) -> str:
+    have, their = ("has", "its") if len(names) == 1 else ("have", "their")
+    return (
+        f"{', '.join(names)} {have} also used the GPU. The recorder cannot see {their} launches, "
+        "and any of those may be it."
+    )
+
+
+def _unseen(found: core.Attribution) -> str | None:
+    is_proven = found.certainty == "exact"
+    # A graph may hold such launches too.
+    if is_proven and (not found.graph or sources_message.only_launch(found.graph)):
+        return None
+    return unseen_libraries(unseen.at_work()) if found.has_unseen_library else None
 
 
 def _around_a_graph(found: core.Attribution, graph: core.GraphWindow) -> list[Part]:
     parts: list[Part] = []
     if culprit := suspects.culprit(found):
-        parts = _one(found, culprit)
+        parts = [*_one(found, culprit), _before(found)]
     elif found.overwritten:
         parts = [_TOO_OLD]
     elif found.suspects:
-        parts = _several(found)
+        parts = [*_several(found), _before(found)]
     if graph.has_unseen_replay:
         parts.append("A CUDA graph was running, and the line that replayed it was not recorded.")
     named = set() if found.overwritten else _lines_of(found.suspects[:_MOST_SUSPECTS_SHOWN])
-    return [*parts, *sources_message.in_graph(graph, named)]
+    return [*parts, *sources_message.in_graph(graph, named), _unseen(found)]
 
 
 def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
     if found.graph:
         return _around_a_graph(found, found.graph)
     if culprit := suspects.culprit(found):
-        return [*_one(found, culprit), _OR_UNSEEN if found.certainty == "likely" else None]
+        doubts = [_before(found), _OR_UNSEEN] if found.certainty == "likely" else []
+        return [*_one(found, culprit), *doubts]
     if found.overwritten:
-        return [_TOO_OLD, _PIN_IT_DOWN]
+        return [_TOO_OLD, _unseen(found), _PIN_IT_DOWN]
     if found.suspects:
-        return [*_several(found), _PIN_IT_DOWN]
+        return [*_several(found), _before(found), _unseen(found), _PIN_IT_DOWN]
     if earlier := _briefs(found.earlier):
         return [
             "No recorded launch was running, so the fault probably came from one that the recorder "
             "did not see: a library that links CUDA statically, or work outside watch().",
+            _unseen(found),
             f"The last launches that finished: {earlier}",
         ]
     since = "at some point since this process started using the GPU"
@@ -115,6 +149,7 @@ def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
         since = f"after {call_sites.place_and_source(alive_at)}, where the GPU still worked"
     return [
         f"It happened {since}.",
+        _unseen(found),
         "To get the line that launched it, call cudadbg.watch() at the start of the next run.",
     ]
 
@@ -122,10 +157,12 @@ def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
 def meaning(code: int, found: core.Attribution) -> str:
     """Says what such a fault usually means, for the guilty kernel if that is known."""
     culprit = suspects.culprit(found)
+    if found.graph and found.graph.launch_count:
+        inner = sources_message.only_launch(found.graph) if culprit else None
+        advice = asserts.kernel_advice(core.demangle(inner.name), code) if inner else None
+        if code in (error_codes.ILLEGAL_ADDRESS, error_codes.ASSERT):
+            return advice or _IN_A_GRAPH
     advice = asserts.kernel_advice(core.demangle(culprit.name), code) if culprit else None
-    if advice and found.graph and found.graph.launch_count:
-        inner = sources_message.only_launch(found.graph)
-        advice = (inner and asserts.kernel_advice(core.demangle(inner.name), code)) or _IN_A_GRAPH
     return advice or error_codes.fatal(code).meaning
 
 

@@ -1,15 +1,32 @@
 """The lines that wrote the suspect work, where other lines launched it."""
 
+import functools
+import os
 from collections.abc import Iterable
 
 from .._native import core
-from .._origin import Origin
-from . import suspects
+from .._origin import Origin, RawStack
+from .._process import lifecycle, notices
+from . import fused, suspects
+
+
+@functools.lru_cache(maxsize=4096)
+def _fused_from(name: str, stack: RawStack) -> tuple[Origin, ...]:
+    try:
+        return fused.sources(name, stack)
+    except Exception as error:  # it reads PyTorch's insides, and the report must not depend on them
+        if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+            raise
+        notices.say_once(f"a compiled kernel's source lines could not be found ({error!r:.200}).")
+        return ()
+
+
+lifecycle.on_reset.append(_fused_from.cache_clear)
 
 
 def fused_from(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
     """Gives the lines that torch.compile made this launch from, if it did."""
-    return ()
+    return _fused_from(launch.name, launch.stack)
 
 
 def distinct(launches: Iterable[core.RecordedLaunch]) -> list[core.RecordedLaunch]:

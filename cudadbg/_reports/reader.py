@@ -45,12 +45,14 @@ class Report(Process):
     launches: tuple[StoredLaunch, ...]
     sources: tuple[StoredLaunch, ...] = ()
     has_more_sources: bool = False
+    unseen_libraries: tuple[str, ...] = ()
 
 
 _IS_SOUND: dict[str, Callable[[Any], bool]] = {
     "version": lambda version: version >= 1,
     "kind": lambda kind: kind in KINDS,
     "other_devices": lambda gpus: len(gpus) <= _MOST_DEVICES and {*map(type, gpus)} <= {int},
+    "unseen_libraries": lambda paths: {*map(type, paths)} <= {str},
     **dict.fromkeys(("rank", "world_size"), lambda number: 0 <= number <= 2**31),
     **dict.fromkeys(("started", "time"), lambda seconds: 0 <= seconds <= 2**36),
 }
@@ -132,6 +134,7 @@ def _report(record: object) -> Report:
             for source in _optional(record, "sources", list) or ()
         ),
         has_more_sources=bool(_optional(record, "has_more_sources", bool)),
+        unseen_libraries=tuple(_optional(record, "unseen_libraries", list) or ()),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import error_codes
+from .._faults import message
 from .._origin import Frame
 from .._process import notices, terminal
 from .._text import call_sites, kernel_names, layout
@@ -126,6 +127,9 @@ def _details(report: Report) -> list[str]:
     for launch in report.launches[:_MOST_GROUPS]:
         lines.append(_launch_row(_own_frame(launch.stack), launch.name, report))
     lines += _inside_the_graph(report)
+    if report.unseen_libraries and report.certainty != "exact":
+        paths = report.unseen_libraries[:_MOST_GROUPS]
+        lines.append(message.unseen_libraries([os.path.basename(x)[:200] for x in paths]))
     known = error_codes.fatal(report.code or 0)
     meaning = known.meaning
     if known.hardware:  # no launch is to blame

@@ -379,3 +379,10 @@ def test_a_graphed_callable(direction):
         fault = fault_after(lambda: loss.backward())
         assert "loss.backward()" in fault.origin.frame.source and "scatter" in str(fault)
         assert "make_graphed_callables" in texts(fault.sources)[0]
+
+
+def test_launch_blocking_makes_the_replay_itself_fail():
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    fault = fault_after(replay, spoiled()[1])
+    assert_is_narrow(fault)
+    assert fault.origin.frame.source == "graph.replay()"

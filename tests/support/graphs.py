@@ -93,6 +93,19 @@ _FUNCTIONS = [
 ]
 
 
+def library_from(source, name):
+    """Compiles C into a shared library, once, and gives its path."""
+    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+    library = ROOT / "build" / "tests" / digest / name
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        draft = library.with_suffix(f".{os.getpid()}")
+        command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", draft]
+        subprocess.run(command, input=source, text=True, check=True)
+        draft.replace(library)
+    return str(library)
+
+
 @functools.cache
 def _extension():
     words = ", ".join(f"long {letter}" for letter in "abcdef")
@@ -100,18 +113,10 @@ def _extension():
         f"int {name}({words});\nint call_{name}({words}) {{ return {name}(a, b, c, d, e, f); }}\n"
         for name in _FUNCTIONS
     )
-    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
-    library = ROOT / "build" / "tests" / f"graph_calls_{digest}.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        draft = library.with_suffix(f".{os.getpid()}")
-        command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", draft]
-        subprocess.run(command, input=source, text=True, check=True)
-        draft.replace(library)
     # It is linked to nothing, and so uses the runtime that PyTorch has loaded.
     for name in ("libcuda.so.1", f"libcudart.so.{torch.version.cuda.partition('.')[0]}"):
         ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-    return ctypes.CDLL(str(library), os.RTLD_LAZY)
+    return ctypes.CDLL(library_from(source, "graph_calls.so"), os.RTLD_LAZY)
 
 
 def status(name, *arguments):
