@@ -5,6 +5,7 @@ Inductor's records say which of them a kernel came from, but a cache may have ke
 before the lines moved, or from another program. So they are matched, and never quoted.
 """
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -19,61 +20,67 @@ if TYPE_CHECKING:
     from .torch_compiled import Compiled
 
 
+def _like(place: Place, others: Iterable[Place]) -> list[Place]:
+    return sorted({x for x in others if (x.function, x.text) == (place.function, place.text)})
+
+
 class _Matcher:
     """Finds the nodes of this run's graph that Inductor's records speak of."""
 
     def __init__(self, compiled: "Compiled") -> None:
+        self._files = compiled.files
         self._traces = [trace for _, trace in compiled.nodes]
         uses = Counter(name for name, _ in compiled.nodes)
         self._by_name = {name: trace for name, trace in compiled.nodes if uses[name] == 1}
         self._recorded = {x for file in compiled.files for x in file.places.values() if x}
-        # A renamed variable renames a node, and Inductor's passes bring in names of their own.
-        self._well_named = [
-            file
-            for file in compiled.files
-            if not file.is_backward and file.all_names() <= self._by_name.keys()
-        ]
+        self._present = {trace[-1] for trace in self._traces}
 
     def traces(self, file: GeneratedFile, call: Call) -> list[Trace]:
+        lines = [] if call.is_complete else [self._line_of(x, file, call) for x in call.names]
         named = [self._by_name[name] for name in call.names if name in self._by_name]
-        if file in self._well_named:
-            return named
-        places = (
-            call.places if call.is_complete else [*self._named_places(file, call), *call.places]
-        )
         found: list[Trace] = []
-        for place in dict.fromkeys(places):
-            now = self._now(place)
-            found += [x for x in named if x[-1] == now] or [x for x in self._traces if x[-1] == now]
+        for line in dict.fromkeys([*lines, *map(self._now, call.places)]):
+            # A line can be reached by several calls, and the names say by which.
+            found += [x for x in named if x[-1] == line] or [
+                x for x in self._traces if x[-1] == line
+            ]
         return found
 
-    def _named_places(self, file: GeneratedFile, call: Call) -> Iterable[Place]:
-        """Each name may be a node of Dynamo's or of ATen's, and `mul` is often both."""
-        for name in call.names:
-            trace, place = self._by_name.get(name), file.places.get(name)
-            if trace is None or (place and self._now(place) == trace[-1]):
-                yield from filter(None, [place])
-            elif name not in file.places:
-                yield from (
-                    x for x in self._like(trace[-1], self._recorded) if self._now(x) == trace[-1]
-                )
-
-    @staticmethod
-    def _like(place: Place, others: Iterable[Place]) -> list[Place]:
-        return sorted({x for x in others if (x.function, x.text) == (place.function, place.text)})
+    def _line_of(self, name: str, file: GeneratedFile, call: Call) -> Place | None:
+        """The name may be of Dynamo's node or of ATen's, and `mul` is often both."""
+        lines: set[Place | None] = set()
+        if (trace := self._by_name.get(name)) and _like(trace[-1], self._recorded):
+            lines.add(trace[-1])
+        if name in file.places:
+            lines.add((place := file.places[name]) and self._now(place))
+        if len(lines) > 1:
+            lines &= set(map(self._now, call.alike))
+        return lines.pop() if len(lines) == 1 else None
 
     def _now(self, place: Place) -> Place | None:
         """Finds where a recorded line is in this run."""
-        then = self._like(place, self._recorded | {place})
-        now = self._like(place, (trace[-1] for trace in self._traces))
+        then, now = _like(place, self._recorded | {place}), _like(place, self._present)
         if len(then) == len(now):
             return now[then.index(place)]
         if set(then) <= set(now):
             return place
         # Its text has changed, or no longer tells it from another line.
-        names = (name for file in self._well_named for name in file.names_at(place))
-        places = {self._by_name[name][-1] for name in names if name in self._by_name}
-        return places.pop() if len(places) == 1 else None
+        lines = {line for recorded, line in self._paired_by_name if recorded == place}
+        return lines.pop() if len(lines) == 1 else None
+
+    @functools.cached_property
+    def _paired_by_name(self) -> list[tuple[Place | None, Place]]:
+        """Pairs recorded lines with this run's, unless a renamed variable has renamed a node."""
+        positions = {name: position for position, name in enumerate(self._by_name)}
+        pairs, order = [], []
+        for file in (file for file in self._files if not file.is_backward):
+            for node, name in file.source_names().items():
+                if name in positions:
+                    pairs.append((file.places[node], self._by_name[name][-1]))
+                    order.append(positions[name])
+                elif name != node:
+                    return []
+        return pairs if order == sorted(order) else []
 
 
 def _is_called_by(compiled: "Compiled", frame: Frame) -> bool:
@@ -96,9 +103,7 @@ def _origins(traces: list[Trace], callers: tuple[Frame, ...]) -> tuple[Origin, .
     return tuple(Origin(*line, stack) for line, stack in stacks.items())
 
 
-def _sources(
-    stack: tuple[Frame, ...], generated: Frame, kernel: str, *, only_last: bool
-) -> tuple[Origin, ...]:
+def _sources(stack: tuple[Frame, ...], generated: Frame, kernel: str) -> tuple[Origin, ...]:
     from . import torch_compiled
 
     stem = os.path.basename(generated.filename).removesuffix(".py")
@@ -111,8 +116,6 @@ def _sources(
     for user in users:
         file = next(file for file in user.files if file.stem == stem)
         call = file.call_at(generated.lineno, kernel)
-        if call and only_last:  # the names are in the order of the graph
-            call = Call(call.names[-1:], [], is_complete=False)
         answers.add(_origins(_Matcher(user).traces(file, call), callers) if call else ())
     return answers.pop() if len(answers) == 1 else ()
 
@@ -121,12 +124,10 @@ def sources(kernel_name: str, stack: RawStack) -> tuple[Origin, ...]:
     """Gives the lines behind what Inductor's code launched from `stack`, or () if not sure."""
     frames = _origin.frames_of(stack)
     generated = _origin.generated_caller(frames)
-    return _sources(frames, generated, kernel_name, only_last=False) if generated else ()
+    return _sources(frames, generated, kernel_name) if generated else ()
 
 
 def source_of_op(stack: RawStack) -> Origin | None:
     """Gives the line of an op that Inductor's code calls whole, without those of its operands."""
-    frames = _origin.frames_of(stack)
-    generated = _origin.generated_caller(frames)
-    lines = _sources(frames, generated, "", only_last=True) if generated else ()
+    lines = sources("", stack)
     return lines[0] if len(lines) == 1 else None

@@ -59,8 +59,9 @@ class Call(NamedTuple):
     """One line of generated code that launches something."""
 
     names: list[str]  # of Dynamo's nodes, or of ATen's nodes where there was none
-    places: list[Place]  # those that are certain, which may not be all
-    is_complete: bool
+    places: list[Place]  # those that are certain
+    is_complete: bool  # whether they are all
+    alike: list[Place]  # those behind the first call of the same kernel
 
 
 class GeneratedFile:
@@ -71,13 +72,11 @@ class GeneratedFile:
         self._lines, self._line_map = text.split("\n"), line_map
         self.places = _places_of_nodes(graph)
 
-    def all_names(self) -> set[str]:
-        return {name for line in self._lines for name in _names(line)}
-
-    def names_at(self, place: Place) -> set[str]:
-        """Gives the names of Dynamo's nodes that are known to have come from that line."""
+    def source_names(self) -> dict[str, str]:
+        """Gives the name that each fused node had at first, in the order of the graph."""
         renamings = filter(None, map(_RENAMING.match, self._lines))
-        return {x[1] for x in renamings if place in map(self.places.get, x[2].split(", "))}
+        names = {node: each[1] for each in renamings for node in each[2].split(", ")}
+        return {node: names[node] for node in self.places if node in names}
 
     def call_at(self, lineno: int, kernel: str) -> Call | None:
         """Describes the call on that line, if it may have launched `kernel`, which can be ""."""
@@ -85,9 +84,15 @@ class GeneratedFile:
         # Autotuning launches fills and copies of its own from the kernel's line.
         if comment is None or (launch and not launch[1].startswith((kernel, "multi_kernel"))):
             return None
-        nodes = self._fused_nodes(launch[1], lineno) if launch else []
+        names, mapped = _names(comment), self._mapped_place(lineno)
+        if not launch:
+            # An op that is called whole. The comment has the nodes behind its operands before it.
+            return Call(names[-1:] if "Topologically" in comment else [], mapped, bool(mapped), [])
+        # Calls share a kernel when its code is the same, and its definition describes the first.
+        first_comment, nodes = self._definition(launch[1])
         places = [place for node in nodes if (place := self.places.get(node))]
-        return Call(_names(comment), places or self._mapped_place(lineno), bool(places))
+        is_first = bool(places) and first_comment == comment.strip()
+        return Call(names, places if is_first else mapped, is_first, places)
 
     def _comment_above(self, lineno: int) -> str | None:
         """Finds the call's own comment. Some calls have none, and must not get an earlier one's."""
@@ -98,11 +103,8 @@ class GeneratedFile:
                 return None
         return None
 
-    def _fused_nodes(self, kernel: str, lineno: int) -> list[str]:
-        """Reads the comment on the kernel's definition, if that describes this very call.
-
-        Calls share a kernel when its code is the same, and the comment is about the first one.
-        """
+    def _definition(self, kernel: str) -> tuple[str, list[str]]:
+        """Gives the comment on a kernel's definition, and the ATen nodes that it lists."""
         nodes: list[str] = []
         comment = ""
         for line in self._lines:
@@ -112,9 +114,9 @@ class GeneratedFile:
                 nodes.append(node[1])
             elif definition := _DEFINITION.match(line):
                 if definition[1] == kernel:
-                    return nodes if comment == (self._comment_above(lineno) or "").strip() else []
+                    return comment, nodes
                 nodes, comment = [], ""
-        return []
+        return "", []
 
     def _mapped_place(self, lineno: int) -> list[Place]:
         """Reads the line map, which has one of the lines behind each call."""

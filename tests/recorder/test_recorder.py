@@ -306,6 +306,10 @@ def test_a_fault_keeps_no_tensor_and_no_frame_alive():
         ("_ZN6vision3ops12_GLOBAL__N_117roi_align_forwardIfEEviPKT_", "roi_align_forward<float>"),
         ("_ZN2at6native6kernelIJSt4pairIyyES3_S3_S3_EEEvv", "kernel"),
         ("_ZN2at6native9truncatedILi4", "truncated"),
+        ("_Z4fillB5cxx11Pf", "fill"),
+        ("_ZN8__main__4main12_3clocals_3e7blur_2dB2v1B4cw51E5ArrayIfLi1EE", "blur_2d"),
+        ("_ZN8__main__12_3clambda_3eB3v12B4cw51Ex", "<lambda>"),
+        ("_ZN8__main__9caf_c3_a9B2v1B4cw51Ex", "café"),
         ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
     ],
 )

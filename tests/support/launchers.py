@@ -6,6 +6,8 @@ Each function returns launch(table, ids, out). With `asserts`, an id past the ta
 import numpy as np
 import torch
 
+from . import SIMULATED
+
 CUDA_SOURCE = """
 extern "C" __device__ int check_id(int *nothing, long long id, long long size) {
     assert(id < size);
@@ -79,3 +81,35 @@ def numba(asserts):
         kernel[1, len(tensors[1]), stream](*arrays)
 
     return launch
+
+
+def pytorch_nvrtc(asserts):
+    kernel = torch.cuda._compile_kernel(CUDA_SOURCE, "look_up", nvcc_options=["-lineinfo"])
+
+    def look_up(table, ids, out):
+        kernel(block=(len(ids), 1, 1), args=[table, ids, out, len(table), int(asserts)])
+
+    return look_up
+
+
+def import_cupy():
+    """On the simulator, only kernels that were built with line information compute."""
+    import cupy
+    from cupy_backends.cuda.api import runtime
+
+    if SIMULATED:
+        from cudasim import static_runtime
+
+        static_runtime.replace(runtime.__file__)
+    return cupy
+
+
+def cupy(asserts):
+    cupy = import_cupy()
+    kernel = cupy.RawKernel(CUDA_SOURCE, "look_up", options=("-lineinfo",))
+
+    def look_up(*tensors):
+        numbers = np.int32(len(tensors[0])), np.int32(asserts)
+        kernel((1,), (len(tensors[1]),), (*(np.uint64(x.data_ptr()) for x in tensors), *numbers))
+
+    return look_up
