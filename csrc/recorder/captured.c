@@ -184,18 +184,24 @@ static bool wants_marker(const Lane *lane, const LaunchCall *call, bool sync)
     return !capture_tail(lane->stream, &tail).code && !tail.is_programmatic;
 }
 
+/* The capture's end may go unseen too, so it gets no markers: nothing would clear them. */
+static GraphRecord *record_from_the_middle(const Capture *capture)
+{
+    GraphRecord *record = graphs_add(capture->graph, NULL);
+    if (record) {
+        record->capture_id = capture->id;
+        record->has_gaps = true;
+    }
+    return record;
+}
+
 void captured_begin(CapturedCall *captured, const LaunchCall *call, bool sync)
 {
     Capture capture = {0};
     if (capture_find(call->stream, &capture).code || !capture.id)
         return;
     graphs_lock();
-    GraphRecord *record = open_record(capture.id);
-    if (!record && (record = graphs_add(capture.graph, NULL))) {
-        /* Its beginning was not seen, and its end may not be, so nothing would clear a marker. */
-        record->capture_id = capture.id;
-        record->has_gaps = true;
-    }
+    GraphRecord *record = open_record(capture.id) ?: record_from_the_middle(&capture);
     Lane *lane = record ? find_lane(record, call->stream) : NULL;
     if (lane) {
         *captured = (CapturedCall){.capture_id = capture.id, .stream = call->stream};

@@ -1,7 +1,9 @@
 """The part of a DeviceFault's text that looks inside a graph or a fused kernel."""
 
+import re
 from collections.abc import Iterable
 
+from .._catalog import asserts
 from .._native import core
 from .._origin import Frame, Origin
 from .._recorder import sources, suspects
@@ -9,7 +11,8 @@ from .._text import call_sites, kernel_names
 from .._text.layout import Code, Part
 
 _MOST_LINES = 8
-_MOST_KERNELS_A_LINE = 3
+_MOST_KERNELS_A_LINE = 2
+_INSTALLED_IN = re.compile(r".*/(site|dist)-packages/")
 _INSIDE = "Inside the replayed CUDA graph"
 _NARROW_IT = (
     "To narrow it to one kernel, run again with cudadbg.watch(sync=True) called before the graph "
@@ -31,12 +34,15 @@ def what(launch: core.RecordedLaunch) -> str:
     return kernel_names.shorten(launch.name) if launch.name else "(name not known)"
 
 
+def _place(frame: Frame) -> str:
+    """Starts a library's path at its package, as a list would repeat the rest on every row."""
+    return _INSTALLED_IN.sub("", call_sites.place(frame))
+
+
 def _quoted(frame: Frame | None) -> str:
     if frame is None:
         return "native code"
-    return (
-        f"{call_sites.place(frame)}, `{frame.source}`" if frame.source else call_sites.place(frame)
-    )
+    return f"{_place(frame)}, `{frame.source}`" if frame.source else _place(frame)
 
 
 def _listing(rows: list[str]) -> Code | None:
@@ -51,19 +57,23 @@ def _writers(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
 
 
 def _kernels_by_line(launches: Iterable[core.RecordedLaunch]) -> dict[Frame | None, list[str]]:
+    """A fused kernel is named only beside the first of its lines."""
     found: dict[Frame | None, list[str]] = {}
     for launch in sources.distinct(launches):
-        name = what(launch).partition("<")[0]
-        frames: list[Frame | None] = [line.frame for line in _writers(launch)]
-        for frame in frames or [None]:
-            names = found.setdefault(frame, [])
-            names += [name] * (name not in names)
+        first, *rest = [line.frame for line in _writers(launch)] or (None,)
+        names, name = found.setdefault(first, []), what(launch).partition("<")[0]
+        names += [name] * (name not in names)
+        found.update({frame: [] for frame in rest if frame not in found})
     return found
+
+
+def _takes_no_index(launch: core.RecordedLaunch) -> bool:
+    return not (launch.is_kernel and asserts.cause_by_kernel(core.demangle(launch.name)))
 
 
 def _row(frame: Frame | None, names: list[str]) -> str:
     shown = names[:_MOST_KERNELS_A_LINE] + ["..."] * (len(names) > _MOST_KERNELS_A_LINE)
-    return f"{_quoted(frame)} ({', '.join(shown)})"
+    return f"{_quoted(frame)} ({', '.join(shown)})" if names else _quoted(frame)
 
 
 def in_fused_kernel(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
@@ -79,37 +89,40 @@ def only_launch(graph: core.GraphWindow | None) -> core.RecordedLaunch | None:
     return graph.suspects[0] if graph and is_known else None
 
 
+def _lead(graph: core.GraphWindow) -> str:
+    count = len(graph.suspects)
+    if not count:
+        return "no recorded launch was running. It had stopped beside the work of:"
+    if count == 1:
+        [launch] = graph.suspects
+        claim = "it was most likely" if only_launch(graph) else "it may be"
+        return f"{claim} the {'kernel' if launch.is_kernel else 'call'} {what(launch)}, from:"
+    if count < graph.launch_count:
+        return f"any of {count} of the {graph.launch_count} launches may be it, from:"
+    return f"any of the {count} launches may be it, from:"
+
+
 def _window(graph: core.GraphWindow, named: set[Frame]) -> list[Part]:
-    launches = graph.suspects or graph.nearby
-    if not graph.suspects:
-        lead = "no recorded launch was running. It had stopped beside the work of:"
-    elif launch := only_launch(graph):
-        kind = "kernel" if launch.is_kernel else "call"
-        lead = f"it was most likely the {kind} {what(launch)}, from:"
-    elif len(launches) < graph.launch_count:
-        lead = f"any of {len(launches)} of the {graph.launch_count} launches may be it, from:"
-    else:
-        lead = f"any of the {len(launches)} launches may be it, from:"
+    launches = sources.distinct(graph.suspects or graph.nearby)
     by_line = _kernels_by_line(launches)
+    if len(by_line) > _MOST_LINES:  # the list will be cut
+        by_line = _kernels_by_line(sorted(launches, key=_takes_no_index))
     rows = [
-        _quoted(frame) if only_launch(graph) else _row(frame, names)
+        _row(frame, [] if len(graph.suspects) == 1 else names)
         for frame, names in by_line.items()
         if frame not in named
     ]
-    if same := [name for frame in named for name in by_line.get(frame, ())]:
-        rows.append("the line above" + ("" if only_launch(graph) else f" ({', '.join(same)})"))
+    rows += ["the line above"] * bool(named & by_line.keys())
     before = [
-        call_sites.place(frame)
-        for frame in _kernels_by_line(graph.nearby)
-        if frame and frame not in by_line and frame not in named
+        _place(frame)
+        for frame, names in _kernels_by_line(graph.nearby).items()
+        if frame and names and frame not in by_line and frame not in named
     ]
     # In a library's model, the rows show none of the user's own lines.
-    callers = {
-        line.user_frame for launch in sources.distinct(launches) for line in _writers(launch)
-    }
-    outer = sorted(map(_quoted, callers - by_line.keys() - named))
+    callers = {line.user_frame for launch in launches for line in _writers(launch)}
+    outer = [_quoted(frame) for frame in callers if frame not in by_line and frame not in named]
     return [
-        f"{_INSIDE}, {lead}",
+        f"{_INSIDE}, {_lead(graph)}",
         _listing(rows),
         f"That code was called from {outer[0]}." if len(outer) == 1 else None,
         f"Captured just before: {', '.join(before)}" if before else None,

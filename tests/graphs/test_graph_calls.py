@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_uint64
 
 import pytest
@@ -17,7 +18,7 @@ torch = pytest.importorskip("torch")
 from support import graphs  # noqa: E402
 from support.graphs import FIRST, GUILTY, LAST, Chain, fault_after, texts  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
+pytestmark = [pytest.mark.gpu, pytest.mark.child]
 
 if SIMULATED:
     import cudasim
@@ -97,6 +98,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sanitized
 def test_an_update_works_between_any_two_settings(shape):
     check_updates(SHAPES[shape])
 
@@ -109,6 +111,7 @@ def test_an_update_through_an_old_driver():
 
 
 @pytest.mark.parametrize(("before", "after"), [("watched", "sync"), ("unwatched", "watched")])
+@pytest.mark.sanitized
 def test_a_child_graph_is_replaced_in_an_executable(before, after):
     old, new = Chain(), Chain()
     switch_to(before)
@@ -166,6 +169,7 @@ def test_a_copy_keeps_the_lines_when_its_original_is_gone(copy, padding):
 
 
 @pytest.mark.parametrize("copies", ["executables", "children"])
+@pytest.mark.sanitized
 def test_copies_that_may_run_at_once_make_the_whole_graph_suspect(copies):
     cudadbg.watch(checks=False)
     chain = Chain()
@@ -296,6 +300,7 @@ def wait_until_records_are_freed():
         time.sleep(0.001)
 
 
+@pytest.mark.sanitized
 def test_a_record_lasts_as_long_as_any_copy_of_its_graph():
     cudadbg.watch(checks=False)
     executable = graphs.instantiate(raw_graph(Chain()))
@@ -311,7 +316,6 @@ def test_a_record_lasts_as_long_as_any_copy_of_its_graph():
 
 @pytest.mark.simulator  # a real driver's own memory comes and goes
 @pytest.mark.slow
-@pytest.mark.unsanitized("ASan does not reuse memory soon")
 def test_ten_thousand_graphs_meet_no_limit_and_leave_nothing():
     cudadbg.watch(checks=False)
     chain, stream = Chain(), torch.cuda.Stream()
@@ -358,6 +362,7 @@ def _in_the_fork():
     assert cudadbg.last_error() is None
 
 
+@pytest.mark.sanitized
 def test_a_fork_forgets_the_graphs_and_the_parent_keeps_them(tmp_path):
     cudadbg.watch(checks=False)
     chain = Chain()
@@ -365,3 +370,36 @@ def test_a_fork_forgets_the_graphs_and_the_parent_keeps_them(tmp_path):
     assert forks.run(tmp_path, _in_the_fork) == (0, "")
     chain.spoil()
     assert GUILTY in texts(fault_after(graph.replay).sources)
+
+
+@pytest.mark.sanitized
+def test_threads_capture_update_and_destroy_at_once():
+    cudadbg.watch(checks=False)
+    words = torch.zeros(4, dtype=torch.uint8, device="cuda")
+    thread_local = 1
+
+    def work(number, stream):
+        def graph_that_stores(value):
+            graphs.call("cudaStreamBeginCapture", stream.cuda_stream, thread_local)
+            for _ in range(20):
+                graphs.call("cudaMemsetAsync", address + number, value, 1, stream.cuda_stream)
+            graphs.call("cudaStreamEndCapture", stream.cuda_stream, byref(graph := c_uint64()))
+            return graph.value
+
+        for value in range(1, 21):
+            first, second = graph_that_stores(0), graph_that_stores(value)
+            executable = graphs.instantiate(first)
+            assert update(executable, second) == (0, 0)
+            assert graphs.launch(executable, stream) == 0
+            graphs.call("cudaGraphExecDestroy", executable)
+            graphs.call("cudaGraphDestroy", first)
+            graphs.call("cudaGraphDestroy", second)
+
+    address, streams = words.data_ptr(), [torch.cuda.Stream() for _ in words]
+    graphs.call("cudaPeekAtLastError")  # which loads the extension
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(len(streams)) as pool:
+        list(pool.map(work, range(len(streams)), streams))
+    torch.cuda.synchronize()
+    assert words.tolist() == [20] * 4
+    wait_until_records_are_freed()

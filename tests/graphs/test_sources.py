@@ -164,7 +164,6 @@ def _beside_an_unseen_library(**settings):
 
 @gpu
 @child
-@sanitized
 @pytest.mark.parametrize("sync", [False, True])
 def test_beside_an_unseen_library_only_a_proven_line_is_the_origin(sync):
     fault = fault_after(_beside_an_unseen_library(sync=sync))

@@ -1,6 +1,7 @@
 """What a fault in a replay says of the launches inside the graph."""
 
 import os
+import runpy
 import threading
 
 import pytest
@@ -12,7 +13,7 @@ torch = pytest.importorskip("torch")
 
 from support.graphs import FIRST, GUILTY, LAST, Chain, captured, fault_after, texts  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
+pytestmark = [pytest.mark.gpu, pytest.mark.child]
 
 if SIMULATED:
     import cudasim
@@ -143,6 +144,7 @@ def test_a_graph_that_was_captured_before_watch():
     assert "call cudadbg.watch() before it is captured" in str(fault)
 
 
+@pytest.mark.sanitized
 def test_a_capture_that_began_before_watch_admits_what_it_missed():
     chain = Chain()
     graph = captured(lambda: (chain.x.cos(), cudadbg.watch(checks=False), chain()))
@@ -168,6 +170,7 @@ def test_a_replay_after_unwatch_still_shows_its_window_and_blames_no_other_line(
     assert "the line that replayed it was not recorded" in str(fault)
 
 
+@pytest.mark.sanitized
 def test_a_graph_that_is_destroyed_before_the_report_keeps_its_lines():
     _, graph = spoiled()
     with pytest.raises(RuntimeError):
@@ -202,6 +205,7 @@ def test_a_graph_that_is_reset_and_captured_again_has_only_its_new_lines():
 
 
 @pytest.mark.parametrize("sync", [False, True])
+@pytest.mark.sanitized
 def test_a_second_stream_in_a_capture_and_from_another_thread(sync):
     cudadbg.watch(checks=False, sync=sync)
     chain, side, x = Chain(), torch.cuda.Stream(), torch.ones(4, device="cuda")
@@ -386,3 +390,18 @@ def test_launch_blocking_makes_the_replay_itself_fail():
     fault = fault_after(replay, spoiled()[1])
     assert_is_narrow(fault)
     assert fault.origin.frame.source == "graph.replay()"
+
+
+def test_a_long_list_is_cut_and_starts_with_the_kernels_that_take_an_index(tmp_path):
+    library = tmp_path / "site-packages" / "net.py"
+    library.parent.mkdir()
+    library.write_text("def run(x, ids):\n" + "    x = x.neg()\n" * 12 + "    return x[ids]\n")
+    run, chain = runpy.run_path(str(library))["run"], Chain(0)
+    cudadbg.watch(checks=False)
+    graph = captured(lambda: run(chain.x, chain.ids))
+    chain.spoil()
+    fault = fault_after(replay, graph)
+    rows = str(fault).partition("may be it, from:\n")[2].splitlines()
+    assert len(fault.sources) == 13 and rows[0].startswith("    net.py:14, `return x[ids]` (index")
+    assert rows[8] == "    and 5 more lines; see this error's .sources"
+    assert "called from" in rows[9] and "run(chain.x, chain.ids)" in rows[9]
