@@ -24,6 +24,7 @@ _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _PLUMBING = re.compile(
     r"^<frozen |^<eval_with_key|/torchinductor_|/cudadbg/_|/lib(64)?/python3\.\d+/(?!\w+-packages)"
     rf"|-packages/({'|'.join(_FRAMEWORKS).replace('.', '/')})/"
+    r"|-packages/typing_extensions\.py$"  # its @deprecated stands around a framework's functions
     r"|^(cupy\w*|cuda)/.*\.(pyx|pxi|pxd)$"  # Cython puts frames of its own in a traceback
 )
 # Inductor names a file by its hash, in a cache that can be anywhere.

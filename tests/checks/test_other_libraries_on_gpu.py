@@ -1,4 +1,4 @@
-"""CuPy's and JAX's own GPU arrays."""
+"""CuPy's, Numba's and JAX's own GPU arrays."""
 
 import importlib.util
 import os
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cudadbg
+from support import versions
 
 pytestmark = pytest.mark.child
 
@@ -76,7 +77,38 @@ def test_the_same_steps_on_another_dlpack_producer():
     exercise(lambda values: Array(torch.from_numpy(values).cuda()), "cuda:0")
 
 
-@pytest.mark.real_gpu("CuPy links the CUDA runtime statically, which the simulator cannot replace")
+def check_views(upload, views):
+    for dtype in ("int8", "int16", "int32", "int64"):
+        values = np.array([[0, 1, 2], [3, 100, 4], [5, 6, 7], [8, 9, 0]], dtype)
+        for view in views:
+            x, expected = view(upload(values)), view(values)
+            assert cudadbg.check_targets(x, 101) is x
+            error = failure(cudadbg.check_targets, x, 10)
+            assert (error.value, error.count, expected[error.index]) == (100, 1, 100)
+            assert cudadbg.to_numpy(x).tolist() == expected.tolist()
+
+
+VIEWS = [lambda x: x, lambda x: x[::-1], lambda x: x[::-2, ::-1], lambda x: x[1:, 1]]
+
+
+@pytest.mark.gpu
+@needs("cupy")
+def test_cupy_arrays_also_reversed():
+    from support import launchers
+
+    check_views(launchers.import_cupy().asarray, [*VIEWS, lambda x: x.T[::-1]])
+
+
+@pytest.mark.gpu
+@needs("numba_cuda")
+@versions.needs_cuda_core
+def test_numba_arrays_also_reversed():
+    from numba import cuda
+
+    check_views(cuda.to_device, VIEWS)
+
+
+@pytest.mark.real_gpu("CuPy's own kernels have no PTX, so they compute nothing on the simulator")
 @needs("cupy")
 @pytest.mark.parametrize("on_side_stream", [False, True])
 def test_cupy(on_side_stream):

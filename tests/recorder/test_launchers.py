@@ -1,5 +1,6 @@
 """The line behind a kernel of each launcher that finds the driver at run time."""
 
+import ctypes
 import importlib.util
 import os
 import pkgutil
@@ -9,7 +10,7 @@ import pytest
 
 import cudadbg
 from cudadbg._recorder import unseen
-from support import SIMULATED, children, versions
+from support import SIMULATED, children, faults, versions
 
 torch = pytest.importorskip("torch")
 
@@ -29,11 +30,6 @@ LAUNCHERS = [
     pytest.param("pytorch_nvrtc", marks=versions.needs_torch(2, 11, "_compile_kernel's headers")),
     pytest.param("cupy", marks=needs_cupy),
 ]
-
-
-def blamed(fault):
-    """The first suspect. It is only a candidate if an unseen library has been at work too."""
-    return fault.origin or fault.candidates[0]
 
 
 def caller_in_this_file(origin):
@@ -61,8 +57,8 @@ def test_a_bad_index_is_put_on_its_launch(name, used_before):
     fault = fault_in(run, sync=not SIMULATED)
     report = str(fault)
     assert fault.code == 700 and "kernel look_up\n" in report
-    assert blamed(fault).filename == launchers.__file__
-    assert caller_in_this_file(blamed(fault)) == body_line(run, 2)
+    assert fault.origin.filename == launchers.__file__
+    assert caller_in_this_file(fault.origin) == body_line(run, 2)
     assert fault.certainty == ("likely" if SIMULATED else "exact")
 
 
@@ -198,6 +194,27 @@ def test_pytorch_alone_leaves_no_library_unseen():
     model(ones(2, 1, 4)).sum().backward()
     torch.optim.AdamW(model.parameters()).step()
     assert unseen.at_work() == ()
+
+
+def test_a_static_runtime_is_named_once_it_has_been_used():
+    """NVIDIA's own. On the simulator it looks the driver up and then gives up, so the fault that it
+    would cause is queued for it."""
+    path = faults.extension_path("static")
+    library, x = ctypes.CDLL(path), ones()
+    assert unseen.at_work() == ()
+
+    def run():
+        library.launch(b"bad_store", None)
+        if SIMULATED:
+            import cudasim
+
+            cudasim.fault_on("bad_store")
+            cudasim.hidden_launch("bad_store")
+        x + 1
+
+    fault = fault_in(run)
+    assert (fault.certainty, fault.origin) == ("window", None)
+    assert f"{path.name} has also used the GPU" in str(fault) and "ost likely" not in str(fault)
 
 
 @needs_cupy

@@ -62,3 +62,23 @@ def test_a_fault_between_collectives_has_its_line_among_the_candidates():
     fault = fault_in(run)
     report = str(fault)
     assert fault.code == 710 and body_line(run, 2) in lines(fault.candidates), report
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_non_blocking_collective_is_marked_only_once_it_is_queued(grouped):
+    import cudasim
+
+    os.environ.update(TORCH_NCCL_ASYNC_ERROR_HANDLING="0", TORCH_NCCL_RETHROW_CUDA_ERRORS="0")
+    os.environ.update(TORCH_NCCL_USE_COMM_NONBLOCKING="1")
+    join()
+    x = ones()
+    dist.all_reduce(x)
+
+    def run():
+        dist.all_reduce_coalesced([x]) if grouped else dist.all_reduce(x)
+        x * 2
+
+    cudasim.fault_on("nccl")
+    fault = fault_in(run)
+    assert fault.origin.lineno == body_line(run) and "call ncclAllReduce" in str(fault)

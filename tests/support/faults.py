@@ -35,19 +35,21 @@ def tool(name):
 
 
 @functools.cache
-def extension_path():
-    """The path of bad_kernels.cu as a shared library that links the CUDA runtime dynamically."""
+def extension_path(runtime_kind="shared"):
+    """The path of bad_kernels.cu as a shared library, with a "shared" or "static" CUDA runtime."""
     source = Path(__file__).with_name("bad_kernels.cu")
     nvcc = tool("nvcc")
     digest = hashlib.sha256(source.read_bytes() + nvcc.encode()).hexdigest()[:16]
-    library = ROOT / "build" / "tests" / f"bad_kernels_{digest}.so"
+    library = ROOT / "build" / "tests" / f"bad_kernels_{runtime_kind}_{digest}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         draft = library.with_suffix(f".{os.getpid()}")
         # The pip packages have no unversioned libcudart.so for `-cudart shared` to find.
         runtime = sorted(Path(nvcc).parents[1].glob("lib*/libcudart.so.*"))
-        link = ["-cudart", "shared"]
-        if runtime:
+        link = ["-cudart", runtime_kind]
+        if runtime and runtime_kind == "static":
+            link += ["-L", runtime[0].parent]
+        elif runtime:
             link = ["-cudart", "none", "-Xlinker", f"{runtime[0]},-rpath,{runtime[0].parent}"]
         flags = ["-shared", "-Xcompiler", "-fPIC", "-arch=sm_75", *link]
         subprocess.run([nvcc, *flags, source, "-o", draft], check=True)

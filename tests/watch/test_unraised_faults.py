@@ -145,9 +145,10 @@ def test_a_multiprocessing_child_reports_its_own_and_still_leaves_its_file(tmp_p
 
 
 def _end_unaware():
+    unseen_wait = ctypes.CDLL("libcuda.so.1").cuCtxSynchronize  # as it is found before watch()
     cudadbg.watch()
     faults.launch()
-    ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
+    unseen_wait()
 
 
 @child
