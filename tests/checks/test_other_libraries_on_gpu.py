@@ -92,7 +92,7 @@ VIEWS = [lambda x: x, lambda x: x[::-1], lambda x: x[::-2, ::-1], lambda x: x[1:
 
 
 @pytest.mark.gpu
-@needs("cupy")
+@versions.needs_cupy
 def test_cupy_arrays_also_reversed():
     from support import launchers
 

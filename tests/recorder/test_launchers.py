@@ -1,7 +1,6 @@
 """The line behind a kernel of each launcher that finds the driver at run time."""
 
 import ctypes
-import importlib.util
 import os
 import pkgutil
 
@@ -18,7 +17,6 @@ from support import launchers  # noqa: E402
 from support.recording import body_line, fault_in, ones  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.child]
-needs_cupy = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="CuPy is missing")
 either_order = pytest.mark.parametrize(
     "used_before", [False, True], ids=["watch first", "use first"]
 )
@@ -28,7 +26,7 @@ LAUNCHERS = [
     pytest.param("nvrtc", marks=versions.needs_cuda_core),
     pytest.param("numba", marks=[versions.needs_cuda_core, pytest.mark.slow]),
     pytest.param("pytorch_nvrtc", marks=versions.needs_torch(2, 11, "_compile_kernel's headers")),
-    pytest.param("cupy", marks=needs_cupy),
+    pytest.param("cupy", marks=versions.needs_cupy),
 ]
 
 
@@ -217,7 +215,7 @@ def test_a_static_runtime_is_named_once_it_has_been_used():
     assert f"{path.name} has also used the GPU" in str(fault) and "ost likely" not in str(fault)
 
 
-@needs_cupy
+@versions.needs_cupy
 @pytest.mark.slow
 def test_cupy_alone_notices_a_fault_and_ends_cleanly(tmp_path):
     """Its errors have frames of Cython's, and its destructors call sys.excepthook at exit."""
