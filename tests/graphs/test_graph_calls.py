@@ -11,7 +11,7 @@ import pytest
 
 import cudadbg
 from cudadbg import _core
-from support import SIMULATED, forks, resident_bytes
+from support import SIMULATED, forks, resident_bytes, versions
 
 torch = pytest.importorskip("torch")
 
@@ -108,6 +108,17 @@ def test_an_update_through_an_old_driver():
     torch.ones(1, device="cuda")
     cudasim.configure(driver_version=12020)
     check_updates(SHAPES["two streams"], "cuGraphExecUpdate_v2")
+
+
+@versions.needs_cuda_core
+def test_an_update_through_bindings_that_were_in_use_before_watch():
+    from cuda.bindings import driver
+
+    new = Chain()
+    _, executable = driver.cuGraphInstantiate(raw_graph(Chain()), 0)
+    switch_to("watched")
+    assert driver.cuGraphExecUpdate(executable, raw_graph(new))[0] == 0
+    assert driver.cuGraphLaunch(executable, 0) == (0,) and new.has_run()
 
 
 @pytest.mark.parametrize(("before", "after"), [("watched", "sync"), ("unwatched", "watched")])

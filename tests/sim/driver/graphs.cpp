@@ -212,9 +212,9 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
     return clone_graph(graph, reinterpret_cast<Graph **>(clone));
 }
 
-SINCE(12000, cuGraphExecUpdate_v2)
-CUresult since::cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
-                                     CUgraphExecUpdateResultInfo *outcome)
+// Without SINCE, which would leave its address with no exported name.
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
+                              CUgraphExecUpdateResultInfo *outcome)
 {
     DRIVER_CALL(live_context);
     return update_executable(executable, graph, outcome);
