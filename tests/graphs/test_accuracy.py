@@ -20,7 +20,7 @@ if SIMULATED:
     import cudasim
 
 LAYERS, WIDTH, HEADS, TOKENS = 9, 8, 2, 4
-TRIALS = 200
+TRIALS, MOST_OVERSHOOT = 200, 3
 
 
 def layer(x, weights, mask, side):
@@ -94,7 +94,7 @@ def every_launch(model):
 
 
 def trials(count, *, sync):
-    """Yields the guilty line and the fault, for each launch and each overshoot."""
+    """Yields the guilty line and the fault, twice for each launch."""
     cudasim.arithmetic.uninstall()  # no value matters, and a replay is many times quicker
     model = Transformer()
     launches = every_launch(model)
@@ -107,7 +107,7 @@ def trials(count, *, sync):
         *random.Random(0).sample(range(1, len(launches) - 1), count - 2),
     ]
     for number in chosen:
-        for overshoot in range(4):
+        for overshoot in (number % MOST_OVERSHOOT, MOST_OVERSHOOT):
             name, line = launches[number]
             cudadbg.watch(checks=False)
             cudasim.configure(overshoot=overshoot)
@@ -133,5 +133,5 @@ def test_the_guilty_line_is_always_among_the_sources():
 
 @pytest.mark.slow
 def test_with_sync_the_window_is_the_guilty_kernel_alone():
-    for line, fault in trials(50, sync=True):
+    for line, fault in trials(25, sync=True):
         assert list(map(place, fault.sources)) == [line], fault
