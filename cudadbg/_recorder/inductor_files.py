@@ -15,6 +15,9 @@ _RENAMING = re.compile(r"#   (\w*) => (.*)")
 _FUSED_NODE = re.compile(r"#   %(\w+) .*= call_function\[")
 _DEFINITION = re.compile(r"(\w+) = async_compile\.")
 _LAUNCH = re.compile(r"\s+(\w+)\.run\(")
+_COMMENT = re.compile(r"\s+#")
+# Sizes, streams and workspaces come between a kernel's comment and its launch, but no other call.
+_PREPARATION = re.compile(r"\s+(?!.*(\.run\(|extern_kernels\.|torch\.ops\.|aten\.\w+\())")
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*?)(?:_at_\d+)+")
 
 
@@ -80,7 +83,8 @@ class GeneratedFile:
 
     def call_at(self, lineno: int, kernel: str) -> Call | None:
         """Describes the call on that line, if it may have launched `kernel`, which can be ""."""
-        comment, launch = self._comment_above(lineno), _LAUNCH.match(self._lines[lineno - 1])
+        launch = _LAUNCH.match(self._lines[lineno - 1])
+        comment = self._comment_above(lineno, _PREPARATION if launch else _COMMENT)
         # Autotuning launches fills and copies of its own from the kernel's line.
         if comment is None or (launch and not launch[1].startswith((kernel, "multi_kernel"))):
             return None
@@ -94,12 +98,12 @@ class GeneratedFile:
         is_first = bool(places) and first_comment == comment.strip()
         return Call(names, places if is_first else mapped, is_first, places)
 
-    def _comment_above(self, lineno: int) -> str | None:
+    def _comment_above(self, lineno: int, between: re.Pattern[str]) -> str | None:
         """Finds the call's own comment. Some calls have none, and must not get an earlier one's."""
         for line in reversed(self._lines[: lineno - 1]):
             if _SOURCE_NODES.match(line):
                 return line
-            if not re.match(r"\s+(#|\w*stream\d+ = )", line):
+            if not between.match(line):
                 return None
         return None
 

@@ -28,10 +28,10 @@ def model(table, ids, weight):
 LOOK_UP, FIRST_SINE, PRODUCT, SCALE, TANH, SECOND_SINE = range(2, 8)
 
 
-def load(folder, name, source):
+def load(folder, name, source, **options):
     path = folder / f"{name}.py"
     path.write_text(source)
-    return torch.compile(runpy.run_path(str(path))["model"]), str(path)
+    return torch.compile(runpy.run_path(str(path))["model"], **options), str(path)
 
 
 def use_cache(folder, pool=False):
@@ -101,10 +101,10 @@ def fill_cache(folder):
 
 
 @pytest.mark.child
-def test_a_cold_cache_and_the_compile_pool(tmp_path):
+def test_a_cold_cache_with_the_compile_pool_and_dynamic_shapes(tmp_path):
     cudadbg.watch(checks=False)
     use_cache(tmp_path, pool=True)
-    model, path = load(tmp_path, "cold", MODEL)
+    model, path = load(tmp_path, "cold", MODEL, dynamic=True)
     try:
         train_once(model)
     finally:

@@ -1,6 +1,8 @@
 /* A launcher that finds the driver's functions at run time, and keeps one. The recorder treats it
  * according to the file name that it is built under. */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stddef.h>
