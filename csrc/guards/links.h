@@ -51,6 +51,7 @@
     LINK(conclude)                                                                                 \
     LINK(triage)                                                                                   \
     LINK(while_waiting)                                                                            \
+    LINK(keep_from_backward)                                                                       \
     LINK(when_idle)
 
 #define LINK_FIELD(name) PyObject *name;

@@ -42,18 +42,14 @@ static int is_about_to_be_saved(const Call *call)
     return result;
 }
 
-/* Whether running the op on a substitute harms nothing but its result. Returns 1, 0 or -1. */
-static int may_substitute(const Call *call, const Demand *demand)
+/* Whether a backward, if there is one, will get the substitute too. Returns 1, 0 or -1. */
+static int reaches_backward(const Call *call, const Demand *demand)
 {
     const GuardKernel *kernel = call->kernel;
-    if (demand->substitute == Py_None || (kernel->written && !call->writes_fresh_tensor))
-        return 0;
-    if (!kernel->substitutes_at_autograd)
-        return 1;
     int result = take_truth(PyObject_CallNoArgs(links.is_inference_mode));
     if (result || !kernel->is_at_autograd || call->is_saved_above)
         return result;
-    /* Backward must get the substitute. Forward-mode AD is off just inside an autograd.Function,
+    /* Forward-mode AD is off just inside an autograd.Function,
      * such as a compiled one, which saves what it likes. */
     result = take_truth(PyObject_CallNoArgs(links.has_forward_ad));
     if (result <= 0)
@@ -63,6 +59,18 @@ static int may_substitute(const Call *call, const Demand *demand)
     if (result > 0)
         result = is_about_to_be_saved(call);
     return result < 0 ? -1 : !result;
+}
+
+/* Whether running the op on a substitute harms nothing but its result. Returns 1, 0 or -1. */
+static int may_substitute(const Call *call, const Demand *demand, bool is_capturing)
+{
+    const GuardKernel *kernel = call->kernel;
+    if (demand->substitute == Py_None || (kernel->written && !call->writes_fresh_tensor))
+        return 0;
+    int result = kernel->substitutes_at_autograd ? reaches_backward(call, demand) : 1;
+    if (result || !is_capturing)
+        return result;
+    return take_truth(call_holding_signals(links.keep_from_backward, NULL, 0));
 }
 
 /* The spec holds no tensor, as it lasts until the verdict is collected. */
@@ -162,7 +170,7 @@ PyObject *operand_check(Call *call, const Demand *demand, bool may_defer, PyObje
     if (!substitutes && may_defer && !is_on_host)
         substitutes = is_training();
     if (substitutes > 0)
-        substitutes = may_substitute(call, demand);
+        substitutes = may_substitute(call, demand, is_capturing > 0);
     if (substitutes < 0)
         return NULL;
     check.defer = substitutes;

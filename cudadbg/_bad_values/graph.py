@@ -7,6 +7,7 @@ class GraphNotes:
     has_check = False
     has_guard = False
     is_training = False  # a guard was captured in training
+    never_defers = False  # a bad value would take the backward that follows it out of bounds
     has_step = False  # of an optimizer
     steps_after_check = False  # so a failure is known only after the weights have changed
 

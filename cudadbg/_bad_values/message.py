@@ -129,7 +129,7 @@ def advice(bad_values: list[core.BadValue], *, at_gate: bool) -> list[str]:
         return [_STEP_STOPPED, _SKIP_TOGETHER] if at_gate else [_SKIP_TOGETHER]
     if at_gate:
         return [f"{_STEP_STOPPED} {_HOW_TO_SKIP}"]
-    # A guard replaces values that nothing waits for only in training, and the gradients may hold them.
+    # Only in training does nothing wait for a guard. The gradients may hold its substitutes.
     deferred = (bad for bad in bad_values if bad.spec.facts and not pending.awaiter_of(bad))
     is_in_gradients = any(bad.replaced for bad in deferred)
     return [_HOW_TO_SKIP] if is_in_gradients else []

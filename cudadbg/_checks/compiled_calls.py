@@ -8,7 +8,7 @@ from .._bad_values import message, pending
 from .._errors.raising import Problem
 from .._faults import investigate
 from .._native import core
-from . import late_errors, owners, replays, stalls, training
+from . import captures, late_errors, owners, replays, stalls, training
 
 T = TypeVar("T")
 
@@ -19,7 +19,9 @@ class Call:
     has_checks = False  # that it must wait for
     problem: Problem | None = None  # from a CUDA graph that it replayed
 
-    def __init__(self, *, is_awaited: bool) -> None:
+    def __init__(self, *, is_awaited: bool, has_backward: bool, uses_graphs: bool) -> None:
+        self.has_backward = has_backward
+        self.uses_graphs = uses_graphs  # Inductor's own, whose records an exception would upset
         self.is_awaited = is_awaited  # no other thread may take its failures meanwhile
         self.thread = threading.get_ident()
 
@@ -35,12 +37,28 @@ def current() -> Call | None:
     return _this_thread.call
 
 
-def make(run: Callable[[], T], *, has_backward: bool) -> tuple[T | None, Problem | None]:
+def keep_from_backward() -> bool:
+    """Sees to it, if it can, that no backward follows a failure in the graph being captured.
+
+    A guard may then give its op a substitute, though backward would have got the original.
+    """
+    if (call := current()) is None or (call.has_backward and not call.uses_graphs):
+        return False
+    if notes := captures.current(may_add=True):
+        notes.never_defers |= call.has_backward
+    return notes is not None
+
+
+def make(
+    run: Callable[[], T], *, has_backward: bool, uses_graphs: bool
+) -> tuple[T | None, Problem | None]:
     """Runs the code, and gives its result and what to raise in place of that."""
     outer, was_in_forward = _this_thread.call, training.this_thread.is_in_compiled_forward
     training.this_thread.is_in_compiled_forward = has_backward
     defers = replays.state.guards_defer and training.is_under_way()
-    call = _this_thread.call = Call(is_awaited=not defers)
+    call = _this_thread.call = Call(
+        is_awaited=not defers, has_backward=has_backward, uses_graphs=uses_graphs
+    )
     try:
         try:
             result = run()

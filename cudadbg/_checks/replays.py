@@ -33,7 +33,7 @@ def run(
     if streams.this_thread_is_capturing():
         launch()  # it runs nothing now, and a wait would spoil the capture
         return None
-    is_training = graph.is_training or graph.steps_after_check
+    is_training = (graph.is_training or graph.steps_after_check) and not graph.never_defers
     defers = state.guards_defer and is_training and training.is_under_way() and arm()
     if not must_launch and (problem := _earlier_failure(graph, defers=defers)):
         return problem

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from .._arrays import adapt, torch_tensors  # noqa: F401  # the second lets the core read tensors
-from .._checks import deferred, training
+from .._checks import compiled_calls, deferred, training
 from .._native import core
 from .._torch import internals
 from .._torch.internals import private
@@ -31,6 +31,7 @@ def link(when_idle: Callable[[], None]) -> None:
         "triage": outcomes.triage,
         "while_waiting": long_waits.while_waiting,
         "when_idle": when_idle,
+        "keep_from_backward": compiled_calls.keep_from_backward,
     }
     for function in (*in_python.values(), Override.recover, Override.rewrap):
         internals.never_trace(function)  # the op may be running inside a compiled function

@@ -131,14 +131,14 @@ def traced(
     Each is given as the way to it from the compiled function, and its class. That function's file
     is given if it is still running. Layers that are alike share their code, so it has to be asked.
     """
-    if not modules:
-        return running(tensor_id) if filename else search(tensor_id, stack)
     callers = (frame for frame in _frames() if frame.f_code.co_filename == filename)
     if caller := next(callers, None):
         chain = [_follow(caller, *module) for module in reversed(modules)]
-        if chain[0] is not None:
+        if not chain or chain[0] is not None:
             known = [module for module in chain if module is not None]
             return _innermost(known + _running_modules(), tensor_id)
+    if not modules:
+        return search(tensor_id, stack, has_every_frame=False)
     source, kind = modules[-1]
     ending = "".join(f".{step}" for step in _steps(source)[1:])
     return _search(tensor_id, stack, lambda module: type(module).__name__ == kind, ending)

@@ -78,7 +78,7 @@ def triage(op: str, error: BaseException) -> BaseException | Callable[[], None] 
     is_pythons_own = isinstance(error, Exception) and type(error).__module__ == "builtins"
     if not is_pythons_own or isinstance(error, MemoryError):
         return error.with_traceback(None)
-    return functools.partial(_announce_bug, op, repr(error))
+    return functools.partial(announce_bug, op, repr(error))
 
 
 def _if_worth_raising(error: Exception, fault_was_reported: bool) -> Exception | None:
@@ -99,7 +99,7 @@ def _say_unchecked(reason: str) -> None:
     notices.say_once(f"a guard could not run, so its op went unchecked. {reason}")
 
 
-def _announce_bug(op: str, error: str) -> None:
+def announce_bug(op: str, error: str) -> None:
     text = f"the guard of {op} failed with {error}, so the op went unchecked."
     if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
         raise AssertionError(text)

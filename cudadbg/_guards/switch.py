@@ -71,8 +71,18 @@ def _install_in_inductor() -> None:
 
 
 def _compile(compile_graph: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
-    if not settings.on:
-        return compile_graph(*args, **kwargs)
-    from .compiled import hooks
+    if settings.on and (hooks := _compile_hooks()):
+        return hooks.compile_guarded(compile_graph, *args, **kwargs)
+    return compile_graph(*args, **kwargs)
 
-    return hooks.compile_guarded(compile_graph, *args, **kwargs)
+
+@functools.cache
+def _compile_hooks() -> ModuleType | None:
+    try:
+        from .compiled import hooks
+    except (AttributeError, ImportError) as error:
+        notices.say_once(
+            f"this PyTorch's compiler has changed ({error}), so its code gets no guards."
+        )
+        return None
+    return hooks

@@ -90,6 +90,7 @@ class Names:
     custom_pass: Name[Any] = Name("torch._inductor.custom_graph_pass:CustomGraphPass")
     lowerings: Name[dict[object, Any]] = Name("torch._inductor.lowering:lowerings")
     register_lowering: Name[Any] = Name("torch._inductor.lowering:register_lowering")
+    runs_in_aten: Name[Any] = Name("torch._inductor.lowering:fallback_node_due_to_unsupported_type")
     make_fallback: Name[Any] = Name("torch._inductor.lowering:make_fallback")
     tracing_context: Name[Any] = Name("torch._guards:TracingContext")
     python_dispatcher: Name[Block] = Name("torch._dispatch.python:enable_python_dispatcher")
@@ -213,7 +214,7 @@ def listed_passes(setting: object) -> Sequence[object] | None:
 
 
 def count_inputs_written_after_graph() -> int:
-    """Counts the first outputs of the forward being compiled, which AOTAutograd copies to inputs."""
+    """Counts the outputs of the forward being compiled that AOTAutograd copies to inputs."""
     metadata = getattr(private.tracing_context.try_get(), "fw_metadata", None)
     return metadata.num_mutated_inp_runtime_indices if metadata else 0
 

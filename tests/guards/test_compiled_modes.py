@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -45,9 +47,9 @@ class Pick(nn.Module):
 
 
 class Model(nn.Module):
-    def __init__(self, is_checkpointed=False):
+    def __init__(self):
         super().__init__()
-        self.words, self.is_checkpointed = nn.Embedding(4, 2), is_checkpointed
+        self.words, self.is_checkpointed = nn.Embedding(4, 2), False
         self.picks = nn.ModuleList([Pick(), Pick()])
         self.loss = nn.CrossEntropyLoss()
 
@@ -56,8 +58,10 @@ class Model(nn.Module):
 
     def forward(self, ids, positions, labels):
         if self.is_checkpointed:
-            return self.loss(checkpoint(self.body, ids, positions, use_reentrant=False), labels)
-        return self.loss(self.body(ids, positions), labels)
+            scores = checkpoint(self.body, ids, positions, use_reentrant=False)
+        else:
+            scores = self.body(ids, positions)
+        return self.loss(scores, labels)
 
 
 def batches():
@@ -84,7 +88,7 @@ def test_a_table_that_is_shorter_than_a_request_with_dynamic_shapes():
 
 @pytest.mark.parametrize("way", ["default", "reduce-overhead", "checkpointed", "in parts"])
 def test_training_goes_on_after_each_bad_batch(way):
-    model, (good, bad) = Model(way == "checkpointed").cuda(), batches()
+    model, (good, bad) = Model().cuda(), batches()
 
     def gradient(run):
         torch.compiler.cudagraph_mark_step_begin()
@@ -92,7 +96,7 @@ def test_training_goes_on_after_each_bad_batch(way):
 
     with compiling.watching():
         expected, errors = gradient(model), [failure(model, *batch) for batch in bad]
-        compiled = model
+        compiled, model.is_checkpointed = model, way == "checkpointed"
         if way == "in parts":  # the two that are alike share their code
             model.picks[0], model.picks[1] = map(torch.compile, model.picks)
             model.words.compile()
@@ -176,7 +180,7 @@ def test_a_write_in_a_cuda_graph_and_one_that_is_made_after_the_graph():
         compiled(cache, t(GOOD), new)
         assert cache.tolist() == [[2, 4], [3, 4], [5, 6], [6, 8]]
 
-    # A tensor that autograd follows is written after the graph, and here before the failure is known.
+    # A tensor that autograd follows is written after the graph, here before the failure is known.
     weight = ramp(4, 2).requires_grad_()
     optimizer, cache = torch.optim.SGD([weight]), weight * 1
     with compiling.watching(defer=True):
@@ -270,3 +274,42 @@ def test_a_check_that_cannot_run_says_so_and_the_bad_index_is_not_hidden():
             compiled(x, bad).sum().item()
         cudasim.revive()
     assert "a guard could not run" in said.getvalue()
+
+
+def test_a_bug_in_the_pass_is_announced_and_the_program_still_compiles():
+    from cudadbg._guards.compiled import rewrite
+
+    def store(cache, at):
+        cache[at] = 5
+
+    cache = ramp(4)
+    with (
+        compiling.watching(),
+        mock.patch.dict(os.environ, CUDADBG_BUGS_ARE_FATAL=""),
+        mock.patch.object(rewrite, "_write_only_if", side_effect=KeyError),
+        torch._inductor.config.patch(force_disable_caches=True),
+        contextlib.redirect_stderr(io.StringIO()) as said,
+    ):
+        _, (code,) = torch._inductor.utils.run_and_get_code(torch.compile(store), cache, t(GOOD))
+    assert cache.tolist() == [5, 2, 3, 5] and "maximum" not in code
+    assert "This is a bug in cudadbg" in said.getvalue()
+
+
+@pytest.mark.parametrize("defer", [False, True])
+def test_an_op_that_inductor_calls_whole_is_stopped_in_a_cuda_graph_too(defer):
+    bags = nn.EmbeddingBag(4, 2).cuda()
+    optimizer = torch.optim.SGD(bags.parameters())
+
+    def step(ids):
+        optimizer.zero_grad()
+        compiled(t([ids])).backward()
+        optimizer.step()
+
+    with compiling.watching(defer=defer):
+        compiled = torch.compile(lambda ids: bags(ids).sum(), mode="reduce-overhead")
+        for _ in range(3):
+            step(GOOD)
+        error = failure(step, BAD)
+        step(GOOD)
+    assert (error.op, error.value, error.module) == ("embedding_bag", 4, "EmbeddingBag")
+    assert "replay of a CUDA graph" in str(error) and error.origin.function == "<lambda>"

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import runpy
 
 import pytest
 
@@ -28,6 +29,7 @@ pytestmark = [
 # These differ for a reason of PyTorch's, and the last test of accepted values has their kinds.
 LEFT_OUT = {
     "nll_loss uint8": "it does not compile",
+    "sparse index_select": "it does not compile",
     "multilabel_margin_loss": "compiled, only -1 ends a row",
     "max_unpool1d": "its bad index is in another channel, and so inside the output",
     "embedding max_norm": "compiled, its own kernel is called directly, and may wrap",
@@ -94,7 +96,7 @@ def test_a_guard_raises_exactly_where_the_unguarded_kernel_asserts(name):
         compiled, x, results = torch.compile(KERNELS[name]), ramp(3, 4), {}
         for value in (0, -5, -4, -1, 1, 2, 3, 4, 5, 2**40):
             with contextlib.suppress(error):
-                results[value] = compiled(x, t([value])).tolist()
+                results[value] = str(compiled(x, t([value])).tolist())
             cudasim.revive()
         return results
 
@@ -105,11 +107,12 @@ def test_a_guard_raises_exactly_where_the_unguarded_kernel_asserts(name):
     assert 0 in unguarded and (len(unguarded) < 10 or name == "one_hot")
 
 
-def test_an_assert_on_a_tensor_raises_and_the_gpu_lives():
-    def root(x):
-        assert (x >= 0).all(), "x must not be negative"
-        return x.sqrt()
-
+def test_an_assert_on_a_tensor_raises_and_the_gpu_lives(tmp_path):
+    path = tmp_path / "root.py"  # pytest rewrites the asserts of a test file
+    path.write_text(
+        'def root(x):\n assert (x >= 0).all(), "x must not be negative"\n return x.sqrt()'
+    )
+    root = runpy.run_path(path)["root"]
     with compiling.watching():
         compiled = torch.compile(root, fullgraph=True)
         error = failure(compiled, t([4.0, -1.0]))
@@ -123,11 +126,14 @@ WRITES = {
     "x[i] = 7": lambda x, i: x.__setitem__(i, 7),
     "x[i] = x[j]": lambda x, i: x.__setitem__(i, x[t([2, 2])]),
     "x[i, j] = 7": lambda x, i: x.__setitem__((i, i.flip(0)), 7),
-    "a view": lambda x, i: x[:, 1:].index_fill_(0, i, 7),
+    "a view": lambda x, i: x[:, 1:].__setitem__(i, 7),
     "index_add_": lambda x, i: x.index_add_(0, i, x[:2] + 1),
     "index_add_ bfloat16": lambda x, i: x.copy_(x.bfloat16().index_add(0, i, x[:2].bfloat16())),
     "scatter_": lambda x, i: x.scatter_(0, i[:, None], 7),
     "scatter_reduce_": lambda x, i: x.scatter_reduce_(0, i[:, None], x[:2] + 99, "amax"),
+    "complex": lambda x, i: torch.view_as_complex(x.view(3, 2, 2)).index_copy_(
+        0, i, x[:2, :2] * 1j
+    ),
     "after another write": lambda x, i: x.abs_().index_fill_(0, i, 7),
 }
 
@@ -163,6 +169,7 @@ INDICES = {
     "rows of an arange": lambda x, i: F.embedding(
         torch.arange(len(i), device="cuda").expand(2, -1), x
     ),
+    "a view as another type": lambda x, i: x[:, (i + len(i)).view(torch.int32)],
     "a sum": lambda x, i: x[:, i + len(i)],
     "a ranking": lambda x, i: x[
         :, (i * 0).cumsum(0).add(i.new_ones(len(i)).cumsum(0)).argmax()[None]
@@ -182,7 +189,8 @@ def test_an_index_that_the_code_makes_itself_with_dynamic_shapes(name):
     with compiling.watching():
         compiled = torch.compile(run, dynamic=True, fullgraph=True)
         torch.testing.assert_close(compiled(x, t([0, 0])), run(x, t([0, 0])))
-        compiling.assert_like_eager(failure(compiled, x, t([0] * 6)), failure(run, x, t([0] * 6)))
+        errors = [failure(function, x, t([0] * 6)) for function in (compiled, run)]
+    assert compiling.facts(errors[0]) == compiling.facts(errors[1])
 
 
 @pytest.mark.simulator

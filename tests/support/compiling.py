@@ -49,9 +49,9 @@ def facts(error):
 
 
 def assert_like_eager(error, eager):
-    assert facts(error) == facts(eager)
+    assert facts(error) == facts(eager), (facts(error), facts(eager))
     own_lines = [line for line in str(eager).splitlines() if "is unharmed" not in line]
-    assert str(error).splitlines()[: len(own_lines)] == own_lines
+    assert str(error).splitlines()[: len(own_lines)] == own_lines, f"{error}\n{eager}"
 
 
 def triton_launches(function, *args):

@@ -46,7 +46,7 @@ class _Pass(private.custom_pass):  # type: ignore[name-defined, misc]
 
 @functools.cache
 def _own_code() -> bytes:
-    """Any change in the guards changes the key, so that no cached code meets ops of another form."""
+    """Any change in the guards changes the key, so that cached code never meets other ops."""
     files = sorted(pathlib.Path(__file__).parent.parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(pathlib.Path.read_bytes, files))).digest()
 
@@ -93,7 +93,7 @@ def compile_guarded(
     *args: object,
     **kwargs: object,
 ) -> object:
-    """Stands around the compiling of a graph. `compile_part` gets its forward, then its backward."""
+    """Stands around the compiling of a graph. `compile_part` gets its forward and its backward."""
     if _is_for_another_process():
         return compile_graph(traced, inputs, compile_part, *args, **kwargs)
     config, salt = private.inductor_config, _salt(traced)

@@ -93,9 +93,13 @@ def labels(index: Node) -> tuple[Node, int] | None:
     return None
 
 
+def made_by(node: Node) -> str:
+    """Names the op that the program called. What backward is handed has that too."""
+    return nodes.op_name(node.meta.get("original_aten"))
+
+
 def is_ranking(node: Node) -> bool:
-    """Whether PyTorch made these places itself. This holds for what backward is handed, too."""
-    return nodes.op_name(node.meta.get("original_aten")) in _RANKINGS
+    return made_by(node) in _RANKINGS
 
 
 def _shift(node: Node) -> Node | int | None:

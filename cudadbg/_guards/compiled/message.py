@@ -1,6 +1,8 @@
 """The wording of a failure in compiled code, which is that of the same failure in eager code."""
 
+from ..._bad_values import pending
 from ..._bad_values.spec import Wording, stack_of
+from ..._checks import compiled_calls
 from ..._native import core
 from .. import message, module_paths, reasons, table
 from ..rows import Range, Subject
@@ -46,8 +48,8 @@ def _as_eager(bad_value: core.BadValue, facts: Facts) -> core.BadValue:
 def word(bad_value: core.BadValue) -> Wording:
     facts = bad_value.spec.facts
     assert isinstance(facts, Facts)
-    site, graph = facts.site, bad_value.graph
-    is_running = graph.is_awaited if graph else bool(facts.call and facts.call.is_awaited)
+    site, awaiter = facts.site, pending.awaiter_of(bad_value)
+    is_running = awaiter and awaiter.is_awaited and compiled_calls.current()
     stack = stack_of(bad_value.spec, bad_value.stack)
     filename = site.trace[0][0] if is_running and site.trace else None
     paths = module_paths.traced(facts.owner, site.modules, stack, filename)
@@ -56,5 +58,5 @@ def word(bad_value: core.BadValue) -> Wording:
         wording = Wording("condition", text, None, 1, 1, "false", site.op, paths.module)
     else:
         wording = message.describe(_as_eager(bad_value, facts), paths, site.called)
-    has_run_on = site.changes_inputs and not (facts.stops_the_call and graph is None)
+    has_run_on = site.changes_inputs and not (facts.stops_the_call and bad_value.graph is None)
     return wording._replace(aftermath=_RAN_ON if has_run_on else None)

@@ -22,11 +22,13 @@ def value(argument: Any) -> Any:
 
 def op_name(op: object) -> str:
     """Gives an op's name without its namespace or overload, or "" for anything else."""
-    return getattr(op, "overloadpacket", None) and op.overloadpacket.__name__ or ""  # type: ignore[attr-defined]
+    return getattr(getattr(op, "overloadpacket", None), "__name__", "")
 
 
 def name(node: Node) -> str:
     """Names the op, if it is one of PyTorch's own."""
+    if node.target is torch.ops.aten.view.dtype:
+        return "view_dtype"  # unlike any other view, it changes the values
     is_pytorchs = getattr(node.target, "namespace", None) in ("aten", "prims")
     return op_name(node.target) if is_pytorchs else ""
 

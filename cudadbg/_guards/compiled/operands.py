@@ -69,7 +69,7 @@ def _of_unpool(builder: Builder, flat: Node, size: Node | int, place: Site) -> O
     strays = builder.call(aten.mul.Tensor, flat.args[0], is_outside)
     strays = builder.call(aten.reshape.default, strays, builder.shape(given))
     output = next(iter(builder.node.users))  # the view that gives the result its shape
-    sizes = list(output.args[1])[-dims:]  # type: ignore[arg-type]
+    sizes = nodes.argument(output, 1, "size")[-dims:]
     plane = builder.call(aten.empty.memory_format, sizes, device=value(flat).device)
     size = functools.reduce(functools.partial(builder.compute, operator.mul), sizes)
     return Operand(strays, size, plane, place._replace(low=0, dim=0))

@@ -36,7 +36,7 @@ def _check(
     """Checks that the values are below `size`. As a rule, the end of the call reads the verdict."""
     place, trace = site.decode(text)
     call = compiled_calls.current()
-    waits = call is None or (at_once and call.is_awaited)
+    waits = call is None or (at_once and call.is_awaited and not call.uses_graphs)
     awaiter = call if call and call.is_awaited else None
     facts = site.Facts(place, sizes, id(owner), passed, row, awaiter, waits)
     low = -size if place.low is None else place.low

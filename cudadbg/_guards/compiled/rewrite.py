@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._torch import internals
-from .. import table
+from .. import outcomes, table
 from . import indices, nodes, operands, ops, site, uses
 from .nodes import Builder, value
 from .operands import Operand
@@ -108,14 +108,16 @@ class _Rewriter:
         source = indices.unshaped(labels[0] if labels else use.index)
         if is_recomputed or indices.is_ranking(source):
             return False
-        # A saved index can have been overwritten. And gather may have wrapped what scatter cannot.
-        return source.op == "placeholder" or (not use.wraps and internals.lowering_wraps("gather"))
+        if not use.wraps and internals.lowering_wraps("gather"):
+            return True  # forward may have wrapped a negative, which its scatter cannot
+        # A saved tensor of the program's may have been overwritten since.
+        return source.op == "placeholder" and indices.made_by(source) != "arange"
 
     def _check(self, builder: Builder, operand: Operand, *, at_once: bool = False) -> Node:
         """Adds the check, unless the same values have had it."""
         values, place = indices.stored(operand.values), operand.site
         key = (values, str(value(operand.size)), place.low, place.exempt)
-        if key not in self._checks:
+        if key not in self._checks or (at_once and self._checks[key].target is ops.check):
             text = place._replace(changes_inputs=bool(self._feeding_inputs)).encode()
             source = operand.source
             owner = source if source and source.op == "placeholder" else None
@@ -167,11 +169,17 @@ def _write_only_if(builder: Builder, is_good: Node) -> None:
         old = builder.call(aten.full.default, [], 0, **kind)
     else:
         old = builder.call(internals.private.unsafe_index, target, subscripts)
-    node.update_arg(2, builder.call(ops.new_or_old, is_good, new, old))
+    # For a type that Triton lacks, Inductor runs PyTorch's own ops in place of its lowerings.
+    choose = aten.where.self if internals.private.runs_in_aten(node) else ops.new_or_old
+    node.update_arg(2, builder.call(choose, is_good, new, old))
 
 
 def guard(graph: Graph, role: Role) -> None:
     rewriter = _Rewriter(graph, role)
     for node in list(graph.nodes):
-        rewriter.guard(node)
-    graph.eliminate_dead_code()
+        arguments = node.args
+        try:
+            rewriter.guard(node)
+        except Exception as error:  # it must not stop a program from compiling
+            node.args = arguments
+            outcomes.announce_bug(f"{node.target} in compiled code", repr(error))

@@ -25,7 +25,9 @@ def run_graph(run: Callable[[Any, Any], object], graph: Any, inputs: Any, /) -> 
             _tell_if_it_can_assert(graph)
         return run(graph, inputs)
     outputs, problem = compiled_calls.make(
-        lambda: run(graph, inputs), has_backward=not graph.fx_kwargs.get("is_inference")
+        lambda: run(graph, inputs),
+        has_backward=not graph.fx_kwargs.get("is_inference"),
+        uses_graphs=bool(graph.fx_kwargs.get("cudagraphs")),
     )
     if problem:
         del outputs

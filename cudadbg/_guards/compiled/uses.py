@@ -5,7 +5,7 @@ than the table's: index_select, for one, has become x[index], which wraps negati
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -32,19 +32,20 @@ def writes(node: Node) -> bool:
 
 
 def _find(node: Node) -> Iterator[Use]:
-    name, args = nodes.name(node), node.args
+    name = nodes.name(node)
+    args: Any = node.args
     if name in _SUBSCRIPTS:
         place = 2 if name == "_unsafe_masked_index" else 1
-        for dim, index in enumerate(args[place]):  # type: ignore[arg-type]
+        for dim, index in enumerate(args[place]):
             if index is not None:
                 yield Use(index, dim, name != "_unsafe_masked_index", place, dim)
     elif name == "embedding" and not nodes.argument(node, 4, "sparse"):
-        yield Use(args[1], 0, internals.lowering_wraps(name), 1)  # type: ignore[arg-type]
+        yield Use(args[1], 0, internals.lowering_wraps(name), 1)
     elif name == "gather":
-        yield Use(args[2], args[1], internals.lowering_wraps(name), 2)  # type: ignore[arg-type]
+        yield Use(args[2], args[1], internals.lowering_wraps(name), 2)
     elif name in _WRITES_ALONG:
-        # In deterministic mode PyTorch's own kernels run. Some wrap, and the rest have their guards.
-        yield Use(args[2], args[1], torch.are_deterministic_algorithms_enabled(), 2)  # type: ignore[arg-type]
+        # In deterministic mode PyTorch's own kernels run. Those that do not wrap have guards.
+        yield Use(args[2], args[1], torch.are_deterministic_algorithms_enabled(), 2)
 
 
 def _can_be_clamped(index: Node) -> bool:
