@@ -235,8 +235,8 @@ CAUSES = (
     Cause(
         ("torch.compile",),
         "An index is out of range in compiled code: an embedding, a gather, x[i] or a loss's "
-        "target. Run without torch.compile (TORCHDYNAMO_DISABLE=1) to find the line; if the error "
-        "then goes away, it may be a compiler bug.",
+        "target. To get the value and its line, call cudadbg.watch() before the first compiled "
+        "call. If the error goes away with TORCHDYNAMO_DISABLE=1, it may be a compiler bug.",
         asserts=("Assertion index out of bounds...",),
         on_host=("Error: index out of bounds: 0 <= ",),
     ),

@@ -54,10 +54,9 @@ def test_an_example_prints_what_is_shown_and_leaves_nothing_wrong(code, output, 
     assert cudadbg.health(timeout=60).status == "healthy"
 
 
+NEEDS = {"guards.md": versions.needs_guards, "compiled.md": versions.needs_compiled_guards}
 SHOWN_OUTPUTS = [
-    pytest.param(
-        page.name, text, id=page.name, marks=[versions.needs_guards] * ("guards" in page.name)
-    )
+    pytest.param(page.name, text, id=page.name, marks=NEEDS.get(page.name, ()))
     for page in PAGES
     for text in blocks(page, "text")
     if text not in [example.values[1] for example in EXAMPLES]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import runpy
+import textwrap
 import traceback
 from pathlib import Path
 
@@ -65,6 +67,28 @@ def _too_long_a_sequence():
     positions[3] = torch.arange(514)
     cudadbg.watch()
     return _as_raised(cudadbg.CheckError, model, positions.cuda())
+
+
+def _a_request_past_a_compiled_table():
+    source = """\
+    import torch
+
+    class Rotary(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("angles", torch.rand(64, 8))
+
+        def forward(self, q, positions):
+            return q * self.angles[positions].cos()
+    """
+    Path("serve.py").write_text(textwrap.dedent(source))
+    layer = torch.compile(
+        runpy.run_path("serve.py")["Rotary"]().cuda(), options={"compile_threads": 1}
+    )
+    cudadbg.watch()
+    return _as_raised(
+        cudadbg.CheckError, layer, torch.rand(100, 8).cuda(), torch.arange(100).cuda()
+    )
 
 
 def _a_global_on_a_dead_gpu():
@@ -139,6 +163,7 @@ def _a_fault_in_a_graph():
 
 
 OUTPUTS = {
+    "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
     "guards.md": _too_long_a_sequence,
     "jobs.md": _a_failed_job,
