@@ -20,7 +20,7 @@ def look_up(table: Tensor, ids: Tensor) -> Tensor:
 def _compiled_call() -> Callable[[], float]:
     # Dynamo keeps what it has compiled with the code object, so each needs its own.
     compiled = torch.compile(types.FunctionType(look_up.__code__.replace(), globals()))
-    table, ids = torch.ones(8, 1, device="cuda"), torch.zeros(8, dtype=torch.long, device="cuda")
+    table, ids = torch.ones(8, 1, device="cuda"), torch.arange(8).cuda()
     return sampler(lambda: (compiled(table, ids), torch.cuda.synchronize()))
 
 
