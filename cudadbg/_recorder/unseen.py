@@ -1,23 +1,17 @@
 """The libraries whose launches the recorder cannot see, and which have been at work."""
 
 import os
-import re
+import sys
+from types import ModuleType
 
 from .._native import core
-
-_EXTENSION = re.compile(r"(.*)\.(cpython-[^.]*|abi3)\.so")
 
 
 def _name(path: str) -> str:
     """Gives a Python extension the name that it is imported by, and another library its file's."""
-    folder, file = os.path.split(path)
-    if not (extension := _EXTENSION.fullmatch(file)):
-        return file
-    parts = [extension[1]]
-    while os.path.isfile(os.path.join(folder, "__init__.py")):
-        folder, package = os.path.split(folder)
-        parts.insert(0, package)
-    return ".".join(parts)
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    names = (module.__name__ for module in modules if vars(module).get("__file__") == path)
+    return next(names, os.path.basename(path))
 
 
 def at_work() -> tuple[str, ...]:

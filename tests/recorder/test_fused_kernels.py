@@ -1,4 +1,4 @@
-"""A fault in Inductor's code is put on the compiled call, with the kernel's own lines as sources."""
+"""A fault in Inductor's code is put on the compiled call, with the kernel's lines as sources."""
 
 import os
 import runpy
@@ -14,7 +14,7 @@ from support.recording import body_line, fault_in, lines, ones  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
-# Backward has nodes of its own called mul and sub, which are not the forward's. Two lines are alike.
+# Backward has nodes called mul and sub, which are not the forward's. Two lines are alike.
 MODEL = """\
 def model(table, ids, weight):
     rows = table[ids]
@@ -148,7 +148,7 @@ def with_edited_models(folder):
     right = [first, last, last, [LOOK_UP], first, [PRODUCT], [PRODUCT]]
     assert kernels_and_their_lines(*load(folder, "same", MODEL)) == right
 
-    # This shares its generated files with the first. Only in forward does the stack tell them apart.
+    # This shares its generated files with the first. Only a forward's stack tells them apart.
     found = kernels_and_their_lines(*load(folder, "twin", MODEL))
     assert found == [first, last, [], [], [], [PRODUCT], []]
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import pkgutil
+import sys
 
 import numpy as np
 import pytest
@@ -202,6 +203,7 @@ def test_a_static_runtime_is_named_once_it_has_been_used():
     assert unseen.at_work() == ()
 
     def run():
+        x * 2
         library.launch(b"bad_store", None)
         if SIMULATED:
             import cudasim
@@ -234,3 +236,12 @@ def test_cupy_alone_notices_a_fault_and_ends_cleanly(tmp_path):
     report = children.script(tmp_path, source).stderr
     assert 'script.py", line 9, in <module>\n      store((1,)' in report
     assert "script.py:10, `print(x)`" in report and "Error in sys.excepthook" not in report
+
+
+@versions.needs_cuda_core
+def test_an_unseen_extension_has_the_name_that_it_is_imported_by():
+    from cuda.bindings import runtime
+
+    runtime.cudaGetDeviceCount()
+    [name] = unseen.at_work()
+    assert name.startswith("cuda.bindings.") and name in sys.modules
