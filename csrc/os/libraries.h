@@ -25,7 +25,8 @@ const char *library_path(const Library *library);
 bool path_ends_with(const char *path, const char *pattern);
 
 /* Visits each library whose path is wanted. It stays loaded during the visit. */
-void libraries_visit(bool (*wants)(const char *path), void (*visit)(const Library *library));
+void libraries_visit(bool (*wants)(const char *path),
+                     void (*visit)(const Library *library, void *subject), void *subject);
 
 /* Finds where the libraries are whose path is wanted, or that hold one of `addresses`, which ends
  * with NULL. Returns how many. `wants` may be NULL. */

@@ -126,14 +126,15 @@ bool path_ends_with(const char *path, const char *pattern)
     return strncmp(pattern, end, strcspn(pattern, "*?[")) == 0 && fnmatch(pattern, end, 0) == 0;
 }
 
-void libraries_visit(bool (*wants)(const char *path), void (*visit)(const Library *library))
+void libraries_visit(bool (*wants)(const char *path),
+                     void (*visit)(const Library *library, void *subject), void *subject)
 {
     Listing listing;
     listing_make(&listing, NULL);
     for (size_t i = 0; i < listing.count; i++) {
         Library *library = &listing.items[i];
         if (wants(library->path) && library_open(library)) {
-            visit(library);
+            visit(library, subject);
             library_close(library);
         }
     }

@@ -11,6 +11,9 @@ typedef struct {
     void *subject;
 } PointerSearch;
 
+/* How much a search has to read. */
+size_t library_data_bytes(const Library *library);
+
 /* Searches the library's writable data, but not its import table. */
 void library_data_search(const Library *library, const PointerSearch *search);
 

@@ -31,7 +31,7 @@ search_words(const Library *library, Span span, const uintptr_t *words, const Po
 {
     const Span all = all_of(search);
     const Span imports = import_table(library);
-    const size_t count = span.end > span.start ? (span.end - span.start) / WORD_BYTES : 0;
+    const size_t count = (span.end - span.start) / WORD_BYTES;
     for (size_t i = 0; i < count; i++) {
         /* PyTorch has 20 MB of variables, and most are zero. */
         while (i + 8 < count && !(words[i] | words[i + 1] | words[i + 2] | words[i + 3] |
@@ -59,22 +59,37 @@ static void search_copy(const Library *library, Span span, int memory, const Poi
     }
 }
 
+/* The whole words of a segment that stay writable. */
+static Span variables_in(const Library *library, const Elf64_Phdr *segment)
+{
+    if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
+        return (Span){0};
+    uintptr_t start = library->base + segment->p_vaddr;
+    uintptr_t end = (start + segment->p_memsz) / WORD_BYTES * WORD_BYTES;
+    start = span_holds(library->read_only, start) ? library->read_only.end : start;
+    start = (start + WORD_BYTES - 1) / WORD_BYTES * WORD_BYTES;
+    return start < end ? (Span){start, end} : (Span){0};
+}
+
 static void search_segments(const Library *library, int memory, const PointerSearch *search)
 {
     for (int i = 0; i < library->segment_count; i++) {
-        const Elf64_Phdr *segment = &library->segments[i];
-        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
-            continue;
-        uintptr_t start = library->base + segment->p_vaddr;
-        uintptr_t end = start + segment->p_memsz;
-        start = span_holds(library->read_only, start) ? library->read_only.end : start;
-        Span span = {(start + WORD_BYTES - 1) / WORD_BYTES * WORD_BYTES,
-                     end / WORD_BYTES * WORD_BYTES};
+        Span span = variables_in(library, &library->segments[i]);
         if (memory == READ_IN_PLACE)
             search_words(library, span, (const uintptr_t *)span.start, search);
         else
             search_copy(library, span, memory, search);
     }
+}
+
+size_t library_data_bytes(const Library *library)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < library->segment_count; i++) {
+        Span span = variables_in(library, &library->segments[i]);
+        bytes += span.end - span.start;
+    }
+    return bytes;
 }
 
 void library_data_search(const Library *library, const PointerSearch *search)

@@ -69,6 +69,12 @@ static bool never_started(const Entry *entry, u64 progress)
     return entry->flags & LAUNCH_START_MARKED && progress == 2 * entry->number - 2;
 }
 
+static bool is_known_to_have_started(const Entry *entry)
+{
+    return entry->flags & LAUNCH_START_MARKED &&
+           markers_progress(entry->markers) == 2 * entry->number - 1;
+}
+
 /* Adds one stream's suspects: as a rule, the first launch whose closing marker never landed. */
 static void weigh_stream(const EntryList *launches, Evidence *evidence)
 {
@@ -230,9 +236,10 @@ void attribute_fault(Attribution *attribution)
     GraphWindow *window = &attribution->graph_window;
     graph_window_find(window, &evidence->suspects, attribution->dead,
                       evidence->certainty == CERTAINTY_EXACT);
-    /* An unseen launch that faults leaves the next recorded one unfinished. */
+    /* An unseen launch that faults leaves the next recorded one unfinished, but not started. */
     attribution->has_unseen_library = unseen_library(0) != NULL;
     if (window->has_unseen_replay ||
-        (attribution->has_unseen_library && evidence->certainty == CERTAINTY_LIKELY))
+        (attribution->has_unseen_library && evidence->certainty == CERTAINTY_LIKELY &&
+         !is_known_to_have_started(evidence->suspects.items[0])))
         evidence->certainty = CERTAINTY_WINDOW;
 }

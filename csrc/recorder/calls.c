@@ -5,6 +5,7 @@
 #include "kernel_names.h"
 #include "lookups.h"
 #include "plans.h"
+#include "redirect.h"
 #include "unseen.h"
 
 /* A non-blocking communicator gives this until NCCL's own thread has queued the work. */
@@ -175,6 +176,7 @@ static int record_work(const Hook *hook, const Arguments *arguments)
         wait_end(&wait, hook->name, result);
         return result;
     }
+    redirect_look_for_unseen();
     const char *name = name_of(hook, arguments);
     const LaunchCall call = {role, context, stream, hook, arguments};
     Launch launch;

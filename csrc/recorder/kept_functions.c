@@ -61,15 +61,15 @@ static void run(void (*way)(const Library *, const PointerSearch *), const Point
         way(search->library, pointers);
 }
 
-static bool locate_driver(Span *span)
+bool kept_functions_locate_driver(Span *driver)
 {
-    return libraries_locate(NULL, (void *[]){lookups_launch_function(), NULL}, span, 1);
+    return libraries_locate(NULL, (void *[]){lookups_launch_function(), NULL}, driver, 1);
 }
 
 void kept_functions_update(const Library *library)
 {
     Search search = {.library = library};
-    locate_driver(&search.driver);
+    kept_functions_locate_driver(&search.driver);
     /* Entrances are in this library. Another tool's library may stand in for the driver. */
     void *const others[] = {(void *)kept_functions_update, (void *)search.driver.start, NULL};
     Span spans[MAX_SPANS];
@@ -77,11 +77,9 @@ void kept_functions_update(const Library *library)
     run(library_data_search, &(PointerSearch){spans, count, update_variable, &search});
 }
 
-bool kept_functions_can_launch(const Library *library)
+bool kept_functions_can_launch(const Library *library, Span driver)
 {
-    Search search = {.library = library};
-    if (locate_driver(&search.driver))
-        run(library_data_search_safely,
-            &(PointerSearch){&search.driver, 1, inspect_variable, &search});
+    Search search = {.library = library, .driver = driver};
+    run(library_data_search_safely, &(PointerSearch){&driver, 1, inspect_variable, &search});
     return search.has_launch;
 }

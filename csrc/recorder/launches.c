@@ -2,6 +2,7 @@
 #include "graph_updates.h"
 #include "graphs.h"
 #include "os/system.h"
+#include "unseen.h"
 
 enum { MAX_GROUP_STREAMS = 64, MAX_CAPTURES = 64, NAP_NS = 50000 };
 
@@ -99,8 +100,9 @@ void launch_begin(Launch *launch, const LaunchCall *call)
 
     /* One marker after each launch is enough while a stream runs straight on. A second, before it,
      * clears a launch that never started: one that waits on another stream, or the copy behind
-     * .item(), which is where an unseen kernel's fault would otherwise be put. */
-    if (markers != thread.last_markers || role == ROLE_COPY || is_collective) {
+     * .item(), which is where an unseen kernel's fault would otherwise be put. Beside an unseen
+     * library, that can be any launch. */
+    if (markers != thread.last_markers || role == ROLE_COPY || is_collective || unseen_library(0)) {
         markers_write(markers, 2 * number - 1);
         if (markers->way != MARK_NOT_AT_ALL)
             launch->entry.flags |= LAUNCH_START_MARKED;

@@ -7,6 +7,7 @@
 #include "os/imports.h"
 #include "os/system.h"
 #include "plans.h"
+#include "unseen.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -70,8 +71,15 @@ static bool redirect_import(const Library *library, const char *name, ImportSlot
     return hook && add_redirect(slot, hook, original);
 }
 
+static void update_kept_functions(const Library *library, void *unused)
+{
+    (void)unused;
+    kept_functions_update(library);
+}
+
 static bool redirect_library(const Library *library)
 {
+    unseen_note_load(library);
     if (library_is_closed(library_path(library)))
         return false;
     /* Its imports come first, so that no look-up falls between the two. */
@@ -91,7 +99,7 @@ int redirect_choose(HookSet set)
         plans_forget_all();
         for (const Redirect *redirect = redirects; redirect; redirect = redirect->next)
             write_redirect(redirect);
-        libraries_visit(launcher_keeps_functions, kept_functions_update);
+        libraries_visit(launcher_keeps_functions, update_kept_functions, NULL);
     }
     if (set == HOOKS_ALL)
         imports_scan(redirect_library);
@@ -117,6 +125,14 @@ void redirect_try_rescan(void)
 {
     if (lock_try(&patching))
         rescan_and_release();
+}
+
+void redirect_look_for_unseen(void)
+{
+    if (unseen_search_is_due() && lock_try(&patching)) {
+        unseen_search_small();
+        lock_release(&patching);
+    }
 }
 
 void redirect_before_fork(void)

@@ -15,6 +15,9 @@ void redirect_rescan(void);
  * lock that the other scan is waiting for. */
 void redirect_try_rescan(void);
 
+/* Call it before each launch. Now and then it searches for unseen libraries, as a scan may. */
+void redirect_look_for_unseen(void);
+
 /* These keep scans out of a fork: the child would inherit the loader's lock, held. */
 void redirect_before_fork(void);
 void redirect_after_fork(void);

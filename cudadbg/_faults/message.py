@@ -97,11 +97,11 @@ def _one(found: core.Attribution, culprit: core.RecordedLaunch) -> list[Part]:
     ]
 
 
-def unseen_libraries(names: Sequence[str]) -> str:
+def unseen_libraries(names: Sequence[str], suspect: str = "any of those") -> str:
     have, their = ("has", "its") if len(names) == 1 else ("have", "their")
     return (
         f"{', '.join(names)} {have} also used the GPU. The recorder cannot see {their} launches, "
-        "and any of those may be it."
+        f"and {suspect} may be it."
     )
 
 
@@ -111,6 +111,13 @@ def _unseen(found: core.Attribution) -> str | None:
     if is_proven and (not found.graph or sources_message.only_launch(found.graph)):
         return None
     return unseen_libraries(unseen.at_work()) if found.has_unseen_library else None
+
+
+def _beside_a_started_launch(found: core.Attribution) -> str:
+    if not found.has_unseen_library:
+        return _OR_UNSEEN
+    libraries = unseen_libraries(unseen.at_work(), "one on another stream")
+    return f"{libraries} watch(sync=True) makes sure."
 
 
 def _around_a_graph(found: core.Attribution, graph: core.GraphWindow) -> list[Part]:
@@ -131,7 +138,8 @@ def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
     if found.graph:
         return _around_a_graph(found, found.graph)
     if culprit := suspects.culprit(found):
-        doubts = [_before(found), _OR_UNSEEN] if found.certainty == "likely" else []
+        is_likely = found.certainty == "likely"
+        doubts = [_before(found), _beside_a_started_launch(found)] if is_likely else []
         return [*_one(found, culprit), *doubts]
     if found.overwritten:
         return [_TOO_OLD, _unseen(found), _PIN_IT_DOWN]

@@ -157,7 +157,10 @@ def _beside_an_unseen_library(**settings):
     """Gives work that faults."""
     cudadbg.watch(checks=False, **settings)
     chain = Chain(0)
-    ctypes.CDLL(library_from(_UNSEEN, "libhidden.so")).start()
+    library = ctypes.CDLL(library_from(_UNSEEN, "libhidden.so"))
+    for _ in range(300):  # the recorder then looks for it too rarely to notice it in time
+        torch.ones(1, device="cuda")
+    library.start()
     chain.spoil()
     return chain
 

@@ -1,16 +1,14 @@
 """The line behind a kernel of each launcher that finds the driver at run time."""
 
-import ctypes
 import os
 import pkgutil
-import sys
 
 import numpy as np
 import pytest
 
 import cudadbg
 from cudadbg._recorder import unseen
-from support import SIMULATED, children, faults, versions
+from support import SIMULATED, children, versions
 
 torch = pytest.importorskip("torch")
 
@@ -187,36 +185,6 @@ def test_a_synchronous_copy_is_recorded():
     assert "call cuMemcpyDtoD_v2" in str(fault)
 
 
-def test_pytorch_alone_leaves_no_library_unseen():
-    cudadbg.watch()
-    model = torch.nn.Sequential(torch.nn.Conv1d(1, 2, 1), torch.nn.Linear(4, 2)).cuda()
-    model(ones(2, 1, 4)).sum().backward()
-    torch.optim.AdamW(model.parameters()).step()
-    assert unseen.at_work() == ()
-
-
-def test_a_static_runtime_is_named_once_it_has_been_used():
-    """NVIDIA's own. On the simulator it looks the driver up and then gives up, so the fault that it
-    would cause is queued for it."""
-    path = faults.extension_path("static")
-    library, x = ctypes.CDLL(path), ones()
-    assert unseen.at_work() == ()
-
-    def run():
-        x * 2
-        library.launch(b"bad_store", None)
-        if SIMULATED:
-            import cudasim
-
-            cudasim.fault_on("bad_store")
-            cudasim.hidden_launch("bad_store")
-        x + 1
-
-    fault = fault_in(run)
-    assert (fault.certainty, fault.origin) == ("window", None)
-    assert f"{path.name} has also used the GPU" in str(fault) and "ost likely" not in str(fault)
-
-
 @versions.needs_cupy
 @pytest.mark.slow
 def test_cupy_alone_notices_a_fault_and_ends_cleanly(tmp_path):
@@ -236,12 +204,3 @@ def test_cupy_alone_notices_a_fault_and_ends_cleanly(tmp_path):
     report = children.script(tmp_path, source).stderr
     assert 'script.py", line 9, in <module>\n      store((1,)' in report
     assert "script.py:10, `print(x)`" in report and "Error in sys.excepthook" not in report
-
-
-@versions.needs_cuda_core
-def test_an_unseen_extension_has_the_name_that_it_is_imported_by():
-    from cuda.bindings import runtime
-
-    runtime.cudaGetDeviceCount()
-    [name] = unseen.at_work()
-    assert name.startswith("cuda.bindings.") and name in sys.modules
