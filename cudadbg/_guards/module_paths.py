@@ -48,13 +48,13 @@ def _paths(module: Module, roots: Iterable[Module], tensor_id: int) -> Paths:
     return Paths(path, attribute and f"{path}.{attribute}")
 
 
-def _frames() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(None))
+def _frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(innermost or inspect.currentframe()))
 
 
-def _running_modules() -> list[Module]:
+def _running_modules(innermost: FrameType | None = None) -> list[Module]:
     """Lists those with a method running in this thread, innermost first."""
-    methods = (frame for frame in _frames() if frame.f_code.co_varnames[:1] == ("self",))
+    methods = (frame for frame in _frames(innermost) if frame.f_code.co_varnames[:1] == ("self",))
     return list(filter(_is_built_module, (frame.f_locals.get("self") for frame in methods)))
 
 
@@ -136,7 +136,7 @@ def traced(
         chain = [_follow(caller, *module) for module in reversed(modules)]
         if not chain or chain[0] is not None:
             known = [module for module in chain if module is not None]
-            return _innermost(known + _running_modules(), tensor_id)
+            return _innermost(known + _running_modules(caller), tensor_id)
     if not modules:
         return search(tensor_id, stack, has_every_frame=False)
     source, kind = modules[-1]

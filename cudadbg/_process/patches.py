@@ -122,6 +122,7 @@ FIND_KERNEL = Patch(
 )
 REGISTER_KERNEL = Patch(internals.REGISTER_KERNEL, "guarding", "make room for another override")
 COMPILE_GRAPH = Patch(internals.COMPILE_GRAPH, "guarding", "guard compiled code")
+COMPILE_PART = Patch(internals.COMPILE_PART, "for good", "guard a backward that is compiled later")
 RUN_COMPILED = Patch(internals.RUN_COMPILED, "for good", "raise a failure in compiled code")
 NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")

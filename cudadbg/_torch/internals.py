@@ -21,6 +21,7 @@ Block = Callable[[], AbstractContextManager[None]]
 
 INDUCTOR = "torch._inductor.compile_fx"
 COMPILE_GRAPH = f"{INDUCTOR}:_compile_fx_main"  # which compile_fx() calls once its options are set
+COMPILE_PART = f"{INDUCTOR}:_compile_fx_inner"  # a forward or a backward
 RUN_COMPILED = "torch._inductor.output_code:CompiledFxGraph.__call__"
 STANDALONE_COMPILE = "torch._inductor.standalone_compile"
 COMPILED_MODULE = "_orig_mod"  # where torch.compile's wrapper keeps a module

@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 import cudadbg
+import support
 from support import versions
 
 torch = pytest.importorskip("torch")
@@ -176,7 +177,7 @@ def test_a_write_in_a_cuda_graph_and_one_that_is_made_after_the_graph():
         for _ in range(4):
             error = failure(compiled, cache, t(BAD), new)
             assert torch.equal(cache, ramp(4, 2))
-        assert "replay of a CUDA graph" in str(error) and "Nothing was written" in str(error)
+        assert "replay of a CUDA graph" in str(error) and "ran all the same" in str(error)
         compiled(cache, t(GOOD), new)
         assert cache.tolist() == [[2, 4], [3, 4], [5, 6], [6, 8]]
 
@@ -239,12 +240,87 @@ def test_branches_and_graph_breaks():
     assert error.value == 4 and "torch.cond" in error.origin.frame.source
 
 
-def test_the_programs_own_pass_still_runs():
+@pytest.mark.parametrize("is_an_option", [False, True])
+def test_the_programs_own_pass_still_runs(is_an_option):
     seen = []
-    options = {"post_grad_custom_post_pass": lambda graph: seen.extend(map(str, graph.nodes))}
-    with compiling.watching(), torch._inductor.config.patch(options):
-        assert failure(torch.compile(Rotary().cuda()), ramp(2, 2), t(BAD)).value == 4
-    assert "index" in seen and not [name for name in seen if "check" in name]
+    setting = {"post_grad_custom_post_pass": lambda graph: seen.extend(map(str, graph.nodes))}
+    with compiling.watching(), torch._inductor.config.patch({} if is_an_option else setting):
+        compiled = torch.compile(Rotary().cuda(), options=setting if is_an_option else None)
+        assert failure(compiled, ramp(2, 2), t(BAD)).value == 4
+    assert seen.count("index") == 1 and not [name for name in seen if "check" in name]
+
+
+@versions.needs_torch(2, 14, "compiling code for several streams")
+@pytest.mark.simulator
+def test_the_check_runs_on_its_ops_stream():
+    side = torch.cuda.Stream()
+
+    def look_up(x, steps):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            found = x[steps.cumsum(0)] + 1
+        torch.cuda.current_stream().wait_stream(side)
+        return found
+
+    x, good = ramp(4), t(GOOD)
+    with compiling.watching():
+        compiled = torch.compile(look_up, fullgraph=True)
+        assert failure(compiled, x, t(BAD)).value == 4
+        with support.launch_log() as log:
+            found = compiled(x, good)
+    assert found.tolist() == [2, 5] and {launch.stream for launch in log} == {side.cuda_stream}
+
+
+def test_an_op_that_checkpointing_moves_wholly_into_backward():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, ids):
+            context.save_for_backward(table[ids])
+            return x * 2
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * context.saved_tensors[0], None
+
+    table, x = ramp(4), ramp(2).requires_grad_()
+    with compiling.watching():
+        compiled = torch.compile(lambda i: checkpoint(Scale.apply, x, i, use_reentrant=False).sum())
+        assert failure(lambda: compiled(t(BAD)).backward()).value == 4
+
+
+def test_a_write_through_a_table_of_pages_in_a_cuda_graph():
+    def store(cache, pages, at):
+        cache[pages[at]] = -1.0
+
+    cache = ramp(4)
+    torch._dynamo.mark_static_address(cache)
+    with compiling.watching():
+        compiled = torch.compile(store, mode="reduce-overhead")
+        for _ in range(3):
+            assert failure(compiled, cache, t([3, 1]), t([2])).value == 2
+        compiled(cache, t([3, 1]), t([0]))
+    assert cache.tolist() == [1, 2, 3, -1]
+
+
+def test_a_table_with_no_rows():
+    with (
+        compiling.watching(),
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+    ):
+        chosen = torch.compile(lambda x, ids: x[x > 2][ids], fullgraph=True)
+        assert chosen(ramp(4), t([1, 1])).tolist() == [4, 4]
+        assert failure(chosen, -ramp(4), t([1, 1])).max == -1
+        look_up = torch.compile(lambda x, ids: nn.functional.embedding(ids, x) + 1)
+        assert failure(look_up, ramp(0, 2), t(GOOD)).max == -1
+
+
+def test_the_body_of_a_loop():
+    from torch._higher_order_ops.map import map as map_rows
+
+    with compiling.watching(), torch.no_grad():
+        compiled = torch.compile(lambda x, ids: map_rows(lambda i: x[i] + 1, ids), fullgraph=True)
+        assert compiled(ramp(4), t([GOOD, GOOD])).tolist() == [[2, 5], [2, 5]]
+        assert failure(compiled, ramp(4), t([GOOD, BAD])).value == 4
 
 
 def test_guarded_code_goes_on_reporting_after_unwatch_and_new_code_has_no_guard():
@@ -277,7 +353,7 @@ def test_a_check_that_cannot_run_says_so_and_the_bad_index_is_not_hidden():
 
 
 def test_a_bug_in_the_pass_is_announced_and_the_program_still_compiles():
-    from cudadbg._guards.compiled import rewrite
+    from cudadbg._guards.compiled import writes
 
     def store(cache, at):
         cache[at] = 5
@@ -286,7 +362,7 @@ def test_a_bug_in_the_pass_is_announced_and_the_program_still_compiles():
     with (
         compiling.watching(),
         mock.patch.dict(os.environ, CUDADBG_BUGS_ARE_FATAL=""),
-        mock.patch.object(rewrite, "_write_only_if", side_effect=KeyError),
+        mock.patch.object(writes, "write_only_if", side_effect=KeyError),
         torch._inductor.config.patch(force_disable_caches=True),
         contextlib.redirect_stderr(io.StringIO()) as said,
     ):

@@ -110,12 +110,13 @@ def test_a_guard_raises_exactly_where_the_unguarded_kernel_asserts(name):
 def test_an_assert_on_a_tensor_raises_and_the_gpu_lives(tmp_path):
     path = tmp_path / "root.py"  # pytest rewrites the asserts of a test file
     path.write_text(
-        'def root(x):\n assert (x >= 0).all(), "x must not be negative"\n return x.sqrt()'
+        'def root(x):\n assert (x >= 0).all(), "x must not be negative"\n return x.sqrt_()'
     )
     root = runpy.run_path(path)["root"]
     with compiling.watching():
         compiled = torch.compile(root, fullgraph=True)
-        error = failure(compiled, t([4.0, -1.0]))
+        error = failure(compiled, x := t([4.0, -1.0]))
+        assert x.tolist() == [4, -1]
         assert compiled(t([4.0, 9.0])).tolist() == [2, 3]
     assert error.op == "assert" and "x must not be negative" in str(error).splitlines()[0]
     assert error.origin.frame.source.startswith("assert (x >= 0)")

@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 from support import launchers  # noqa: E402
 from support.recording import body_line, fault_in, ones  # noqa: E402
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = pytest.mark.child
 either_order = pytest.mark.parametrize(
     "used_before", [False, True], ids=["watch first", "use first"]
 )
@@ -33,6 +33,7 @@ def caller_in_this_file(origin):
     return next(frame.lineno for frame in reversed(origin.stack) if frame.filename == __file__)
 
 
+@pytest.mark.gpu
 @either_order
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_a_bad_index_is_put_on_its_launch(name, used_before):
@@ -59,6 +60,7 @@ def test_a_bad_index_is_put_on_its_launch(name, used_before):
     assert fault.certainty == ("likely" if SIMULATED else "exact")
 
 
+@pytest.mark.gpu
 @either_order
 def test_a_jiterator_kernel_that_reads_out_of_bounds(used_before):
     """It has no PTX, so on the simulator it faults by name."""
@@ -185,6 +187,7 @@ def test_a_synchronous_copy_is_recorded():
     assert "call cuMemcpyDtoD_v2" in str(fault)
 
 
+@pytest.mark.gpu
 @versions.needs_cupy
 @pytest.mark.slow
 def test_cupy_alone_notices_a_fault_and_ends_cleanly(tmp_path):

@@ -1,5 +1,6 @@
 """Putting the pass into each of Inductor's compilations, and into the keys of its caches."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -7,10 +8,12 @@ import pathlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from torch.fx import Graph, GraphModule
 
+from ..._process import patches
 from ..._torch import internals
 from ..._torch.internals import private
 from . import nodes, rewrite, site
@@ -20,27 +23,27 @@ _SLOT = "post_grad_custom_post_pass"
 _ROLE = "cudadbg_role"
 # These run their subgraphs as ordinary code. The others, such as flex_attention, inline theirs into
 # one kernel, where no check can be called.
-_CONTROL_FLOW = ("cond", "switch", "while_loop", "invoke_subgraph")
+_CONTROL_FLOW = ("cond", "switch", "while_loop", "map_impl", "scan", "invoke_subgraph")
 
 
 class _Pass(private.custom_pass):  # type: ignore[name-defined, misc]
     """Runs after `earlier`, the program's own pass, where one slot cannot hold both."""
 
     def __init__(self, salt: str, earlier: Any = None) -> None:
-        self._salt, self._earlier = salt, earlier
+        self._salt, self.earlier = salt, earlier
 
     def __call__(self, graph: Graph) -> None:
-        if self._earlier:
-            self._earlier(graph)
+        if self.earlier:
+            self.earlier(graph)
         if role := getattr(graph.owning_module, "meta", {}).get(_ROLE):
             rewrite.guard(graph, role)
             private.compile_counters["inductor"][GUARDED] += 1
 
     def uuid(self) -> object:
         """None turns the caches off, as a pass of the program's with no uuid does by itself."""
-        if not self._earlier:
+        if not self.earlier:
             return self._salt
-        theirs = self._earlier.uuid() if isinstance(self._earlier, private.custom_pass) else None
+        theirs = self.earlier.uuid() if isinstance(self.earlier, private.custom_pass) else None
         return None if theirs is None else (theirs, self._salt)
 
 
@@ -69,9 +72,9 @@ def _subgraphs(module: GraphModule) -> Iterator[GraphModule]:
             yield from _subgraphs(part)
 
 
-def _assign_roles(module: GraphModule, *, is_backward: bool, may_be_captured: bool) -> None:
+def _assign_roles(module: GraphModule, salt: str, *, is_backward: bool) -> None:
     written_back = 0 if is_backward else internals.count_inputs_written_after_graph()
-    role = module.meta[_ROLE] = rewrite.Role(is_backward, written_back, may_be_captured)
+    role = module.meta[_ROLE] = rewrite.Role(is_backward, written_back, salt)
     changes_inputs = written_back or any(nodes.name(n) == "copy_" for n in module.graph.nodes)
     for part in _subgraphs(module):
         part.meta[_ROLE] = role._replace(written_back=sys.maxsize if changes_inputs else 0)
@@ -85,6 +88,17 @@ def _is_for_another_process() -> bool:
     return is_exported or internals.is_precompiling() or internals.STANDALONE_COMPILE in callers
 
 
+def _with_pass(salt: str) -> AbstractContextManager[None]:
+    """Sets Inductor to run the pass once, after any of the program's."""
+    theirs = getattr(private.inductor_config, _SLOT)
+    if (listed := internals.listed_passes(theirs)) is not None:
+        passes: object = [*(each for each in listed if not isinstance(each, _Pass)), _Pass(salt)]
+    else:
+        passes = _Pass(salt, theirs.earlier if isinstance(theirs, _Pass) else theirs)
+    setting: AbstractContextManager[None] = private.inductor_config.patch({_SLOT: passes})
+    return setting
+
+
 def compile_guarded(
     compile_graph: Callable[..., object],
     traced: GraphModule,
@@ -96,20 +110,21 @@ def compile_guarded(
     """Stands around the compiling of a graph. `compile_part` gets its forward and its backward."""
     if _is_for_another_process():
         return compile_graph(traced, inputs, compile_part, *args, **kwargs)
-    config, salt = private.inductor_config, _salt(traced)
-    theirs = getattr(config, _SLOT)
-    listed = internals.listed_passes(theirs)
-    passes = {_SLOT: _Pass(salt, theirs) if listed is None else [*listed, _Pass(salt)]}
+    salt = _salt(traced)
 
-    # Backward is compiled later, and in another thread, so it needs the setting again.
-    def compile_guarded_part(module: GraphModule, *args: object, **options: object) -> object:
-        _assign_roles(
-            module,
-            is_backward=bool(options.get("is_backward")),
-            may_be_captured=bool(options.get("cudagraphs")),
-        )
-        with config.patch(passes):
-            return compile_part(module, *args, **options)
+    def assign_and_compile(module: GraphModule, *args: object, **options: object) -> object:
+        _assign_roles(module, salt, is_backward=bool(options.get("is_backward")))
+        return compile_part(module, *args, **options)
 
-    with config.patch(passes):
-        return compile_graph(traced, inputs, compile_guarded_part, *args, **kwargs)
+    patches.COMPILE_PART.wrap(_compile_part)
+    with _with_pass(salt):  # for the key of the cache that holds both parts
+        return compile_graph(traced, inputs, assign_and_compile, *args, **kwargs)
+
+
+def _compile_part(
+    compile_part: Callable[..., object], module: GraphModule, /, *args: object, **kwargs: object
+) -> object:
+    """Sets the pass again. Backward comes later, and the program's options replace the setting."""
+    role = module.meta.get(_ROLE)
+    with _with_pass(role.salt) if role else contextlib.nullcontext():
+        return compile_part(module, *args, **kwargs)

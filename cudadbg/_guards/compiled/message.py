@@ -9,8 +9,8 @@ from ..rows import Range, Subject
 from .site import Facts
 
 _RAN_ON = (
-    "Nothing was written at the bad index, but the rest of the compiled code ran. Its results are "
-    "wrong, and so may be the tensors that it updates in place."
+    "The rest of the compiled code ran all the same. Its results are wrong, and so may be the "
+    "tensors that it updates in place."
 )
 # For the ops that have no plain row.
 _SUBJECTS = {

@@ -11,8 +11,15 @@ from ..._torch.internals import private
 
 Size = int | torch.SymInt
 
-# What a new node takes from the one that it serves, so that its kernel has that node's line.
-_PROVENANCE = ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node", "original_aten")
+# What a new node takes from the one that it serves, so that it has that node's line and stream.
+_INHERITED = (
+    "stack_trace",
+    "nn_module_stack",
+    "source_fn_stack",
+    "from_node",
+    "original_aten",
+    "custom",
+)
 
 
 def value(argument: Any) -> Any:
@@ -41,6 +48,10 @@ def first_input(node: Node) -> Node:
     return node.all_input_nodes[0]
 
 
+def stream_of(node: Node) -> object:
+    return node.meta.get("custom", {}).get("stream")
+
+
 def is_certain(claim: bool | torch.SymBool) -> bool:
     """Whether it holds for every size. Asking in any other way would make the code recompile."""
     return statically_known_true(claim)
@@ -67,7 +78,7 @@ class Builder:
     def call(self, target: Callable[..., object], *args: Any, **kwargs: Any) -> Node:
         with self.graph.inserting_before(self.node):
             new = self.graph.call_function(target, args, kwargs)
-        new.meta.update({key: self.node.meta[key] for key in _PROVENANCE if key in self.node.meta})
+        new.meta.update({key: self.node.meta[key] for key in _INHERITED if key in self.node.meta})
         with private.inductor_state.fake_mode, private.python_dispatcher():
             new.meta["val"] = target(*torch.fx.map_arg(args, value), **kwargs)
         return new

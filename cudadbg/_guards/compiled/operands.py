@@ -13,7 +13,7 @@ from .nodes import Builder, Size, is_certain, value
 from .site import Site
 from .uses import Use
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
 
 
 class Operand(NamedTuple):
@@ -33,13 +33,6 @@ def always_fits(node: Node, use: Use, size: Size) -> bool:
     if nodes.name(node) == "_unsafe_masked_index":  # masked_scatter reads once for each True
         return is_certain(value(use.index).numel() <= size)
     return indices.always_fits(use.index, -size if use.wraps else 0, size)
-
-
-def on_device(builder: Builder, tensor: Node, device: torch.device) -> Node:
-    """A constant is made there afresh, since a copy would keep the code out of a CUDA graph."""
-    if nodes.name(tensor) in ("full", "scalar_tensor"):
-        return builder.call(tensor.target, *tensor.args, **{**tensor.kwargs, "device": device})  # type: ignore[arg-type]
-    return builder.call(prims.device_put.default, tensor, device)
 
 
 def of_use(builder: Builder, op: str, use: Use, size: Node | int) -> Operand:

@@ -36,7 +36,8 @@ def _check(
     """Checks that the values are below `size`. As a rule, the end of the call reads the verdict."""
     place, trace = site.decode(text)
     call = compiled_calls.current()
-    waits = call is None or (at_once and call.is_awaited and not call.uses_graphs)
+    substitute = 0 if size else None  # which tells the core whether the kernel is kept from harm
+    waits = call is None or not size or (at_once and call.is_awaited and not call.uses_graphs)
     awaiter = call if call and call.is_awaited else None
     facts = site.Facts(place, sizes, id(owner), passed, row, awaiter, waits)
     low = -size if place.low is None else place.low
@@ -44,9 +45,9 @@ def _check(
         _KINDS, low, size - 1, place.exempt, place.op, message.word, None, trace, facts
     )
     try:
-        result = core.check(values, spec, not waits, None, 0)
+        result = core.check(values, spec, not waits, None, substitute)
         if result is NotImplemented:
-            result = core.check(adapt.adapt(values), spec, not waits, None, 0)
+            result = core.check(adapt.adapt(values), spec, not waits, None, substitute)
     except (core.DriverError, *refusals.REFUSALS) as failure:
         if (error := outcomes.without_check(place.op, failure)) is None:
             _assert_instead(values, spec)

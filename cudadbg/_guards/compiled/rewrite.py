@@ -4,6 +4,7 @@ Each index gets a clamp, which Inductor fuses into the kernel that reads it, and
 reports. A write that can reach the program's own tensors does nothing if its index is bad.
 """
 
+import functools
 import operator
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from torch.fx import Graph, Node
 
 from ..._torch import internals
 from .. import outcomes, table
-from . import indices, nodes, operands, ops, site, uses
-from .nodes import Builder, value
+from . import indices, nodes, operands, ops, site, uses, writes
+from .nodes import Builder, is_certain, value
 from .operands import Operand
 from .uses import Use
 
@@ -33,7 +34,7 @@ class Role(NamedTuple):
 
     is_backward: bool
     written_back: int  # this many of its first outputs are copied into the program's tensors
-    may_be_captured: bool
+    salt: str  # for the keys of the caches
 
 
 def _op_of(node: Node) -> str | None:
@@ -53,11 +54,19 @@ def _feeding_inputs(graph: Graph, role: Role) -> set[Node]:
     return nodes.ancestors([*copies, *written])
 
 
+class _Clamp(NamedTuple):
+    given: Node
+    safe: Node
+    rule: object  # clamps of one index with the same rule are alike
+
+
 class _Rewriter:
     def __init__(self, graph: Graph, role: Role) -> None:
         self._role = role
         self._feeding_inputs = _feeding_inputs(graph, role)
         self._checks: dict[object, Node] = {}
+        self._clamps: dict[Node, _Clamp] = {}  # by the safe index
+        self._verdicts: dict[object, Node] = {}
         inputs = graph.find_nodes(op="placeholder")
         self._on_gpu = [each for each in inputs if getattr(value(each), "is_cuda", False)]
 
@@ -68,45 +77,64 @@ class _Rewriter:
             self._guard_uses(node, op, found)
 
     def _replace_assert(self, node: Node) -> None:
-        if value(node.args[0]).is_cuda:
+        if value(condition := nodes.first_input(node)).is_cuda:
             builder = Builder(node)
             self._check(builder, operands.of_assert(builder))
+            writes.update_only_if(node.graph, condition)
             node.graph.erase_node(node)
 
     def _guard_uses(self, node: Node, op: str, found: list[Use]) -> None:
-        builder, clamped = Builder(node), []
-        feeds_inputs = node in self._feeding_inputs
+        builder = Builder(node)
         for use in found:
-            size = operands.extent(value(node.args[0]), use.dim)
-            if operands.always_fits(node, use, size):
-                continue
-            limit = size if isinstance(size, int) else builder.size(node.args[0], use.dim)  # type: ignore[arg-type]
-            low = builder.compute(operator.neg, limit) if use.wraps else 0
-            high = builder.compute(operator.sub, limit, 1)
-            index = use.index
-            if self._is_worth_checking(node, use):
-                # Were the call to go on, it would store what it made of a replaced value.
-                at_once = feeds_inputs and not uses.writes(node) and not self._role.may_be_captured
-                operand = operands.of_use(builder, op, use, limit)
-                check = self._check(builder, operand, at_once=at_once)
-                if check.target is ops.check_at_once:
-                    after = builder.call(aten.mul.Tensor, check, 0)
-                    index = builder.call(aten.add.Tensor, index, after)
-            floored = builder.call(aten.clamp_min.default, index, low)
-            safe = builder.call(aten.clamp_max.default, floored, high)
-            _replace_index(node, use, safe)
-            clamped.append((use.index, safe))
-        if clamped and feeds_inputs and uses.writes(node):
-            _write_only_if(builder, _are_all_equal(builder, clamped))
+            if not operands.always_fits(node, use, operands.extent(value(node.args[0]), use.dim)):
+                _replace_index(node, use, self._clamp(builder, op, use))
+        if uses.writes(node) and node in self._feeding_inputs and not _is_empty(node):
+            # The index may itself have been read at a bad one, as from a table of pages.
+            behind = nodes.ancestors(use.index for use in uses.of(node))
+            if clamps := [clamp for safe, clamp in self._clamps.items() if safe in behind]:
+                writes.write_only_if(builder, self._changed_nothing(builder, clamps))
+
+    def _clamp(self, builder: Builder, op: str, use: Use) -> Node:
+        node, index = builder.node, use.index
+        size = operands.extent(value(node.args[0]), use.dim)
+        limit = size if isinstance(size, int) else builder.size(nodes.first_input(node), use.dim)
+        if self._is_worth_checking(node, use):
+            # Were the call to go on, it would store what it made of a replaced value. And no clamp
+            # helps where there is no valid index.
+            is_stored = node in self._feeding_inputs and not uses.writes(node)
+            operand = operands.of_use(builder, op, use, limit)
+            check = self._check(builder, operand, at_once=is_stored or not is_certain(size > 0))
+            if check.target is ops.check_at_once:
+                index = builder.call(
+                    aten.add.Tensor, index, builder.call(aten.mul.Tensor, check, 0)
+                )
+        low = builder.compute(operator.neg, limit) if use.wraps else 0
+        floored = builder.call(aten.clamp_min.default, index, low)
+        safe = builder.call(
+            aten.clamp_max.default, floored, builder.compute(operator.sub, limit, 1)
+        )
+        self._clamps[safe] = _Clamp(use.index, safe, (str(size), use.wraps))
+        return safe
+
+    def _changed_nothing(self, builder: Builder, clamps: list[_Clamp]) -> Node:
+        """Gives a scalar. For all but a few values, it takes a small kernel of its own."""
+        key = (nodes.stream_of(builder.node), *((each.given, each.rule) for each in clamps))
+        if key not in self._verdicts:
+            changes = (builder.call(aten.ne.Tensor, each.given, each.safe) for each in clamps)
+            found = [builder.call(aten.any.default, change) for change in changes]
+            either = functools.partial(builder.call, aten.logical_or.default)
+            is_changed = functools.reduce(either, found)
+            self._verdicts[key] = builder.call(aten.logical_not.default, is_changed)
+        return self._verdicts[key]
 
     def _is_worth_checking(self, node: Node, use: Use) -> bool:
         """Autograd's own backward uses an index that forward has checked, or that PyTorch made."""
-        is_recomputed = node.meta.get("partitioner_tag") == "is_forward"
-        if not self._role.is_backward or ("source_fn_stack" in node.meta and not is_recomputed):
+        # An op of the program's, even from forward, may run only here.
+        if not self._role.is_backward or "source_fn_stack" in node.meta:
             return True
         labels = indices.labels(use.index)
         source = indices.unshaped(labels[0] if labels else use.index)
-        if is_recomputed or indices.is_ranking(source):
+        if indices.is_ranking(source):
             return False
         if not use.wraps and internals.lowering_wraps("gather"):
             return True  # forward may have wrapped a negative, which its scatter cannot
@@ -116,7 +144,13 @@ class _Rewriter:
     def _check(self, builder: Builder, operand: Operand, *, at_once: bool = False) -> Node:
         """Adds the check, unless the same values have had it."""
         values, place = indices.stored(operand.values), operand.site
-        key = (values, str(value(operand.size)), place.low, place.exempt)
+        key = (
+            values,
+            str(value(operand.size)),
+            place.low,
+            place.exempt,
+            nodes.stream_of(builder.node),
+        )
         if key not in self._checks or (at_once and self._checks[key].target is ops.check):
             text = place._replace(changes_inputs=bool(self._feeding_inputs)).encode()
             source = operand.source
@@ -126,7 +160,8 @@ class _Rewriter:
             rule = (operand.size, owner, sizes, builder.shape(operand.values), row, text)
             device = value(builder.node.args[0]).device
             anchor = next((each for each in self._on_gpu if value(each).device == device), None)
-            if anchor and place.exempt is None and (steps := indices.as_steps(values, builder)):
+            can_clamp = place.exempt is None and is_certain(value(operand.size) > 0)
+            if anchor and can_clamp and (steps := indices.as_steps(values, builder)):
                 self._checks[key] = builder.call(ops.check_steps, anchor, *steps, *rule)
             else:
                 op = ops.check_at_once if at_once else ops.check
@@ -143,35 +178,8 @@ def _replace_index(node: Node, use: Use, safe: Node) -> None:
         node.update_arg(use.place, listed)
 
 
-def _are_all_equal(builder: Builder, pairs: list[tuple[Node, Node]]) -> Node:
-    """Gives a scalar. For all but a few values, it takes a small kernel of its own."""
-    differs = None
-    for first, second in pairs:
-        here = builder.call(aten.any.default, builder.call(aten.ne.Tensor, first, second))
-        differs = here if differs is None else builder.call(aten.logical_or.default, differs, here)
-    return builder.call(aten.logical_not.default, differs)
-
-
-def _write_only_if(builder: Builder, is_good: Node) -> None:
-    """A clamp alone would send the write to the first or last row."""
-    node, target = builder.node, builder.node.args[0]
-    if nodes.name(node) not in uses.SUBSCRIPT_WRITES:
-        # Inductor does these on a copy, and the choice is fused into copying that back.
-        write = builder.call(node.target, *node.args, **node.kwargs)  # type: ignore[arg-type]
-        node.replace_all_uses_with(builder.call(aten.where.self, is_good, write, target))
-        node.graph.erase_node(node)
-        return
-    _, subscripts, new, *_ = node.args
-    kind = {"dtype": value(target).dtype, "device": value(target).device}
-    if value(new).device != kind["device"]:  # as a number is, in x[index] = 1
-        new = operands.on_device(builder, new, kind["device"])  # type: ignore[arg-type]
-    if nodes.argument(node, 3, "accumulate"):
-        old = builder.call(aten.full.default, [], 0, **kind)
-    else:
-        old = builder.call(internals.private.unsafe_index, target, subscripts)
-    # For a type that Triton lacks, Inductor runs PyTorch's own ops in place of its lowerings.
-    choose = aten.where.self if internals.private.runs_in_aten(node) else ops.new_or_old
-    node.update_arg(2, builder.call(choose, is_good, new, old))
+def _is_empty(node: Node) -> bool:
+    return is_certain(value(node).numel() == 0)
 
 
 def guard(graph: Graph, role: Role) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from ..._torch import internals
-from . import nodes
+from . import indices, nodes
 from .nodes import is_certain, value
 
 SUBSCRIPT_WRITES = ("index_put", "_unsafe_index_put")
@@ -52,16 +52,16 @@ def _can_be_clamped(index: Node) -> bool:
     """With a mask or an index on the host, PyTorch's own kernel runs, behind its own guard."""
     if value(index).dtype not in (torch.int64, torch.int32):
         return False
-    # Inductor moves an arange to the GPU.
-    made_from = (value(node) for node in nodes.ancestors([index]) if node.op != "call_function")
-    return value(index).is_cuda or not any(isinstance(each, torch.Tensor) for each in made_from)
+    return value(index).is_cuda or indices.is_arange(index)  # which Inductor moves to the GPU
 
 
 def of(node: Node) -> list[Use]:
     found = list(_find(node))
     if not found or not node.users or not value(node.args[0]).is_cuda:
         return []
-    tensors = (node, node.args[0], *(use.index for use in found))
-    if any(is_certain(value(tensor).numel() == 0) for tensor in tensors):
-        return []
+    shape = value(node.args[0]).shape
+    indexed = {use.dim % max(len(shape), 1) for use in found}
+    counts = [size for dim, size in enumerate(shape) if dim not in indexed]
+    if any(is_certain(n == 0) for n in (*counts, *(value(use.index).numel() for use in found))):
+        return []  # there is no kernel
     return found if all(_can_be_clamped(use.index) for use in found) else []
