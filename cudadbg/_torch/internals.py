@@ -92,6 +92,10 @@ class Names:
     lowerings: Name[dict[object, Any]] = Name("torch._inductor.lowering:lowerings")
     register_lowering: Name[Any] = Name("torch._inductor.lowering:register_lowering")
     runs_in_aten: Name[Any] = Name("torch._inductor.lowering:fallback_node_due_to_unsupported_type")
+    sort_graph: Name[Any] = Name("torch._inductor.pattern_matcher:stable_topological_sort")
+    move_constructors: Name[Any] = Name(
+        "torch._inductor.fx_passes.post_grad:move_constructors_to_gpu"
+    )
     make_fallback: Name[Any] = Name("torch._inductor.lowering:make_fallback")
     tracing_context: Name[Any] = Name("torch._guards:TracingContext")
     python_dispatcher: Name[Block] = Name("torch._dispatch.python:enable_python_dispatcher")

@@ -164,6 +164,7 @@ def test_a_bad_read_stops_the_call_before_it_stores_what_it_read():
 INDICES = {
     "an arange": lambda x, i: x[:, torch.arange(len(i), device="cuda")],
     "an arange from the host": lambda x, i: x[torch.arange(len(i)) - 1, i * 0],
+    "more from the host": lambda x, i: x[torch.arange(len(i)).flip(0) // 2 * 2, i],
     "a stretched arange": lambda x, i: x.gather(
         1, (torch.arange(len(i), device="cuda") * 2 - 1 + 1).expand(3, -1)[:, :: len(i) // 2]
     ),

@@ -158,13 +158,6 @@ def always_fits(index: Node, lowest: Size, size: Size) -> bool:
     return low is not None and high is not None and is_certain((low >= lowest) & (high < size))
 
 
-def is_arange(index: Node) -> bool:
-    """Whether it is one, reshaped, repeated, shifted or stretched."""
-    while nodes.name(index) in _RESHAPES + _REPEATS or _shift(index) is not None:
-        index = nodes.first_input(index)
-    return nodes.name(index) == "iota"
-
-
 class Steps(NamedTuple):
     """In row-major order, the index is this arange, over and over."""
 

@@ -68,6 +68,28 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
     return found
 
 
+def _evaluate(node: Node) -> None:
+    assert callable(node.target)
+    args, kwargs = torch.fx.map_arg(node.args, value), torch.fx.map_arg(node.kwargs, value)
+    with private.inductor_state.fake_mode, private.python_dispatcher():
+        node.meta["val"] = node.target(*args, **kwargs)
+
+
+def move_to_gpu(graph: Graph) -> None:
+    """Runs Inductor's next pass early, which moves a host arange to the GPU that uses it."""
+    before = {node: node.kwargs.get("device") for node in graph.nodes}
+    private.sort_graph(graph)
+    private.move_constructors(graph)
+    moved: set[Node] = set()
+    for node in graph.nodes:
+        is_affected = node.kwargs.get("device") != before.get(node) or moved & {
+            *node.all_input_nodes
+        }
+        if is_affected and getattr(value(node), "is_cpu", False):
+            _evaluate(node)
+            moved.add(node)
+
+
 class Builder:
     """Adds nodes just before `node`, on its behalf."""
 
@@ -79,8 +101,7 @@ class Builder:
         with self.graph.inserting_before(self.node):
             new = self.graph.call_function(target, args, kwargs)
         new.meta.update({key: self.node.meta[key] for key in _INHERITED if key in self.node.meta})
-        with private.inductor_state.fake_mode, private.python_dispatcher():
-            new.meta["val"] = target(*torch.fx.map_arg(args, value), **kwargs)
+        _evaluate(new)
         return new
 
     def compute(self, operation: Callable[..., Any], *numbers: Node | int) -> Node | int:

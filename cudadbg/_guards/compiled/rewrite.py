@@ -183,6 +183,8 @@ def _is_empty(node: Node) -> bool:
 
 
 def guard(graph: Graph, role: Role) -> None:
+    if any(map(uses.has_host_index, graph.nodes)):
+        nodes.move_to_gpu(graph)
     rewriter = _Rewriter(graph, role)
     for node in list(graph.nodes):
         arguments = node.args

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from ..._torch import internals
-from . import indices, nodes
+from . import nodes
 from .nodes import is_certain, value
 
 SUBSCRIPT_WRITES = ("index_put", "_unsafe_index_put")
@@ -50,9 +50,11 @@ def _find(node: Node) -> Iterator[Use]:
 
 def _can_be_clamped(index: Node) -> bool:
     """With a mask or an index on the host, PyTorch's own kernel runs, behind its own guard."""
-    if value(index).dtype not in (torch.int64, torch.int32):
-        return False
-    return value(index).is_cuda or indices.is_arange(index)  # which Inductor moves to the GPU
+    return bool(value(index).is_cuda) and value(index).dtype in (torch.int64, torch.int32)
+
+
+def has_host_index(node: Node) -> bool:
+    return any(value(node.args[0]).is_cuda and value(use.index).is_cpu for use in _find(node))
 
 
 def of(node: Node) -> list[Use]:
