@@ -9,6 +9,7 @@
 #include "os/system.h"
 #include "python/builtins.h"
 #include "python/exit_status.h"
+#include "python/heap.h"
 #include "recorder/recorder.h"
 #include "reports/monitor.h"
 #include "reports/signals.h"
@@ -43,7 +44,7 @@ static int add_functions(PyObject *module)
     PyMethodDef *tables[] = {
         check_methods,   download_methods, queries_methods,  simd_methods,    stacks_methods,
         array_methods,   slots_methods,    recorder_methods, signals_methods, exit_status_methods,
-        monitor_methods, builtins_methods, guard_methods};
+        monitor_methods, builtins_methods, heap_methods,     guard_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;

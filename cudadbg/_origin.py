@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -125,6 +126,14 @@ def _enters_a_graph(frame: Frame) -> bool:
     return _is_in_torch(frame, "_functorch/aot_autograd.py", "forward")
 
 
+def _is_dynamos_graph(stack: Sequence[Frame], index: int) -> bool:
+    """Whether the frame is a graph that runs as it was traced, as with backend="eager"."""
+    if not stack[index].filename.startswith("<eval_with_key"):
+        return False
+    callers = takewhile(lambda frame: _is_plumbing(frame.filename), reversed(stack[:index]))
+    return any(_is_in_torch(frame, *_GRAPH_CALL) for frame in callers)
+
+
 def _is_launcher(stack: Sequence[Frame], index: int) -> bool:
     """Whether Inductor made the frame's code from a string. `python -c` code has that name too."""
     is_made = stack[index].filename == "<string>" and index > 0
@@ -135,7 +144,7 @@ def _program_frames(stack: Sequence[Frame]) -> Iterator[Frame]:
     """Yields the frames that are at a line of the program, innermost first."""
     index = len(stack)
     while (index := index - 1) >= 0:
-        if _enters_a_graph(stack[index]):
+        if _enters_a_graph(stack[index]) or _is_dynamos_graph(stack, index):
             # Dynamo has rewritten the functions between here and the compiled call, and their
             # frames stand at a line that only starts or ends the graph.
             outer = reversed(range(index))

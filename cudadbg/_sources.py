@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import linecache
 import os
 import sys
@@ -78,7 +77,7 @@ def _running_code(filename: str) -> list[CodeType]:
 
 
 def _loaded_code(filename: str) -> list[CodeType]:
-    codes = [item.__code__ for item in gc.get_objects() if type(item) is FunctionType]
+    codes = [function.__code__ for function in core.instances_of(FunctionType)]
     own = [code for code in codes if code.co_filename == filename] + _running_code(filename)
     return [inner for code in own for inner in _with_inner_code(code)]
 

@@ -79,10 +79,13 @@ static const char *ask_name(const Hook *hook, void *kernel)
         }
         return CU(cuFuncGetName, &name, function).code ? NULL : name;
     }
-    /* The handle may be of either kind. */
-    if (CU(cuKernelGetName, &name, kernel).code && CU(cuFuncGetName, &name, kernel).code)
-        return NULL;
-    return name;
+    /* The handle may be of either kind. The likelier goes first, as the driver logs a failure. */
+    bool is_from_runtime = strncmp(hook->name, "__cuda", 6) == 0;
+    if (!is_from_runtime && !CU(cuFuncGetName, &name, kernel).code)
+        return name;
+    if (!CU(cuKernelGetName, &name, kernel).code)
+        return name;
+    return is_from_runtime && !CU(cuFuncGetName, &name, kernel).code ? name : NULL;
 }
 
 static const char *name_of(const Hook *hook, const Arguments *arguments)

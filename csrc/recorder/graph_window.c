@@ -91,6 +91,14 @@ static bool was_seen(const Search *search, const GraphRecord *record)
     return false;
 }
 
+/* A lone kernel is named as the cause, so nothing else may be in its graph. */
+static bool has_more_than_its_one_kernel(const GraphRecord *record)
+{
+    const Lane *lane = record->lanes;
+    return lane && !lane->next && !lane->slot && lane->count == 1 && !record->child_count &&
+           lane->launches[0].entry.flags & LAUNCH_IS_KERNEL && record->node_count > 1;
+}
+
 static void add_graph(Search *search, const GraphRecord *record, bool trusts_markers)
 {
     GraphWindow *window = search->window;
@@ -103,7 +111,7 @@ static void add_graph(Search *search, const GraphRecord *record, bool trusts_mar
         return;
     }
     search->seen[search->count++] = record;
-    window->has_gaps |= record->has_gaps;
+    window->has_gaps |= record->has_gaps || has_more_than_its_one_kernel(record);
     trusts_markers &= !record->markers_mislead && !may_overlap_itself(record);
     for (const Lane *lane = record->lanes; lane; lane = lane->next)
         add_lane(window, lane, trusts_markers);

@@ -19,8 +19,8 @@ _OR_UNSEEN = (
 )
 _TOO_OLD = "The faulting launch may be older than the recorder's memory."
 _IN_A_GRAPH = (
-    "A graph keeps only the addresses of its tensors. One of them may have been freed since the "
-    "capture, or may now hold an index that is out of range."
+    "One of the graph's tensors may now hold an index that is out of range. Or it may have been "
+    "freed since the capture, as a graph keeps only the addresses of its tensors."
 )
 _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=True):`."
 
@@ -45,7 +45,10 @@ def _in_full(launch: core.RecordedLaunch) -> Code:
         caller = _origin.from_stack(launch.backward_call)
         if caller and len(origins) == 1 and caller.user_frame != origins[0].user_frame:
             what += f" started at {call_sites.place_and_source(caller)}"
-    return Code("\n".join([*(sites or ["a thread that was running no Python code"]), what]))
+    nowhere = (
+        f"a thread that was running {'none of your own' if launch.stack else 'no Python'} code"
+    )
+    return Code("\n".join([*(sites or [nowhere]), what]))
 
 
 def _lines_of(launches: Iterable[core.RecordedLaunch]) -> set[Frame]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from .. import _origin
 from .._catalog import asserts
 from .._native import core
 from .._origin import Frame, Origin
@@ -79,6 +80,8 @@ def _row(frame: Frame | None, names: list[str]) -> str:
 def in_fused_kernel(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
     """Lists the lines behind a compiled launch, but for those in `named`."""
     frames = dict.fromkeys(line.frame for line in sources.fused_from(launch))
+    if not frames and _origin.generated_caller(_origin.frames_of(launch.stack)):
+        return ["torch.compile made it, but its source lines could not be told for certain."]
     listing = _listing([_quoted(frame) for frame in frames if frame not in named])
     also = " also" if named & frames.keys() else ""
     return [f"torch.compile{also} made it from:", listing] if listing else []
@@ -134,7 +137,7 @@ def in_graph(graph: core.GraphWindow, named: set[Frame]) -> list[Part]:
     if not graph.launch_count:
         return [
             "The graph's capture was not recorded. To see inside the graph, call cudadbg.watch() "
-            "before it is captured."
+            "before it is captured. If you did, a library that the recorder cannot see filled it."
         ]
     parts = _window(graph, named)
     if graph.has_gaps:

@@ -1,6 +1,5 @@
 """Finding the module behind a failed guard. Nothing is tracked until then, so this may be slow."""
 
-import gc
 import inspect
 import re
 import traceback
@@ -90,7 +89,7 @@ def _search(
     tensor_id: int, stack: RawStack, was_running: Callable[[Module], bool], ending: str = ""
 ) -> Paths:
     forwards = [frame for frame in stack if frame.function == "forward"]
-    alive = list(filter(_is_built_module, gc.get_objects()))
+    alive = list(filter(_is_built_module, core.instances_of(Module)))
     running = list(filter(was_running, alive))
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]

@@ -9,7 +9,7 @@ import functools
 import os
 from collections import Counter
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING
 
 from .. import _origin
@@ -59,14 +59,29 @@ class _Matcher:
 
     def _now(self, place: Place) -> Place | None:
         """Finds where a recorded line is in this run."""
+        if place.function not in self._reordered and (line := self._by_text(place)):
+            return line
+        lines = {line for recorded, line in self._paired_by_name if recorded == place}
+        return lines.pop() if len(lines) == 1 else None
+
+    def _by_text(self, place: Place) -> Place | None:
+        """Gives None if its text has changed, or no longer tells it from another line."""
         then, now = _like(place, self._recorded | {place}), _like(place, self._present)
         if len(then) == len(now):
             return now[then.index(place)]
-        if set(then) <= set(now):
-            return place
-        # Its text has changed, or no longer tells it from another line.
-        lines = {line for recorded, line in self._paired_by_name if recorded == place}
-        return lines.pop() if len(lines) == 1 else None
+        return place if set(then) <= set(now) else None
+
+    @functools.cached_property
+    def _reordered(self) -> set[str]:
+        """Names the functions in which lines have changed places. Two alike can, in one graph."""
+        recorded = sorted(self._recorded, key=lambda x: (x.filename, x.function, x.lineno))
+        moves = [(then, now) for then in recorded if (now := self._by_text(then))]
+        return {
+            then.function
+            for (then, now), (next_then, next_now) in pairwise(moves)
+            if (then.filename, then.function) == (next_then.filename, next_then.function)
+            and now.lineno > next_now.lineno
+        }
 
     @functools.cached_property
     def _paired_by_name(self) -> list[tuple[Place | None, Place]]:
@@ -110,7 +125,8 @@ def _sources(stack: tuple[Frame, ...], generated: Frame, kernel: str) -> tuple[O
     users = torch_compiled.users_of(stem)
     callers: tuple[Frame, ...] = ()
     if (root := _origin.compiled_function(stack)) is not None:
-        users = [user for user in users if _is_called_by(user, stack[root])] or users
+        unknown = [user for user in users if user.caller is None]
+        users = [user for user in users if _is_called_by(user, stack[root])] or unknown
         callers = stack[:root]
     answers = set()
     for user in users:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import torch
 
+from .._native import core
 from .._torch import internals
 from .._torch.internals import private
 from .inductor_files import GeneratedFile, Trace, parse_trace
@@ -76,7 +77,7 @@ def _caller(graph: torch.fx.GraphModule) -> CodeType | None:
 @functools.lru_cache(maxsize=1)
 def _compiled_functions(version: object) -> list[weakref.ref[FunctionType]]:
     """Searches the heap, which is slow, once for each `version` of what has been compiled."""
-    functions = (item for item in gc.get_objects() if type(item) is FunctionType)
+    functions = core.instances_of(FunctionType)
     return [weakref.ref(each) for each in functions if _dynamo_graph(each) is not None]
 
 

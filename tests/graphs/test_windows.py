@@ -405,3 +405,18 @@ def test_a_long_list_is_cut_and_starts_with_the_kernels_that_take_an_index(tmp_p
     assert len(fault.sources) == 13 and rows[0].startswith("    net.py:14, `return x[ids]` (index")
     assert rows[8] == "    and 5 more lines; see this error's .sources"
     assert "called from" in rows[9] and "run(chain.x, chain.ids)" in rows[9]
+
+
+@pytest.mark.simulator
+def test_a_lone_recorded_kernel_is_not_blamed_for_an_unseen_neighbour():
+    cudadbg.watch(checks=False)
+    x = torch.ones(4, device="cuda")
+
+    def work():
+        x.neg()
+        cudasim.hidden_launch("unseen", torch.cuda.current_stream().cuda_stream)
+
+    graph = captured(work)
+    cudasim.fault_on("unseen")
+    report = str(fault_after(replay, graph))
+    assert "it may be the kernel" in report and "holds work that was not recorded" in report

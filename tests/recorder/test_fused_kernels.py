@@ -1,5 +1,6 @@
 """A fault in Inductor's code is put on the compiled call, with the kernel's lines as sources."""
 
+import gc
 import os
 import runpy
 
@@ -172,3 +173,41 @@ def test_a_cache_that_a_plain_run_has_filled_from_another_file(tmp_path):
     children.call(with_moved_lines, tmp_path, True, fault_in_backward)
     if SIMULATED:
         children.call(with_edited_models, tmp_path)
+
+
+@pytest.mark.child
+def test_two_lines_that_have_changed_places_since_the_cache_was_filled(tmp_path):
+    use_cache(tmp_path)
+    head, steps = "def model(x, w, a, b):\n", ["    x = x[a] @ w\n", "    x = x[b] @ w\n"]
+    x, ids = ones(4, 4), torch.arange(4, device="cuda")
+    for name, order in ("old", steps), ("new", steps[::-1]):
+        model, _ = load(tmp_path, name, "".join([head, *order, "    return x\n"]))
+        model(x, x + 1, ids, ids.clone())
+    assert cache_hits() == 1
+    bad = ids + 99
+    fault = fault_in(lambda: model(x, x + 1, ids, bad), sync=True)
+    assert [source.frame.source for source in fault.sources] == ["x = x[b] @ w"]
+
+
+@pytest.mark.child
+def test_a_function_that_is_hidden_by_gc_freeze_does_not_get_its_twins_lines(tmp_path):
+    use_cache(tmp_path)
+    source, x, ids = "def model(x, i):\n    return x[i].sin()\n", ones(4), torch.arange(4).cuda()
+    first, second = (load(tmp_path, name, source)[0] for name in ("first", "second"))
+    first(x, ids)
+    gc.freeze()
+    second(x, ids)
+    bad = ids + 99
+    fault = fault_in(lambda: first(x, bad), sync=True)
+    assert fault.sources == () and "could not be told for certain" in str(fault)
+
+
+@pytest.mark.child
+def test_the_eager_backend_blames_the_call_and_not_the_def_line(tmp_path):
+    model, _ = load(tmp_path, "model", "def model(x, i):\n    return x[i]\n", backend="eager")
+    x, bad = ones(4), torch.tensor([9], device="cuda")
+
+    def run():
+        model(x, bad)
+
+    assert fault_in(run, sync=True).origin.frame == (__file__, body_line(run), "run")
