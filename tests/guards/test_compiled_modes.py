@@ -91,6 +91,11 @@ def test_a_table_that_is_shorter_than_a_request_with_dynamic_shapes():
 def test_training_goes_on_after_each_bad_batch(way):
     model, (good, bad) = Model().cuda(), batches()
 
+    def error_of(run, batch):
+        # Or PyTorch takes it for the last step's, whose gradient autograd's thread may still hold.
+        torch.compiler.cudagraph_mark_step_begin()
+        return failure(run, *batch)
+
     def gradient(run):
         torch.compiler.cudagraph_mark_step_begin()
         return torch.autograd.grad(run(*good), model.words.weight)[0].clone()
@@ -106,10 +111,10 @@ def test_training_goes_on_after_each_bad_batch(way):
             compiled = torch.compile(model, mode=mode, fullgraph=True)
         # A CUDA graph is first warmed up, then recorded, then replayed.
         for batch, eager in [*zip(bad, errors, strict=True)] * 2:
-            assert_like_eager(failure(compiled, *batch), eager)
+            assert_like_eager(error_of(compiled, batch), eager)
             torch.testing.assert_close(gradient(compiled), expected)
         if way == "reduce-overhead":
-            assert "replay of a CUDA graph" in str(failure(compiled, *bad[0]))
+            assert "replay of a CUDA graph" in str(error_of(compiled, bad[0]))
     assert [error.module for error in errors] == ["words", "picks.1", "loss"]
 
 
