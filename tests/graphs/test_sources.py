@@ -14,7 +14,7 @@ import pytest
 import cudadbg
 from cudadbg._recorder import fused
 from cudadbg._reports import reader
-from support import ROOT, forks, jobs
+from support import ROOT, forks, jobs, versions
 
 torch = pytest.importorskip("torch")
 
@@ -122,6 +122,7 @@ def _compiled(mode):
 @child
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+@versions.needs_fused_lines
 def test_a_fused_kernel_has_its_lines_in_a_launch_and_in_a_graph(mode):
     cudadbg.watch(checks=False)
     fault = fault_after(_compiled(mode))

@@ -7,7 +7,7 @@ import runpy
 import pytest
 
 import cudadbg
-from support import SIMULATED, children, faults
+from support import SIMULATED, children, faults, versions
 
 torch = pytest.importorskip("torch")
 
@@ -102,6 +102,7 @@ def fill_cache(folder):
 
 
 @pytest.mark.child
+@versions.needs_fused_lines
 def test_a_cold_cache_with_the_compile_pool_and_dynamic_shapes(tmp_path):
     cudadbg.watch(checks=False)
     use_cache(tmp_path, pool=True)
@@ -165,6 +166,7 @@ def with_edited_models(folder):
     assert found[:5] == right[:5] and all(some in ([], [PRODUCT]) for some in found[5:])
 
 
+@versions.needs_fused_lines
 def test_a_cache_that_a_plain_run_has_filled_from_another_file(tmp_path):
     """Each fault is final on hardware, so each has a process."""
     children.call(fill_cache, tmp_path)
@@ -176,6 +178,7 @@ def test_a_cache_that_a_plain_run_has_filled_from_another_file(tmp_path):
 
 
 @pytest.mark.child
+@versions.needs_fused_lines
 def test_two_lines_that_have_changed_places_since_the_cache_was_filled(tmp_path):
     use_cache(tmp_path)
     head, steps = "def model(x, w, a, b):\n", ["    x = x[a] @ w\n", "    x = x[b] @ w\n"]

@@ -30,3 +30,4 @@ needs_cupy = pytest.mark.skipif(
     not importlib.util.find_spec("cupy") or (SIMULATED and torch_is_before((2, 11))),
     reason="CuPy is missing, or is for CUDA 13 while the simulator follows PyTorch's CUDA 12",
 )
+needs_fused_lines = needs_torch(2, 10, "finding a fused kernel's lines")

@@ -32,6 +32,8 @@ def test_every_target_exists():
     for patch in patches.ALL:
         if patch is patches.FIND_KERNEL and not versions.HAS_GUARDS:
             continue
+        if patch is patches.COMPILE_GRAPH and versions.torch_is_before((2, 10)):
+            continue
         pytest.importorskip(patch.target.partition(":")[0])
         # IPython makes this attribute for each shell.
         assert pkgutil.resolve_name(patch.target.removesuffix(".events")), patch.target

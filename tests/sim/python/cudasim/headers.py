@@ -31,7 +31,7 @@ def include_directories():
         for package in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas", "nvml_dev")
     ]
     patterns = separate + merged if _torch_cuda_major() == 12 else merged + separate
-    patterns += ["nvidia/cudnn/include", "nvidia/nccl/include"]
+    patterns += [f"nvidia/{name}/include" for name in ("cudnn", "nccl", "cusparse", "cusolver")]
     found = [
         directory
         for pattern in patterns
