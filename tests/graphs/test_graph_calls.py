@@ -368,7 +368,7 @@ def test_ten_thousand_graphs_meet_no_limit_and_leave_nothing():
 
 def _in_the_fork():
     assert _core.recorded_graphs() == 0
-    cudadbg.unwatch(checks=False)
+    cudadbg.unwatch()
     cudadbg.watch(checks=False)
     assert cudadbg.last_error() is None
 
