@@ -1,12 +1,11 @@
 """What the maker of a check knows about it, and where it was made."""
 
-import functools
 from typing import NamedTuple
 
 from .. import _origin
 from .._catalog import hints
 from .._native import core
-from .._recorder import fused
+from .._recorder import sources
 
 
 class Passed(NamedTuple):
@@ -34,19 +33,11 @@ class Wording(NamedTuple):
     aftermath: str | None = None  # what else the failure has affected
 
 
-@functools.lru_cache(maxsize=16)  # the search is slow, and one error asks several times
-def _behind_generated_code(running: _origin.RawStack) -> _origin.RawStack:
-    """Gives the traced stack of an op that Inductor's code calls as it is, if that is known."""
-    if (line := fused.source_of_op(running)) is None:
-        return running
-    return tuple(core.StackFrame((*frame, -1, -1, -1)) for frame in line.stack)
-
-
 def stack_of(spec: core.CheckSpec, running: _origin.RawStack) -> _origin.RawStack:
     """Gives the check's stack. A compiled function is running, but only its trace has its line."""
     if not (traced := spec.traced_stack):
-        is_generated = spec.facts and _origin.generated_caller(_origin.frames_of(running))
-        return _behind_generated_code(running) if is_generated else running
+        line = sources.of_op(running) if spec.facts else None
+        return tuple(core.StackFrame((*f, -1, -1, -1)) for f in line.stack) if line else running
     compiled = (traced[0].filename, traced[0].function)
     same = [i for i, frame in enumerate(running) if (frame.filename, frame.function) == compiled]
     return running[: same[-1] if same else None] + traced

@@ -141,9 +141,3 @@ def sources(kernel_name: str, stack: RawStack) -> tuple[Origin, ...]:
     frames = _origin.frames_of(stack)
     generated = _origin.generated_caller(frames)
     return _sources(frames, generated, kernel_name) if generated else ()
-
-
-def source_of_op(stack: RawStack) -> Origin | None:
-    """Gives the line of an op that Inductor's code calls whole, without those of its operands."""
-    lines = sources("", stack)
-    return lines[0] if len(lines) == 1 else None

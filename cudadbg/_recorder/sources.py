@@ -29,6 +29,12 @@ def fused_from(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
     return _fused_from(launch.name, launch.stack)
 
 
+def of_op(stack: RawStack) -> Origin | None:
+    """Gives the line of an op that Inductor's code calls whole, without those of its operands."""
+    lines = _fused_from("", stack)
+    return lines[0] if len(lines) == 1 else None
+
+
 def distinct(launches: Iterable[core.RecordedLaunch]) -> list[core.RecordedLaunch]:
     """Drops the repeats. Thousands of launches share a few stacks and kernels."""
     return list({(id(x.stack), id(x.backward_call), x.name): x for x in launches}.values())

@@ -4,12 +4,11 @@ import contextlib
 import warnings
 from unittest import mock
 
-import pytest
 import torch
 
 import cudadbg
 
-from . import SIMULATED, launch_log
+from . import SIMULATED, errors, launch_log
 
 FACTS = ("op", "value", "index", "count", "shape", "min", "max", "module")
 
@@ -37,10 +36,9 @@ def watching(**settings):
 
 def failure(function, *args, **kwargs):
     """Gives the error of that very call, which must have left the GPU alive."""
-    with pytest.raises(cudadbg.CheckError) as caught:
-        function(*args, **kwargs)
+    error = errors.failure(cudadbg.CheckError, function, *args, **kwargs)
     torch.cuda.synchronize()
-    return caught.value
+    return error
 
 
 def facts(error):
