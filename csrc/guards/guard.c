@@ -77,7 +77,7 @@ static PyObject *describe_demands(const Call *call)
     return demands;
 }
 
-static int conclude(const Call *call, PyObject *result, PyObject *spec)
+static int conclude(const Call *call, const Demand *demand, PyObject *result, PyObject *spec)
 {
     int is_plain = is_plain_pass(result);
     if (is_plain)
@@ -85,7 +85,7 @@ static int conclude(const Call *call, PyObject *result, PyObject *spec)
     PyObject *arguments = call_arguments(call);
     PyObject *demands = arguments ? describe_demands(call) : NULL;
     PyObject *error = demands ? CALL_PYTHON(links.conclude, call->kernel->override, result, spec,
-                                            call->keys, arguments, demands)
+                                            demand->values, call->keys, arguments, demands)
                               : NULL;
     Py_XDECREF(arguments);
     Py_XDECREF(demands);
@@ -133,7 +133,7 @@ static int check_all(Call *call, PyObject **after_success)
         PyObject *spec = NULL;
         PyObject *result = operand_check(call, &call->demands[i], may_defer, &spec);
         int status = !result ? triage(call, after_success)
-                     : spec  ? conclude(call, result, spec)
+                     : spec  ? conclude(call, &call->demands[i], result, spec)
                              : 0;
         is_checked &= result != NULL;
         Py_XDECREF(result);

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._bad_values import message, pending
+from .._bad_values import causes, message, pending
 from .._errors.raising import Problem
 from .._faults import investigate
 from .._native import core
@@ -95,6 +95,7 @@ def _own_failure(call: Call, from_graph: Problem | None) -> Exception | None:
     if fault := investigate.find(_NOTICER):
         return fault
     error = message.to_error(first := own[0], late=False)
+    causes.add(causes.Failure(error, first, is_late=False))
     # As with a guard that waits, the batch's other failures would stop the next batch.
     taken = pending.take(owners.of_this_call(first)) + pending.take(is_own)
     return late_errors.finish(error, first, [other for other in taken if other is not first])

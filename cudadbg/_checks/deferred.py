@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from .._bad_values import message, pending
+from .._bad_values import causes, message, pending
 from .._errors import latest
 from .._errors.raising import Problem
 from .._errors.types import CheckError, DeviceFault, Error
@@ -137,9 +137,10 @@ def wait_for_any_failure() -> Problem | None:
     return None if streams.this_thread_is_capturing() else as_problem("flush", find)
 
 
-def own_error(bad_value: core.BadValue) -> CheckError:
+def own_error(bad_value: core.BadValue, values: object, operands: tuple[object, ...]) -> CheckError:
     """Makes the error of a check that waited. It is raised there, whatever failed before it."""
     error = message.to_error(bad_value, late=False)
+    causes.add(causes.Failure(error, bad_value, False, values, operands))
     # A host check is often caught on the spot, to skip one sample, and must not hide the others.
     may_take = state.has_deferred and bad_value.device != core.ON_HOST
     if may_take and late_errors.takes_the_others(error) and not streams.this_thread_is_capturing():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from .._bad_values import message, pending
+from .._bad_values import causes, message, pending
 from .._errors import latest
 from .._errors.raising import Problem
 from .._errors.types import CheckError, Error
@@ -65,6 +65,7 @@ def take_earliest(ours: pending.Filter, noticer: str, *, at_gate: bool = False) 
             streams.wait_for_current(device, _SECONDS_TO_SEE_A_FAULT)
         if fault := investigate.find(noticer):
             return fault
+        causes.add(causes.Failure(error, first, is_late=True))
         if pending.take_one(first):  # or another thread was quicker
             return finish(error, first, pending.take(ours) if is_batchs else [], at_gate=at_gate)
     return None

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable
 
-from .._bad_values import message, pending
+from .._bad_values import causes, message, pending
 from .._bad_values.graph import GraphNotes
 from .._errors.raising import Problem
 from .._errors.types import CheckError, Error
@@ -84,6 +84,7 @@ def _own_failure(graph: GraphNotes) -> Error | None:
     if not (own := pending.peek(lambda bad_value: bad_value.graph is graph)):
         return None
     error = message.to_error(first := own[0], late=True)
+    causes.add(causes.Failure(error, first, is_late=True))
     if graph.is_training:  # the rest of its batch would stop the next one
         late_errors.wait_for_verdicts()
     batch = owners.of_this_call(first)

@@ -20,11 +20,14 @@ class OwnFailure(Problem):
     Its error is made only when it is taken, as that takes the deferred failures along.
     """
 
-    def __init__(self, bad_value: core.BadValue) -> None:
-        self._bad_value = bad_value
+    def __init__(self, bad_value: core.BadValue, values: object) -> None:
+        self._bad_value, self._values = bad_value, values
+        self.operands: tuple[object, ...] = ()
 
     def take(self) -> Exception:
-        return deferred.own_error(self._bad_value)
+        # It lets go of the tensors, as it may outlive the error in a caller's frame.
+        values, operands, self._values, self.operands = self._values, self.operands, None, ()
+        return deferred.own_error(self._bad_value, values, operands)
 
 
 def submit(
@@ -47,13 +50,15 @@ def submit(
         return Problem(investigate.from_driver_error(error, "check"))
     except refusals.REFUSALS as refusal:
         return _refused(refusal, spec)
-    return None if result is None and not _failed else conclude(result, spec)
+    return None if result is None and not _failed else conclude(result, spec, x)
 
 
-def conclude(result: core.BadValue | int | None, spec: core.CheckSpec) -> Problem | None:
+def conclude(
+    result: core.BadValue | int | None, spec: core.CheckSpec, values: object = None
+) -> Problem | None:
     """Takes what the core gave for a check, and returns what to raise now."""
     if type(result) is core.BadValue:
-        return OwnFailure(result)
+        return OwnFailure(result, values)
     if result is not None:
         if result == core.CAPTURED:
             deferred.note_captured(spec)

@@ -20,6 +20,8 @@ _HELP = {
     "defer": "do not wait for those checks; a failure is raised a little later",
     "record": "note each launch, so that a CUDA error names its line",
     "sync": "wait after each launch, which is slow and makes that line certain",
+    "trace_nan": "check every op's result, which is slow, and stop at the op that makes a NaN",
+    "rescue": "save the model, the optimizer and the batch if a failed check ends the run",
 }
 
 
@@ -33,7 +35,8 @@ def add_options(command: argparse.ArgumentParser) -> None:
     command.allow_abbrev = False  # or the program's own --r would be refused as ambiguous
     for name, default in _switches().items():
         meaning = f"{_HELP[name]} ({'on' if default else 'off'} unless you say)"
-        command.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=meaning)
+        flag = "--" + name.replace("_", "-")
+        command.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
     folder = command.add_mutually_exclusive_group()
     folder.add_argument(
         "--report-dir",

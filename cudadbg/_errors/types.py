@@ -45,7 +45,11 @@ class CheckError(Error, ValueError):
     """
 
     __module__ = "cudadbg"
-    _FACTS = (*Error._FACTS, "value", "index", "count", "shape", "min", "max", "op", "module")
+    _FACTS = (
+        *Error._FACTS,
+        *("value", "index", "count", "shape", "min", "max", "op", "module"),
+        *("samples", "batch", "born_at", "born_in"),
+    )
 
     value: float | None = None
     index: tuple[int, ...] | None = None
@@ -55,6 +59,10 @@ class CheckError(Error, ValueError):
     max: float | None = None
     op: str | None = None
     module: str | None = None
+    samples: tuple[int, ...] = ()
+    batch: tuple[int, ...] = ()
+    born_at: Origin | None = None
+    born_in: str | None = None
 
 
 class DeviceFault(Error, RuntimeError):

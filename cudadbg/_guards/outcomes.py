@@ -28,19 +28,20 @@ def conclude(
     override: Override,
     result: core.BadValue | int | None,
     spec: core.CheckSpec,
+    values: Tensor,
     keys: object,
     arguments: Sequence[Any],
     checked: Sequence[Checked],
 ) -> BaseException | None:
     """Gives the error to raise in the op's place: this check's own, or an earlier one's."""
     was_reported = investigate.is_reported()
-    if (problem := run.conclude(result, spec)) is None:
+    if (problem := run.conclude(result, spec, values)) is None:
         return None
     # Before the error is made, which takes deferred failures that must then be raised.
-    if isinstance(problem, run.OwnFailure) and (
-        refusal := _rehearse(override, keys, list(arguments), checked)
-    ):
-        return refusal
+    if isinstance(problem, run.OwnFailure):
+        if refusal := _rehearse(override, keys, list(arguments), checked):
+            return refusal
+        problem.operands = tuple(arguments)
     return _if_worth_raising(problem.take(), was_reported)
 
 

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from .. import _sources
+from .._causes import switch as causes
 from .._checks import deferred
 from .._guards import switch as guards
 from .._process import lifecycle, patches
@@ -23,6 +24,8 @@ class Settings:
     record: bool
     sync: bool
     report_dir: str | None
+    trace_nan: bool = False  # a pickle may lack these two
+    rescue: bool = False
 
 
 class Watch:
@@ -95,11 +98,13 @@ def _apply() -> None:
         guards.stop()
     if settings:
         _sources.keep_script()
+        causes.start(trace_nan=settings.trace_nan)
         monitor.start(is_recording=settings.record or settings.sync)
         monitor.expect_block_end(any(layer._is_block for layer in _layers))
         excepthooks.start()
         notebook.start()
     else:
+        causes.stop()
         monitor.stop()
         patches.undo("watching")
     reports.send_to(settings.report_dir if settings else None)
@@ -124,6 +129,8 @@ def watch(
     record: bool = True,
     sync: bool = False,
     report_dir: str | os.PathLike[str] | None = None,
+    trace_nan: bool = False,
+    rescue: bool = False,
 ) -> Watch:
     """Watch this process's GPU work, until unwatch() or the end of a `with` block.
 
@@ -132,8 +139,11 @@ def watch(
     record: note each launch, so that a CUDA error names the Python line that caused it.
     sync: wait after each launch, which is slow and makes that line certain.
     report_dir: where this process leaves a report if it fails, for `cudadbg report`.
+    trace_nan: check the result of every op, which is slow, and raise for the one that makes a NaN.
+    rescue: save the model, the optimizer and the batch before an uncaught CheckError ends the run.
     """
-    settings = Settings(checks, defer, record, sync, reports.choose_folder(report_dir))
+    folder = reports.choose_folder(report_dir)
+    settings = Settings(checks, defer, record, sync, folder, trace_nan, rescue)
     for name, value in vars(settings).items():
         if name != "report_dir" and not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r:.60}.")

@@ -44,7 +44,7 @@ def test_a_packages_init_defines_nothing():
 def test_a_file_that_imports_pytorch_says_so_in_its_name():
     importers = python_files_with(r"^(import|from) torch\b")
     assert importers
-    assert [name for name in importers if not re.match(r"_guards/|\w+/torch_", name)] == []
+    assert [name for name in importers if not re.match(r"_guards/|(\w+/)+torch_", name)] == []
 
 
 def test_fork_and_exit_have_one_owner_and_no_function_rebinds_a_global():

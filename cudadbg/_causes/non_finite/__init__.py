@@ -1,0 +1,1 @@
+"""Looking, after a check has failed, for where a NaN or an infinity was born."""

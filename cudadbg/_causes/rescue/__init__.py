@@ -1,0 +1,1 @@
+"""rescue=True: saving the run before an uncaught CheckError ends it."""

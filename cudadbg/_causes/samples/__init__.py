@@ -1,0 +1,1 @@
+"""Following the batches of DataLoaders, to name the sample behind a bad value."""

@@ -1,0 +1,60 @@
+"""Starting and stopping what follows a program, and asking each finder when a check has failed."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from .._bad_values import causes
+from .._bad_values.causes import Failure, Finding
+from .._process import notices
+from .._torch import state as torch_state
+from .non_finite import finder as non_finite
+from .samples import finder as samples
+from .trace import switch as trace
+
+
+class _Thread(threading.local):
+    is_looking = False  # a finder's own ops and checks may fail too
+
+
+_this_thread = _Thread()
+
+
+def _ask(finder: Callable[[Failure], Finding | None], failure: Failure) -> Finding | None:
+    """The error must come out whatever happens here, as when memory is short."""
+    try:
+        return finder(failure)
+    except Exception as trouble:
+        is_ours = not isinstance(trouble, MemoryError | RuntimeError)  # the latter are PyTorch's
+        if is_ours and os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+            raise AssertionError(f"{finder.__module__} failed") from trouble
+        notices.say_once(f"the search for this error's cause stopped early ({trouble!r:.200}).")
+        return None
+
+
+def _find(failure: Failure) -> list[Finding]:
+    if _this_thread.is_looking or not torch_state.is_loaded():
+        return []
+    _this_thread.is_looking = True
+    try:
+        birth = _ask(non_finite.find, failure)
+        # A NaN in the input data comes with its sample.
+        sample = None if birth and "batch" in birth.facts else _ask(samples.find, failure)
+        return [finding for finding in (birth, sample) if finding]
+    finally:
+        _this_thread.is_looking = False
+
+
+# Also without watch(), since a look at what a failure left behind needs nothing set up.
+causes.finders.append(_find)
+
+
+def start(*, trace_nan: bool) -> None:
+    if trace_nan:
+        trace.start()
+    else:
+        trace.stop()
+
+
+def stop() -> None:
+    trace.stop()

@@ -1,0 +1,9 @@
+"""Turning the trace on and off."""
+
+
+def start() -> None:
+    pass
+
+
+def stop() -> None:
+    pass
