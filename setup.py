@@ -45,6 +45,7 @@ class BuildCore(build_ext):
 
 def core() -> Extension:
     compile_flags = ["-std=c11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-D_GNU_SOURCE"]
+    compile_flags.append("-fexceptions")  # PyTorch's C++ exceptions pass through a hook
     link_flags = ["-pthread"]
     if os.environ.get("CUDADBG_WERROR"):
         compile_flags.append("-Werror")

@@ -15,6 +15,9 @@ typedef bool (*ImportVisitor)(const Library *library, const char *name, ImportSl
 /* Visits each import. Returns whether any visit gave true. */
 bool imports_visit(const Library *library, ImportVisitor visit);
 
+/* Visits the slots through which a library calls a function of its own. */
+bool imports_visit_own(const Library *library, const char *name, ImportVisitor visit);
+
 /* Visits each library that no earlier scan has visited. If that gives true, it is never unloaded.
  * Scans must not overlap one another. */
 void imports_scan(bool (*visit)(const Library *library));

@@ -27,8 +27,9 @@ static bool was_visited(const Library *library)
     return false;
 }
 
+/* `own` is where the library defines the wanted function, or 0 for all that it does not define. */
 static bool visit_table(const Library *library, const Elf64_Rela *table, size_t first, size_t bytes,
-                        ImportVisitor visit)
+                        uintptr_t own, ImportVisitor visit)
 {
     const Elf64_Sym *symbols = library_table(library, DT_SYMTAB);
     const char *names = library_table(library, DT_STRTAB);
@@ -36,7 +37,8 @@ static bool visit_table(const Library *library, const Elf64_Rela *table, size_t 
     for (size_t i = first; table && symbols && names && i < bytes / sizeof *table; i++) {
         unsigned type = ELF64_R_TYPE(table[i].r_info);
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(table[i].r_info)];
-        if ((type != JUMP_SLOT && type != GLOB_DAT) || symbol->st_shndx != SHN_UNDEF)
+        if ((type != JUMP_SLOT && type != GLOB_DAT) ||
+            (own ? library->base + symbol->st_value != own : symbol->st_shndx != SHN_UNDEF))
             continue;
         uintptr_t address = library->base + table[i].r_offset;
         bool read_only = span_holds(library->read_only, address);
@@ -45,15 +47,26 @@ static bool visit_table(const Library *library, const Elf64_Rela *table, size_t 
     return kept;
 }
 
-bool imports_visit(const Library *library, ImportVisitor visit)
+static bool visit_tables(const Library *library, uintptr_t own, ImportVisitor visit)
 {
     /* Relative relocations come first, and a large library has a million of them. */
     bool kept =
         visit_table(library, library_table(library, DT_RELA), library_value(library, DT_RELACOUNT),
-                    library_value(library, DT_RELASZ), visit);
+                    library_value(library, DT_RELASZ), own, visit);
     kept |= visit_table(library, library_table(library, DT_JMPREL), 0,
-                        library_value(library, DT_PLTRELSZ), visit);
+                        library_value(library, DT_PLTRELSZ), own, visit);
     return kept;
+}
+
+bool imports_visit(const Library *library, ImportVisitor visit)
+{
+    return visit_tables(library, 0, visit);
+}
+
+bool imports_visit_own(const Library *library, const char *name, ImportVisitor visit)
+{
+    void *own = dlsym(library->handle, name);
+    return library_holds(library, own) && visit_tables(library, (uintptr_t)own, visit);
 }
 
 void imports_scan(bool (*visit)(const Library *library))

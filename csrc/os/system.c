@@ -1,12 +1,14 @@
 #include "system.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -62,6 +64,20 @@ void *system_map(size_t bytes)
 void system_unmap(void *pages, size_t bytes)
 {
     munmap(pages, bytes);
+}
+
+bool system_try_read(void *copy, const void *address, size_t bytes)
+{
+    /* Through a pipe, as some sandboxes forbid process_vm_readv. A sanitizer would check write().
+     */
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+        return false;
+    bool is_read = syscall(SYS_write, ends[1], address, bytes) == (long)bytes &&
+                   read(ends[0], copy, bytes) == (ssize_t)bytes;
+    close(ends[0]);
+    close(ends[1]);
+    return is_read;
 }
 
 bool system_thread_is_named(const char *prefix)

@@ -26,6 +26,9 @@ void system_sleep_ns(int64_t duration);
 void *system_map(size_t bytes);
 void system_unmap(void *pages, size_t bytes);
 
+/* Copies a few bytes from what may be no address at all. Returns whether it could. */
+bool system_try_read(void *copy, const void *address, size_t bytes);
+
 bool system_thread_is_named(const char *prefix);
 
 /* Starts a detached thread that takes no signals. Returns whether it could. */

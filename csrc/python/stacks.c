@@ -191,7 +191,15 @@ static Frame *intern_frame(FrameKey key)
     return set[way];
 }
 
-static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash)
+static const FrameKey *keys_of(const Stack *stack)
+{
+    return (const FrameKey *)&stack->frames[stack->depth];
+}
+
+/* The keys from `own_depth` on are those of `outer`. Their code may be gone, so its frames serve.
+ */
+static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash, int own_depth,
+                        const Stack *outer)
 {
     Stack *stack = malloc(sizeof *stack + (size_t)depth * (sizeof(Frame *) + sizeof *keys));
     if (!stack)
@@ -200,6 +208,11 @@ static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash)
     atomic_init(&stack->references, 1);
     stack->hash = hash;
     for (stack->depth = 0; stack->depth < depth; stack->depth++) {
+        if (stack->depth >= own_depth) {
+            stack->frames[stack->depth] = outer->frames[stack->depth - own_depth];
+            stack->frames[stack->depth]->references++;
+            continue;
+        }
         stack->frames[stack->depth] = intern_frame(keys[stack->depth]);
         if (!stack->frames[stack->depth]) {
             stack_release(stack);
@@ -212,14 +225,20 @@ static Stack *new_stack(const FrameKey *keys, int depth, uint64_t hash)
 static bool same_stack(const Stack *stack, const FrameKey *keys, int depth, uint64_t hash)
 {
     return stack->hash == hash && stack->depth == depth &&
-           memcmp(&stack->frames[depth], keys, (size_t)depth * sizeof *keys) == 0;
+           memcmp(keys_of(stack), keys, (size_t)depth * sizeof *keys) == 0;
 }
 
-Stack *stack_capture(void)
+Stack *stack_capture_inside(const Stack *outer)
 {
     FrameKey keys[STACK_MAX_DEPTH];
     uint64_t hash = 0;
-    int depth = read_keys(PyGILState_GetThisThreadState(), keys, &hash);
+    int own_depth = read_keys(PyGILState_GetThisThreadState(), keys, &hash);
+    int depth = own_depth;
+    if (outer) {
+        depth = Py_MIN(own_depth + outer->depth, STACK_MAX_DEPTH);
+        memcpy(keys + own_depth, keys_of(outer), (size_t)(depth - own_depth) * sizeof *keys);
+        hash = mix(hash) + outer->hash;
+    }
     if (!depth)
         return NULL;
 
@@ -235,11 +254,16 @@ Stack *stack_capture(void)
 #endif
         way = way == CACHE_WAYS ? evictions++ % CACHE_WAYS : way;
         stack_release(set[way]);
-        set[way] = new_stack(keys, depth, hash);
+        set[way] = new_stack(keys, depth, hash, own_depth, outer);
     }
     Stack *stack = stack_retain(set[way]);
     lock_release(&cache_lock);
     return stack;
+}
+
+Stack *stack_capture(void)
+{
+    return stack_capture_inside(NULL);
 }
 
 Stack *stack_retain(Stack *stack)

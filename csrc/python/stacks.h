@@ -43,6 +43,9 @@ void stacks_after_fork(void);
  * short. It works with or without the GIL, and never takes it. */
 Stack *stack_capture(void);
 
+/* The same, with the frames of `outer` around this thread's own. */
+Stack *stack_capture_inside(const Stack *outer);
+
 /* A thread's frames, innermost first, with no lock or allocation. Returns how many. Reading those
  * of another thread that is running can crash. */
 int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH]);

@@ -10,7 +10,7 @@ static _Atomic(Call *) calls;
 static Lock lock = LOCK_INITIALIZER;
 static _Thread_local bool is_waiting;
 
-static bool is_autograd_thread(void)
+bool is_autograd_thread(void)
 {
     /* Asked once: a thread is named before its first task, and the question is a system call. */
     static _Thread_local enum { NOT_ASKED, NO, YES } answer;

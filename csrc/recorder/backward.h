@@ -9,6 +9,8 @@
 
 enum { BACKWARD_CALLERS = 2 };
 
+bool is_autograd_thread(void);
+
 /* Whether this thread is doing backward work. On an autograd thread, `callers` gets new references
  * to the waiting calls; the second is set only if they come from different places. Needs no GIL. */
 bool backward_context(Stack *callers[BACKWARD_CALLERS]);

@@ -1,6 +1,7 @@
 #include "recorder.h"
 #include "graph_calls.h"
 #include "launches.h"
+#include "nodes.h"
 #include "os/system.h"
 #include "redirect.h"
 #include "snapshot.h"
@@ -122,7 +123,8 @@ int recorder_init(PyObject *module)
 {
     markers_on_new_way(note_way);
     if (PyModule_AddIntMacro(module, MARK_BY_KERNEL) < 0 ||
-        PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0)
+        PyModule_AddIntMacro(module, MARK_NOT_AT_ALL) < 0 ||
+        PyModule_AddFunctions(module, nodes_methods) < 0)
         return -1;
     return snapshot_init(module);
 }
@@ -131,10 +133,12 @@ void recorder_before_fork(void)
 {
     redirect_before_fork();
     ring_before_fork();
+    nodes_before_fork();
 }
 
 void recorder_after_fork(bool in_child)
 {
+    nodes_after_fork();
     ring_after_fork(in_child);
     redirect_after_fork();
     if (!in_child)

@@ -4,6 +4,7 @@
 #include "kernel_names.h"
 #include "launchers.h"
 #include "lookups.h"
+#include "nodes.h"
 #include "os/imports.h"
 #include "os/system.h"
 #include "plans.h"
@@ -14,7 +15,8 @@
 
 typedef struct Redirect {
     ImportSlot slot;
-    const Hook *hook; /* NULL for dlsym */
+    const Hook *hook; /* NULL for dlsym and for autograd's functions */
+    void *stand_in;   /* for those */
     void *original;
     struct Redirect *next;
 } Redirect;
@@ -30,19 +32,19 @@ static void write_redirect(const Redirect *redirect)
     if (redirect->hook)
         value = hook_address(redirect->hook);
     else if (hooks_chosen() == HOOKS_ALL)
-        value = lookups_stand_in(redirect->original);
+        value = redirect->stand_in;
     if (!imports_write(redirect->slot, value))
         failures++;
 }
 
-static bool add_redirect(ImportSlot slot, const Hook *hook, void *original)
+static bool add_redirect(ImportSlot slot, const Hook *hook, void *stand_in, void *original)
 {
     Redirect *redirect = malloc(sizeof *redirect);
     if (!redirect) {
         failures++;
         return false;
     }
-    *redirect = (Redirect){slot, hook, original, redirects};
+    *redirect = (Redirect){slot, hook, stand_in, original, redirects};
     redirects = redirect;
     write_redirect(redirect);
     return true;
@@ -51,14 +53,29 @@ static bool add_redirect(ImportSlot slot, const Hook *hook, void *original)
 static bool redirect_dlsym(const Library *library, ImportSlot slot)
 {
     void *original = imports_resolve(library, "dlsym", &slot);
-    if (original && lookups_stand_in(original))
-        return add_redirect(slot, NULL, original);
+    void *stand_in = original ? lookups_stand_in(original) : NULL;
+    if (stand_in)
+        return add_redirect(slot, NULL, stand_in, original);
     failures++;
+    return false;
+}
+
+static bool redirect_autograd(const Library *library, const char *name, ImportSlot slot)
+{
+    for (NodeHook hook = 0; hook < NODE_HOOKS; hook++) {
+        if (strcmp(name, node_hook_names[hook]) != 0)
+            continue;
+        void *original = imports_resolve(library, name, &slot);
+        void *stand_in = nodes_stand_in(hook, original, library);
+        return stand_in && add_redirect(slot, NULL, stand_in, original);
+    }
     return false;
 }
 
 static bool redirect_import(const Library *library, const char *name, ImportSlot slot)
 {
+    if (name[0] == '_' && name[1] == 'Z')
+        return redirect_autograd(library, name, slot);
     if (strcmp(name, "dlsym") == 0)
         return launcher_looks_up(library_path(library)) && redirect_dlsym(library, slot);
     Hook wanted;
@@ -68,7 +85,7 @@ static bool redirect_import(const Library *library, const char *name, ImportSlot
     void *original = imports_resolve(library, name, &slot);
     wanted.target = (__typeof__(wanted.target))original;
     const Hook *hook = original ? hooks_add(&wanted, library) : NULL;
-    return hook && add_redirect(slot, hook, original);
+    return hook && add_redirect(slot, hook, NULL, original);
 }
 
 static void update_kept_functions(const Library *library, void *unused)
@@ -84,6 +101,10 @@ static bool redirect_library(const Library *library)
         return false;
     /* Its imports come first, so that no look-up falls between the two. */
     bool kept = imports_visit(library, redirect_import);
+    if (path_ends_with(library_path(library), "libtorch_cpu.so")) {
+        for (NodeHook hook = 0; hook < NODE_HOOKS; hook++)
+            kept |= imports_visit_own(library, node_hook_names[hook], redirect_autograd);
+    }
     if (launcher_keeps_functions(library_path(library)))
         kept_functions_update(library);
     return kept;

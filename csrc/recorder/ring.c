@@ -1,4 +1,5 @@
 #include "ring.h"
+#include "nodes.h"
 #include "os/system.h"
 
 static Entry ring[RING_SIZE];
@@ -9,13 +10,16 @@ static _Atomic(void (*)(void)) add_listener;
 void entry_take_stacks(Entry *entry)
 {
     entry->stack = stack_capture();
-    if (backward_context(entry->backward))
+    entry->forward = nodes_running_stack();
+    if (backward_context(entry->backward) || entry->forward)
         entry->flags |= LAUNCH_IN_BACKWARD;
 }
 
 void entry_release(const Entry *entry)
 {
     stack_release(entry->stack);
+    if (entry->forward)
+        stack_release(entry->forward);
     for (int i = 0; i < BACKWARD_CALLERS; i++) {
         if (entry->backward[i])
             stack_release(entry->backward[i]);
@@ -56,6 +60,7 @@ void ring_copy(Log *log)
     ring_peek(log);
     for (const Entry *entry = log->entries; entry < log->entries + log->count; entry++) {
         stack_retain(entry->stack);
+        stack_retain(entry->forward);
         for (int i = 0; i < BACKWARD_CALLERS; i++)
             stack_retain(entry->backward[i]);
     }

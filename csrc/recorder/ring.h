@@ -32,6 +32,7 @@ typedef struct {
     unsigned graph; /* for a replay, the serial number of its GraphRecord, or 0 */
     Stack *stack;
     Stack *backward[BACKWARD_CALLERS];
+    Stack *forward; /* of the autograd node that it works for */
 } Entry;
 
 typedef struct {
@@ -45,7 +46,8 @@ static inline bool entry_was_refused(const Entry *entry)
     return (entry->flags & (LAUNCH_MET_FAULT | LAUNCH_ACCEPTED)) == LAUNCH_MET_FAULT;
 }
 
-/* Gives it the calling thread's stack, and those of the backward() calls that it works for. */
+/* Gives it the calling thread's stack, and those of the backward() calls and the node it works for.
+ */
 void entry_take_stacks(Entry *entry);
 void entry_release(const Entry *entry);
 

@@ -29,13 +29,14 @@ static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
     PyObject *stack = shared_stack(converted, entry->stack);
     PyObject *first = stack ? shared_stack(converted, entry->backward[0]) : NULL;
     PyObject *second = first ? shared_stack(converted, entry->backward[1]) : NULL;
-    PyObject *name = second ? PyUnicode_FromFormat("%s", entry->name ?: "") : NULL;
+    PyObject *forward = second ? shared_stack(converted, entry->forward) : NULL;
+    PyObject *name = forward ? PyUnicode_FromFormat("%s", entry->name ?: "") : NULL;
     if (!name)
         return NULL;
-    return record_new(launch_type, "NiOOOOO", name,
-                      entry->markers ? markers_index(entry->markers) : -1,
-                      entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
-                      entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second);
+    return record_new(
+        launch_type, "NiOOOOOO", name, entry->markers ? markers_index(entry->markers) : -1,
+        entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
+        entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second, forward);
 }
 
 static PyObject *list_to_python(const EntryList *list, PyObject *converted)
@@ -151,8 +152,9 @@ int snapshot_init(PyObject *module)
     static PyMethodDef methods[] = {{"recorded_graphs", recorded_graphs, METH_NOARGS, NULL}, {0}};
     if (PyModule_AddFunctions(module, methods) < 0)
         return -1;
-    launch_type = RECORD_TYPE(module, "RecordedLaunch", "name", "stream", "is_kernel",
-                              "in_backward", "stack", "backward_call", "other_backward_call");
+    launch_type =
+        RECORD_TYPE(module, "RecordedLaunch", "name", "stream", "is_kernel", "in_backward", "stack",
+                    "backward_call", "other_backward_call", "forward");
     if (!launch_type)
         return -1;
     graph_window_type =

@@ -56,6 +56,8 @@ class Names:
     current_stream: Name[Callable[[int], int]] = Name("torch._C:_cuda_getCurrentRawStream")
     is_capturing: Name[Callable[[], bool]] = Name("torch._C:_cuda_isCurrentStreamCapturing")
     backward_task: Name[Callable[[], int]] = Name("torch._C:_current_graph_task_id")
+    bare_node: Name[Callable[[], object]] = Name("torch._C:_functions.UndefinedGrad")  # runs no op
+    function_context: Name[type] = Name("torch._C:_FunctionBase")
     has_forward_ad: Name[Callable[[], bool]] = Name("torch._C:_is_fwd_grad_enabled")
     # torch.jit.is_tracing wraps this in two Python calls, which every safe copy would pay for.
     is_tracing: Name[Callable[[], bool]] = Name("torch._C:_is_tracing")
@@ -117,6 +119,23 @@ def typed_storage(untyped: object, dtype: object) -> object:
     """Wraps a storage without the warning that TypedStorage is deprecated."""
     storages = importlib.import_module("torch.storage")
     return storages.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+def places_of_node(node: Any) -> list[tuple[int, int]]:
+    """Lists the offsets at which a grad_fn may point to its C++ node, each with the node's number.
+
+    PyTorch's own nodes start with that pointer. A custom Function's ends with it, or with a weak
+    pointer, which has two words.
+    """
+    offsets = [object.__basicsize__]
+    try:
+        if isinstance(node, private.function_context):
+            end = private.function_context.__basicsize__
+            offsets = [end - 16, end - 8]
+            _ = node.next_functions  # raises if the node has gone, where _sequence_nr() would crash
+        return [(offset, node._sequence_nr()) for offset in offsets]
+    except (AttributeError, RuntimeError):
+        return []
 
 
 def has_had_an_instance(optimizer_class: type) -> bool:
