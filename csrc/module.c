@@ -1,5 +1,6 @@
 #include "arrays/array.h"
 #include "arrays/download.h"
+#include "arrays/sketch.h"
 #include "checks/check.h"
 #include "checks/simd.h"
 #include "checks/slots.h"
@@ -44,7 +45,7 @@ static int add_functions(PyObject *module)
     PyMethodDef *tables[] = {
         check_methods,   download_methods, queries_methods,  simd_methods,    stacks_methods,
         array_methods,   slots_methods,    recorder_methods, signals_methods, exit_status_methods,
-        monitor_methods, builtins_methods, heap_methods,     guard_methods};
+        monitor_methods, builtins_methods, heap_methods,     sketch_methods,  guard_methods};
     for (size_t i = 0; i < sizeof tables / sizeof(PyMethodDef *); i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
@@ -69,8 +70,8 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (add_functions(module) < 0 || errors_init(module) < 0 || stacks_init(module) < 0 ||
-         queries_init(module) < 0 || array_init(module) < 0 || recorder_init(module) < 0 ||
-         check_init(module) < 0 || guard_kernel_init(module) < 0))
+         queries_init(module) < 0 || array_init(module) < 0 || sketch_init(module) < 0 ||
+         recorder_init(module) < 0 || check_init(module) < 0 || guard_kernel_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

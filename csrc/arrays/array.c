@@ -83,6 +83,12 @@ int array_view_as_stored(PyObject *tensor, bool with_stream, View *view)
     return 0;
 }
 
+int array_view_plain(PyObject *tensor, View *view)
+{
+    int viewed = is_plain_tensor(tensor) ? array_view_as_stored(tensor, false, view) : 0;
+    return viewed > 0 ? has_storage(tensor, view) : viewed;
+}
+
 static int plain_tensor_view(PyObject *tensor, View *view)
 {
     /* The export ignores the negative bit, so the memory would have the wrong sign. */

@@ -2,6 +2,7 @@
 #include "python/records.h"
 
 static PyTypeObject *bad_value_type;
+static u64 checks_made;
 
 int bad_value_init(PyObject *module)
 {
@@ -20,9 +21,13 @@ int bad_value_exposed_device(PyObject *bad_value)
                     : (int)PyLong_AsLong(PyStructSequence_GET_ITEM(bad_value, FIELD_DEVICE));
 }
 
+u64 subject_latest_order(void)
+{
+    return checks_made;
+}
+
 int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layout *layout)
 {
-    static u64 checks_made;
     PyObject *shape = sizes_to_python(view->shape, view->rank);
     if (!shape)
         return -1;

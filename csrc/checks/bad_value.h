@@ -24,6 +24,7 @@ int bad_value_init(PyObject *module);
 
 /* Describes the check that the calling line makes. */
 int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layout *layout);
+u64 subject_latest_order(void);
 void subject_clear(Subject *subject);
 
 /* A _core.BadValue. */

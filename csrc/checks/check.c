@@ -88,6 +88,12 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
                      count > ARG_SUBSTITUTE ? args[ARG_SUBSTITUTE] : Py_None);
 }
 
+/* latest_order() -> int. A check that is made from now on has a greater BadValue.order. */
+static PyObject *latest_order(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromUnsignedLongLong(subject_latest_order());
+}
+
 int check_init(PyObject *module)
 {
     if (PyModule_AddIntMacro(module, QUEUED) < 0 || PyModule_AddIntMacro(module, CAPTURED) < 0 ||
@@ -98,5 +104,6 @@ int check_init(PyObject *module)
 
 PyMethodDef check_methods[] = {
     {"check", (PyCFunction)(void (*)(void))check, METH_FASTCALL, NULL},
+    {"latest_order", latest_order, METH_NOARGS, NULL},
     {0},
 };

@@ -59,7 +59,7 @@ def download(x: object) -> "tuple[NDArray[Any], str]":
     """Copies another library's array to the host, and gives its dtype. bfloat16 comes as uint16."""
     import numpy
 
-    exported = export(x)
+    exported = x if isinstance(x, core.Array) else export(x)
     facts = exported.describe()
     stored = "uint16" if facts.dtype == "bfloat16" else facts.dtype
     if facts.span == 0:

@@ -31,6 +31,11 @@ SET_UP_OPTIMIZER = "torch.optim:Optimizer._patch_step_function"  # for a copied 
 FIND_KERNEL = "torch._C:_dispatch_get_computed_kernel_for_dispatch_key"
 REGISTER_KERNEL = "torch._C:_DispatchModule.impl"
 GRAPH_REPLAY = "torch._C:_CUDAGraph.replay"
+LOADER_ITERATORS = "torch.utils.data.dataloader"
+NEXT_INDEX = f"{LOADER_ITERATORS}:_BaseDataLoaderIter._next_index"
+ITERATORS_COLLATE = f"{LOADER_ITERATORS}:_BaseDataLoaderIter._collate_fn"
+NEXT_DATA = f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter._next_data"
+NEXT_DATA_OF_WORKERS = f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter._next_data"
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 
@@ -103,6 +108,9 @@ class Names:
     python_dispatcher: Name[Block] = Name("torch._dispatch.python:enable_python_dispatcher")
     unsafe_index: Name[Any] = Name("torch:ops.aten._unsafe_index.Tensor")
     assert_async: Name[Callable[["Tensor"], None]] = Name("torch:_assert_async")
+    loader_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_BaseDataLoaderIter")
+    plain_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter")
+    workers_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter")
     sink_tokens: Name[Any] = Name("torch:ops.prims._sink_tokens.default")
 
 
@@ -113,6 +121,13 @@ storage_address = operator.attrgetter("_cdata")
 schema_of = operator.attrgetter("_schema")
 forward_pre_hooks = operator.attrgetter("_forward_pre_hooks")
 untyped_storage = operator.attrgetter("_untyped_storage")
+# Of a DataLoader's iterator. Only one with workers has tasks.
+dataset_of = operator.attrgetter("_dataset")
+collate_of = operator.attrgetter("_collate_fn")
+makes_batches = operator.attrgetter("_auto_collation")
+batches_given = operator.attrgetter("_num_yielded")
+next_task = operator.attrgetter("_send_idx")
+open_tasks = operator.attrgetter("_task_info")
 
 
 def typed_storage(untyped: object, dtype: object) -> object:

@@ -1,0 +1,295 @@
+#include "sketch.h"
+#include "array.h"
+#include "from_numpy.h"
+
+enum {
+    SKETCH_PROBES = 32, /* the elements that are kept of an array too large to copy */
+    MAX_DEPTH = 6,
+    MAX_BYTES_OF_PARTS = 2 << 20,
+    BYTES_PER_PART = 96, /* about what Python needs for one, besides its data */
+    BYTES_PER_ARRAY = 192,
+};
+
+typedef struct {
+    i64 largest_integers, largest_floats; /* the sizes of the arrays that are copied whole */
+    i64 room;                             /* for further copies */
+    bool refers_to_gpu;
+    i64 copied, of_parts; /* bytes */
+    i64 rows;             /* the length of the first array, or -1 */
+} Sketcher;
+
+static PyObject *tensor_type, *export, *user_dict_type;
+
+static PyObject *sketch_of(Sketcher *sketcher, PyObject *value, int depth);
+
+static PyObject *left_out(void)
+{
+    return Py_NewRef(Py_Ellipsis);
+}
+
+static bool has_room(Sketcher *sketcher, u64 bytes)
+{
+    if (bytes > (u64)sketcher->room)
+        return false;
+    sketcher->room -= (i64)bytes;
+    sketcher->copied += (i64)bytes;
+    return true;
+}
+
+static bool is_row_major(const View *view)
+{
+    i64 stride = view->dtype->bytes;
+    for (int axis = view->rank - 1; axis >= 0; stride *= view->shape[axis--]) {
+        if (view->shape[axis] > 1 && view->strides[axis] != stride)
+            return false;
+    }
+    return true;
+}
+
+static const char *address_of(const View *view, u64 position)
+{
+    const char *address = (const char *)(uintptr_t)view->data;
+    for (int axis = view->rank - 1; axis >= 0; position /= (u64)view->shape[axis--])
+        address += (i64)(position % (u64)view->shape[axis]) * view->strides[axis];
+    return address;
+}
+
+/* Each probe is at another place in its share of the array. At equal distances, all of them could
+ * fall on the border of an image. _causes/samples/sketches.py has the same rule. */
+static u64 position_of_probe(u64 probe, u64 count)
+{
+    u64 share = count / SKETCH_PROBES;
+    return (probe * share) + (probe * 2654435761U % share);
+}
+
+static PyObject *read_elements(Sketcher *sketcher, const View *view)
+{
+    size_t size = (size_t)view->dtype->bytes;
+    i64 largest =
+        view->dtype->kind == KIND_FLOAT ? sketcher->largest_floats : sketcher->largest_integers;
+    bool is_whole = view->count > SKETCH_PROBES && view->count <= (u64)largest / size &&
+                    has_room(sketcher, view->count * size);
+    u64 count = is_whole || view->count <= SKETCH_PROBES ? view->count : SKETCH_PROBES;
+    sketcher->of_parts += is_whole ? 0 : (i64)(count * size);
+    const char *first = (const char *)(uintptr_t)view->data;
+    bool is_flat = is_row_major(view);
+    if (count == view->count && is_flat)
+        return PyBytes_FromStringAndSize(first, (Py_ssize_t)(count * size));
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * size));
+    for (u64 i = 0; bytes && i < count; i++) {
+        u64 position = count == view->count ? i : position_of_probe(i, view->count);
+        memcpy(PyBytes_AS_STRING(bytes) + (i * size),
+               is_flat ? first + (position * size) : address_of(view, position), size);
+    }
+    return bytes;
+}
+
+/* (dtype, shape, data). It takes over the reference to `data`, which may be NULL. */
+static PyObject *new_field(Sketcher *sketcher, const char *dtype, const i64 *sizes, int rank,
+                           PyObject *data)
+{
+    sketcher->of_parts += BYTES_PER_ARRAY;
+    if (sketcher->rows < 0 && rank > 0)
+        sketcher->rows = sizes[0];
+    PyObject *name = data ? PyUnicode_FromString(dtype) : NULL;
+    PyObject *shape = name ? sizes_to_python(sizes, rank) : NULL;
+    PyObject *field = shape ? PyTuple_Pack(3, name, shape, data) : NULL;
+    Py_XDECREF(name);
+    Py_XDECREF(shape);
+    Py_XDECREF(data);
+    return field;
+}
+
+static PyObject *sketch_array(Sketcher *sketcher, PyObject *array, bool is_tensor)
+{
+    View view;
+    PyObject *exported = NULL;
+    int viewed = is_tensor ? array_view_plain(array, &view) : array_view(array, &view);
+    if (!viewed && is_tensor) {
+        exported = PyObject_CallOneArg(export, array);
+        viewed = exported ? array_view(exported, &view) : -1;
+    }
+    PyObject *field = NULL;
+    if (viewed < 0 && PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_Clear(); /* it has no values that can be read */
+        viewed = 0;
+    }
+    if (!viewed || (viewed > 0 && view.swapped) ||
+        (viewed > 0 && view.device != ON_HOST && !sketcher->refers_to_gpu))
+        field = left_out();
+    else if (viewed > 0)
+        field = new_field(sketcher, view.dtype->name, view.shape, view.rank,
+                          view.device == ON_HOST ? read_elements(sketcher, &view)
+                                                 : PyWeakref_NewRef(array, NULL));
+    Py_XDECREF(exported);
+    return field;
+}
+
+/* Packs a list of ints, as tokenizers give. None: it is a list of something else. */
+static PyObject *sketch_integers(Sketcher *sketcher, PyObject *sequence)
+{
+    i64 count = PySequence_Fast_GET_SIZE(sequence);
+    PyObject **items = PySequence_Fast_ITEMS(sequence);
+    if (!PyList_Check(sequence) || !count || !PyLong_CheckExact(items[0]) ||
+        count > sketcher->room / 8)
+        Py_RETURN_NONE;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * 8);
+    for (i64 i = 0; bytes && i < count; i++) {
+        int is_other = !PyLong_CheckExact(items[i]);
+        i64 value = is_other ? 0 : PyLong_AsLongLongAndOverflow(items[i], &is_other);
+        if (is_other) {
+            Py_DECREF(bytes);
+            Py_RETURN_NONE;
+        }
+        memcpy(PyBytes_AS_STRING(bytes) + (i * 8), &value, sizeof value);
+    }
+    has_room(sketcher, (u64)count * 8);
+    return new_field(sketcher, "int", &count, 1, bytes);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it. */
+static PyObject *sketch_sequence(Sketcher *sketcher, PyObject *sequence, int depth)
+{
+    PyObject *parts = sketch_integers(sketcher, sequence);
+    if (parts != Py_None)
+        return parts;
+    Py_SETREF(parts, PyList_New(0));
+    /* Another thread may change a list meanwhile, so its size is read each time. */
+    for (Py_ssize_t i = 0; parts && i < PySequence_Fast_GET_SIZE(sequence); i++) {
+        if (sketcher->of_parts > MAX_BYTES_OF_PARTS) {
+            Py_DECREF(parts);
+            return left_out();
+        }
+        PyObject *item = Py_NewRef(PySequence_Fast_GET_ITEM(sequence, i));
+        PyObject *part = sketch_of(sketcher, item, depth + 1);
+        if (!part || PyList_Append(parts, part) < 0)
+            Py_CLEAR(parts);
+        Py_XDECREF(part);
+        Py_DECREF(item);
+    }
+    return parts;
+}
+
+static PyObject *sketch_dict(Sketcher *sketcher, PyObject *dict, int depth)
+{
+    PyObject *parts = PyDict_New();
+    PyObject *key = NULL;
+    PyObject *item = NULL;
+    Py_ssize_t position = 0;
+    while (parts && PyDict_Next(dict, &position, &key, &item)) {
+        if (sketcher->of_parts > MAX_BYTES_OF_PARTS) {
+            Py_DECREF(parts);
+            return left_out();
+        }
+        /* Any other key could keep the program's objects alive. */
+        bool is_plain = PyUnicode_CheckExact(key) || PyLong_CheckExact(key);
+        PyObject *name = is_plain               ? Py_NewRef(key)
+                         : PyUnicode_Check(key) ? PyUnicode_FromObject(key)
+                                                : PyUnicode_FromFormat("key %zd", position - 1);
+        Py_INCREF(item);
+        PyObject *part = name ? sketch_of(sketcher, item, depth + 1) : NULL;
+        if (!part || PyDict_SetItem(parts, name, part) < 0)
+            Py_CLEAR(parts);
+        Py_XDECREF(part);
+        Py_XDECREF(name);
+        Py_DECREF(item);
+    }
+    return parts;
+}
+
+/* Reads its attributes directly, so that none of the program's code runs. */
+static PyObject *sketch_object(Sketcher *sketcher, PyObject *object, int depth)
+{
+    if (PyType_Check(object) || PyModule_Check(object) || PyCallable_Check(object))
+        return left_out();
+    PyObject *attributes = PyObject_GenericGetDict(object, NULL);
+    if (!attributes) {
+        if (!PyErr_ExceptionMatches(PyExc_AttributeError))
+            return NULL;
+        PyErr_Clear();
+        return left_out();
+    }
+    if (PyObject_TypeCheck(object, (PyTypeObject *)user_dict_type))
+        Py_SETREF(attributes, Py_NewRef(PyDict_GetItemString(attributes, "data") ?: Py_Ellipsis));
+    PyObject *parts = sketch_of(sketcher, attributes, depth);
+    Py_DECREF(attributes);
+    return parts;
+}
+
+static bool is_numpy_number(PyObject *value)
+{
+    return strncmp(Py_TYPE(value)->tp_name, "numpy.", strlen("numpy.")) == 0 &&
+           (PyIndex_Check(value) || strstr(Py_TYPE(value)->tp_name, "float"));
+}
+
+static PyObject *sketch_of(Sketcher *sketcher, PyObject *value, int depth)
+{
+    sketcher->of_parts += BYTES_PER_PART;
+    if (PyObject_TypeCheck(value, (PyTypeObject *)tensor_type))
+        return sketch_array(sketcher, value, true);
+    if (value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
+        PyFloat_CheckExact(value))
+        return Py_NewRef(value);
+    if (PyUnicode_CheckExact(value)) {
+        u64 bytes = (u64)PyUnicode_GET_LENGTH(value) * PyUnicode_KIND(value);
+        return has_room(sketcher, bytes) ? Py_NewRef(value) : left_out();
+    }
+    if (depth > MAX_DEPTH)
+        return left_out();
+    if (PyList_Check(value) || PyTuple_Check(value))
+        return sketch_sequence(sketcher, value, depth);
+    if (PyDict_Check(value))
+        return sketch_dict(sketcher, value, depth);
+    if (ndarray_check(value))
+        return sketch_array(sketcher, value, false);
+    if (is_numpy_number(value))
+        return PyIndex_Check(value) ? PyNumber_Index(value) : PyNumber_Float(value);
+    return sketch_object(sketcher, value, depth);
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* link_sketches(Tensor, export, UserDict). `export` makes an Array of a tensor that is not plain.
+ */
+static PyObject *link_sketches(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *given[3] = {0};
+    if (!PyArg_ParseTuple(args, "O!OO!", &PyType_Type, &given[0], &given[1], &PyType_Type,
+                          &given[2]))
+        return NULL;
+    Py_XSETREF(tensor_type, Py_NewRef(given[0]));
+    Py_XSETREF(export, Py_NewRef(given[1]));
+    Py_XSETREF(user_dict_type, Py_NewRef(given[2]));
+    Py_RETURN_NONE;
+}
+
+/* sketch(value, largest_integers, largest_floats, room, refers_to_gpu) -> (sketch, bytes, rows)
+ *
+ * The sketch has the value's structure in lists and dicts. Each array is (dtype, shape, data),
+ * where `data` is all its elements, or some probes, or a weak reference to a GPU's tensor. What is
+ * left out is `...`. */
+static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *value = NULL;
+    int refers_to_gpu = 0;
+    Sketcher sketcher = {.rows = -1};
+    if (!PyArg_ParseTuple(args, "OLLLp", &value, &sketcher.largest_integers,
+                          &sketcher.largest_floats, &sketcher.room, &refers_to_gpu))
+        return NULL;
+    if (!tensor_type || (sketcher.largest_integers | sketcher.largest_floats | sketcher.room) < 0)
+        return PyErr_Format(PyExc_ValueError, "sketch needs link_sketches(), and sizes from 0");
+    sketcher.refers_to_gpu = refers_to_gpu;
+    PyObject *parts = sketch_of(&sketcher, value, 0);
+    return parts ? Py_BuildValue("(NLL)", parts, sketcher.copied + sketcher.of_parts, sketcher.rows)
+                 : NULL;
+}
+
+int sketch_init(PyObject *module)
+{
+    return PyModule_AddIntMacro(module, SKETCH_PROBES);
+}
+
+PyMethodDef sketch_methods[] = {
+    {"link_sketches", link_sketches, METH_VARARGS, NULL},
+    {"sketch", sketch, METH_VARARGS, NULL},
+    {0},
+};
