@@ -26,6 +26,37 @@ void entry_release(const Entry *entry)
     }
 }
 
+static bool is_in_checkpoint(const Frame *frame)
+{
+    static const char file[] = "/torch/utils/checkpoint.py";
+    const char *found = strstr(frame->filename, file);
+    return found && !found[sizeof file - 1];
+}
+
+static bool is_recomputed(const Stack *stack)
+{
+    for (int i = 0; stack && i < stack->depth; i++) {
+        const Frame *frame = stack->frames[i];
+        if (strcmp(frame->function, "unpack_hook") == 0 && is_in_checkpoint(frame))
+            return true;
+    }
+    return false;
+}
+
+int entry_forward_depth(const Entry *entry)
+{
+    const Stack *forward = entry->forward;
+    if (!forward || !is_recomputed(entry->stack))
+        return forward ? forward->depth : 0;
+    /* The first node that needs a checkpoint's tensors runs all of its lines again. That work is
+     * not the node's own, so the stack ends at the call of checkpoint(). */
+    for (int depth = 0; depth < forward->depth; depth++) {
+        if (is_in_checkpoint(forward->frames[forward->depth - 1 - depth]))
+            return depth;
+    }
+    return 0;
+}
+
 void ring_add(const Entry *entry)
 {
     lock_acquire(&lock);

@@ -51,6 +51,9 @@ static inline bool entry_was_refused(const Entry *entry)
 void entry_take_stacks(Entry *entry);
 void entry_release(const Entry *entry);
 
+/* How many of the outermost frames of `forward` lead to this launch. It takes no lock. */
+int entry_forward_depth(const Entry *entry);
+
 /* Takes over the entry's references. Needs no GIL. */
 void ring_add(const Entry *entry);
 

@@ -30,11 +30,15 @@ static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
     PyObject *first = stack ? shared_stack(converted, entry->backward[0]) : NULL;
     PyObject *second = first ? shared_stack(converted, entry->backward[1]) : NULL;
     PyObject *forward = second ? shared_stack(converted, entry->forward) : NULL;
+    /* A whole slice is the tuple itself, so it stays shared. */
+    forward = forward ? PyTuple_GetSlice(forward, 0, entry_forward_depth(entry)) : NULL;
     PyObject *name = forward ? PyUnicode_FromFormat("%s", entry->name ?: "") : NULL;
-    if (!name)
+    if (!name) {
+        Py_XDECREF(forward);
         return NULL;
+    }
     return record_new(
-        launch_type, "NiOOOOOO", name, entry->markers ? markers_index(entry->markers) : -1,
+        launch_type, "NiOOOOON", name, entry->markers ? markers_index(entry->markers) : -1,
         entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
         entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second, forward);
 }

@@ -50,10 +50,11 @@ PreparedReport *prepared_report_new(const char *path, const char *header, const 
     return made;
 }
 
-static void put_recorded_frames(Json *out, const Stack *stack)
+/* Puts the outermost frames, and at most `most` of them. */
+static void put_recorded_frames(Json *out, const Stack *stack, int most)
 {
-    for (int i = stack ? stack->depth - 1 : -1; i >= 0; i--) {
-        const Frame *frame = stack->frames[i];
+    for (int i = 0; stack && i < stack->depth && i < most; i++) {
+        const Frame *frame = stack->frames[stack->depth - 1 - i];
         json_item(out, "{\"filename\": ");
         json_string(out, frame->filename);
         json_number(out, ", \"lineno\": ", frame->line);
@@ -68,8 +69,8 @@ static void put_launch(Json *out, const Entry *launch)
     json_item(out, "{\"name\": ");
     json_string(out, launch->name ?: "");
     json_raw(out, ", \"stack\": [");
-    put_recorded_frames(out, launch->backward[0]);
-    put_recorded_frames(out, launch->stack);
+    put_recorded_frames(out, launch->backward[0], STACK_MAX_DEPTH);
+    put_recorded_frames(out, launch->stack, STACK_MAX_DEPTH);
     json_raw(out, "]}");
 }
 
@@ -85,35 +86,64 @@ static void put_suspects(Json *out, const Evidence *evidence)
     json_raw(out, "]");
 }
 
-static bool has_stacks_of(const Entry *const *launches, int count, const Entry *launch)
+typedef struct {
+    const Stack *outer, *inner; /* a forward line has only the first */
+    int forward_depth;
+} Source;
+
+typedef struct {
+    Source written[MOST_SOURCES];
+    int count;
+    bool is_partial;
+} Sources;
+
+/* Returns whether it is new, and there is room for it. */
+static bool add_source(Sources *sources, Source source)
 {
-    for (int i = 0; i < count; i++) {
-        if (launches[i]->stack == launch->stack && launches[i]->backward[0] == launch->backward[0])
-            return true;
+    for (const Source *old = sources->written; old < sources->written + sources->count; old++) {
+        if (old->outer == source.outer && old->inner == source.inner &&
+            old->forward_depth == source.forward_depth)
+            return false;
     }
-    return false;
+    if (sources->count == MOST_SOURCES) {
+        sources->is_partial = true;
+        return false;
+    }
+    sources->written[sources->count++] = source;
+    return true;
 }
 
-/* Puts one captured launch for each stack. */
-static void put_sources(Json *out, const GraphWindow *window)
+static void put_forward_line(Json *out, Sources *sources, const Entry *launch)
 {
-    const Entry *written[MOST_SOURCES];
-    int count = 0;
-    bool is_partial = window->has_gaps && window->launch_count;
+    int depth = entry_forward_depth(launch);
+    if (!depth || !add_source(sources, (Source){launch->forward, NULL, depth}))
+        return;
+    json_item(out, "{\"name\": ");
+    json_string(out, launch->name ?: "");
+    json_raw(out, ", \"is_forward\": true, \"stack\": [");
+    put_recorded_frames(out, launch->forward, depth);
+    json_raw(out, "]}");
+}
+
+/* Puts each stack once: a graph's forward and capture lines, then the suspects' forward lines. */
+static void put_sources(Json *out, const Attribution *attribution)
+{
+    const GraphWindow *window = &attribution->graph_window;
+    const Evidence *evidence = &attribution->evidence;
+    Sources sources = {.is_partial = window->has_gaps && window->launch_count};
     json_raw(out, ", \"sources\": [");
     const EntryList *lists[] = {&window->suspects, &window->nearby};
     for (size_t list = 0; list < 2; list++) {
         for (int i = 0; i < lists[list]->count; i++) {
             const Entry *launch = lists[list]->items[i];
-            if (has_stacks_of(written, count, launch))
-                continue;
-            if (count < MOST_SOURCES)
-                put_launch(out, written[count++] = launch);
-            else
-                is_partial = true;
+            put_forward_line(out, &sources, launch);
+            if (add_source(&sources, (Source){launch->backward[0], launch->stack, 0}))
+                put_launch(out, launch);
         }
     }
-    json_raw(out, is_partial ? "], \"has_more_sources\": true" : "]");
+    for (int i = 0; i < evidence->suspects.count && !evidence->overwritten; i++)
+        put_forward_line(out, &sources, evidence->suspects.items[i]);
+    json_raw(out, sources.is_partial ? "], \"has_more_sources\": true" : "]");
 }
 
 static void put_unseen_libraries(Json *out)
@@ -139,7 +169,7 @@ static void put_fault(Json *out, const GpuVerdict *gpu, bool may_read_ring)
         attribution.launches_block = launches_block();
         attribute_fault(&attribution);
         put_suspects(out, &attribution.evidence);
-        put_sources(out, &attribution.graph_window);
+        put_sources(out, &attribution);
         put_unseen_libraries(out);
         device = attribution.device;
         others = attribution.other_devices;

@@ -1,4 +1,4 @@
-"""The part of a DeviceFault's text that looks inside a graph or a fused kernel."""
+"""The part of a DeviceFault's text that looks inside a graph, a fused kernel or backward."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ _MOST_LINES = 8
 _MOST_KERNELS_A_LINE = 2
 _INSTALLED_IN = re.compile(r".*/(site|dist)-packages/")
 _INSIDE = "Inside the replayed CUDA graph"
+_BACKWARD_OF = "It belongs to the backward pass of:"
 _NARROW_IT = (
     "To narrow it to one kernel, run again with cudadbg.watch(sync=True) called before the graph "
     "is captured."
@@ -54,7 +55,7 @@ def _listing(rows: list[str]) -> Code | None:
 
 
 def _writers(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
-    return sources.fused_from(launch) or tuple(suspects.origins(launch))
+    return sources.written_at(launch) or tuple(suspects.origins(launch))
 
 
 def _kernels_by_line(launches: Iterable[core.RecordedLaunch]) -> dict[Frame | None, list[str]]:
@@ -63,6 +64,7 @@ def _kernels_by_line(launches: Iterable[core.RecordedLaunch]) -> dict[Frame | No
     for launch in sources.distinct(launches):
         first, *rest = [line.frame for line in _writers(launch)] or (None,)
         names, name = found.setdefault(first, []), what(launch).partition("<")[0]
+        name += " in backward" * bool(sources.forward_line(launch))
         names += [name] * (name not in names)
         found.update({frame: [] for frame in rest if frame not in found})
     return found
@@ -78,7 +80,11 @@ def _row(frame: Frame | None, names: list[str]) -> str:
 
 
 def in_fused_kernel(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
-    """Lists the lines behind a compiled launch, but for those in `named`."""
+    """Lists the lines behind a compiled or backward launch, but for those in `named`."""
+    if forward := sources.forward_line(launch):
+        site = call_sites.call_site(forward)
+        is_repeated = site in map(call_sites.call_site, suspects.origins(launch))
+        return [] if is_repeated else [_BACKWARD_OF, site]
     frames = dict.fromkeys(line.frame for line in sources.fused_from(launch))
     if not frames and _origin.generated_caller(_origin.frames_of(launch.stack)):
         return ["torch.compile made it, but its source lines could not be told for certain."]
@@ -99,7 +105,8 @@ def _lead(graph: core.GraphWindow) -> str:
     if count == 1:
         [launch] = graph.suspects
         claim = "it was most likely" if only_launch(graph) else "it may be"
-        return f"{claim} the {'kernel' if launch.is_kernel else 'call'} {what(launch)}, from:"
+        relation = "in the backward pass of" if sources.forward_line(launch) else "from"
+        return f"{claim} the {'kernel' if launch.is_kernel else 'call'} {what(launch)}, {relation}:"
     if count < graph.launch_count:
         return f"any of {count} of the {graph.launch_count} launches may be it, from:"
     return f"any of the {count} launches may be it, from:"

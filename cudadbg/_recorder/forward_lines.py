@@ -29,7 +29,7 @@ def _cached(stack: RawStack, cells: tuple[int, ...]) -> Origin | None:
     return _origin.from_stack(stack)
 
 
-def _origin_at(stack: RawStack) -> Origin | None:
+def origin_at(stack: RawStack) -> Origin | None:
     # A frame's cell takes no part in comparing it, and a rerun cell may have other text.
     return _cached(stack, tuple([frame.cell for frame in stack]))
 
@@ -37,9 +37,9 @@ def _origin_at(stack: RawStack) -> Origin | None:
 def origin_of(node: object) -> Origin | None:
     """Gives the line of a grad_fn, unless the recorder was off then or has since forgotten it."""
     stacks = (core.node_stack(node, *place) for place in internals.places_of_node(node))
-    return _origin_at(next(filter(None, stacks), ()))
+    return origin_at(next(filter(None, stacks), ()))
 
 
 def running_origin() -> Origin | None:
     """Gives the line of the node that this thread's backward pass is running."""
-    return _origin_at(core.running_node_stack())
+    return origin_at(core.running_node_stack())

@@ -4,10 +4,11 @@ import functools
 import os
 from collections.abc import Iterable
 
+from .. import _origin
 from .._native import core
 from .._origin import Origin, RawStack
 from .._process import lifecycle, notices
-from . import fused, suspects
+from . import forward_lines, fused, suspects
 
 
 @functools.lru_cache(maxsize=4096)
@@ -35,17 +36,33 @@ def of_op(stack: RawStack) -> Origin | None:
     return lines[0] if len(lines) == 1 else None
 
 
+def forward_line(launch: core.RecordedLaunch) -> Origin | None:
+    """Gives the forward line of a backward launch, but not of Inductor's, which has fused lines."""
+    line = forward_lines.origin_at(launch.forward) if launch.forward else None
+    return None if line and _origin.generated_caller(_origin.frames_of(launch.stack)) else line
+
+
+def written_at(launch: core.RecordedLaunch) -> tuple[Origin, ...]:
+    """Gives the lines that were fused into it, or else its forward line."""
+    return fused_from(launch) or tuple(filter(None, [forward_line(launch)]))
+
+
 def distinct(launches: Iterable[core.RecordedLaunch]) -> list[core.RecordedLaunch]:
     """Drops the repeats. Thousands of launches share a few stacks and kernels."""
-    return list({(id(x.stack), id(x.backward_call), x.name): x for x in launches}.values())
+    places = {(id(x.stack), id(x.backward_call), id(x.forward), x.name): x for x in launches}
+    return list(places.values())
 
 
 def of(found: core.Attribution) -> tuple[Origin, ...]:
     """Gives DeviceFault.sources, the likeliest first."""
     graph = found.graph
     captured = distinct(graph.suspects + graph.nearby) if graph else []
-    lines = [line for launch in captured + distinct(found.suspects) for line in fused_from(launch)]
+    launched = distinct(found.suspects)
+    lines = [line for launch in captured for line in written_at(launch)]
+    lines += [line for launch in launched for line in fused_from(launch)]
     lines += [line for launch in captured for line in suspects.origins(launch)]
+    if not found.overwritten:  # or the guilty launch may be none of these
+        lines += filter(None, map(forward_line, launched))
     launching = {(x.user_frame, x.frame) for x in suspects.origins(suspects.culprit(found))}
     by_line: dict[object, Origin] = {}
     for line in lines:

@@ -25,6 +25,7 @@ class Unreadable(Exception):
 class StoredLaunch(NamedTuple):
     name: str
     stack: tuple[Frame, ...]
+    is_forward: bool = False  # the stack is that of a backward kernel's forward op
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +131,11 @@ def _report(record: object) -> Report:
             for launch in _optional(record, "launches", list) or ()
         ),
         sources=tuple(
-            StoredLaunch(_optional(source, "name", str) or "", _stack(source))
+            StoredLaunch(
+                _optional(source, "name", str) or "",
+                _stack(source),
+                bool(_optional(source, "is_forward", bool)),
+            )
             for source in _optional(record, "sources", list) or ()
         ),
         has_more_sources=bool(_optional(record, "has_more_sources", bool)),

@@ -99,17 +99,30 @@ def _launch_row(place: Frame | None, name: str, report: Report) -> str:
     return f"  {_at(place, report, '') or 'native code'} ({what})"
 
 
-def _inside_the_graph(report: Report) -> list[str]:
-    """Lists the sources that a signal handler stored. A message from Python has its own list."""
+def _source_rows(report: Report, *, forward: bool) -> list[str]:
     names: dict[Frame | None, str] = {}
     for source in report.sources:
-        names.setdefault(_origin.calling_frame(source.stack), source.name)
+        frame = _origin.calling_frame(source.stack)
+        if source.is_forward == forward and (frame or not forward):
+            names.setdefault(frame, source.name)
     rows = [_launch_row(*item, report) for item in itertools.islice(names.items(), _MOST_GROUPS)]
     if more := len(names) - len(rows):
         rows.append(f"  and {more} more lines; see the report's file")
-    if report.has_more_sources:
-        rows.append("  or in other work, which is not listed")
-    return ["Inside the replayed CUDA graph, it may be the work of:", *rows] if names else []
+    return rows
+
+
+def _sources(report: Report) -> list[str]:
+    """Lists the sources that a signal handler stored. A message from Python has its own list."""
+    lines = []
+    if captured := _source_rows(report, forward=False):
+        lines += ["Inside the replayed CUDA graph, it may be the work of:", *captured]
+    if forward := _source_rows(report, forward=True):
+        is_known = report.certainty in ("exact", "likely") and not captured
+        lines += [f"It {'belongs' if is_known else 'may belong'} to the backward pass of:"]
+        lines += forward
+    if lines and report.has_more_sources:
+        lines.append("  or in other work, which is not listed")
+    return lines
 
 
 def _details(report: Report) -> list[str]:
@@ -126,7 +139,7 @@ def _details(report: Report) -> list[str]:
     lines = [lead] if report.launches else ["The launch that caused it was not recorded."]
     for launch in report.launches[:_MOST_GROUPS]:
         lines.append(_launch_row(_own_frame(launch.stack), launch.name, report))
-    lines += _inside_the_graph(report)
+    lines += _sources(report)
     if report.unseen_libraries and report.certainty != "exact":
         paths = report.unseen_libraries[:_MOST_GROUPS]
         lines.append(message.unseen_libraries([os.path.basename(x)[:200] for x in paths]))

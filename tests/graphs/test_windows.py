@@ -382,7 +382,8 @@ def test_a_graphed_callable(direction):
     else:
         fault = fault_after(lambda: loss.backward())
         assert "loss.backward()" in fault.origin.frame.source and "scatter" in str(fault)
-        assert "make_graphed_callables" in texts(fault.sources)[0]
+        forward, capture = texts(fault.sources)
+        assert forward == "rows = rows.gather(0, ids)" and "make_graphed_callables" in capture
 
 
 def test_launch_blocking_makes_the_replay_itself_fail():
