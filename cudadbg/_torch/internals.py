@@ -72,6 +72,7 @@ class Names:
     is_transformed: Name[Test] = Name("torch._C:_functorch.is_functorch_wrapped_tensor")
     fake_tensor: Name[type] = Name("torch._subclasses:FakeTensor")
     no_torch_function: Name[Block] = Name("torch._C:DisableTorchFunction")
+    no_torch_dispatch: Name[Block] = Name("torch._C:_DisableTorchDispatch")
     no_subclass_function: Name[Block] = Name("torch._C:DisableTorchFunctionSubclass")
     with_torch_function: Name[Block] = Name("torch._C:_EnableTorchFunction")
     tensor_base: Name[Any] = Name("torch._C:TensorBase")
@@ -151,6 +152,57 @@ def places_of_node(node: Any) -> list[tuple[int, int]]:
         return [(offset, node._sequence_nr()) for offset in offsets]
     except (AttributeError, RuntimeError):
         return []
+
+
+def sequence_number(node: Any) -> int:
+    """Gives a grad_fn's place in the order in which its thread made them."""
+    return int(node._sequence_nr())
+
+
+def outputs_of_node(node: Any) -> list[tuple[tuple[int, ...], Any]]:
+    """Lists the shape and the dtype of each result of a grad_fn's forward op."""
+    return [(tuple(each.shape), each.dtype) for each in node._input_metadata]
+
+
+def saved_setting(node: object, name: str) -> Any:
+    """Gives an argument that is no tensor, such as an exponent, if the grad_fn has kept it."""
+    return (
+        None if hasattr(type(node), f"_raw_saved_{name}") else getattr(node, f"_saved_{name}", None)
+    )
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    return [n.removeprefix("_raw_saved_") for n in dir(kind) if n.startswith("_raw_saved_")]
+
+
+def saved_tensors(node: object) -> tuple[list[tuple[str, "Tensor"]], bool]:
+    """Lists by name what a grad_fn has saved for backward, and says whether that is all of it.
+
+    One that has been freed or overwritten is left out. So is one behind an unpack hook, which would
+    run the program's code or recompute a checkpoint. PyTorch 2.8 does not show the hooks.
+    """
+    found, is_all = [], True
+    is_custom = isinstance(node, private.function_context)
+    for name in ["tensors"] if is_custom else _saved_names(type(node)):  # type: ignore[arg-type]
+        try:
+            raw = getattr(node, f"_raw_saved_{name}")
+            if any(each.unpack_hook for each in (raw if type(raw) is tuple else (raw,))):
+                is_all = False
+                continue
+            # A custom Function may be set to forget its tensors once they have been unpacked.
+            saved = tuple(x.data for x in raw) if is_custom else getattr(node, f"_saved_{name}")
+            listed = saved if type(saved) is tuple else (saved,)
+            found += [(name, tensor) for tensor in listed if tensor is not None]
+        except (AttributeError, RuntimeError):
+            is_all = False
+    return found, is_all
+
+
+def local_shard(x: "Tensor") -> "Tensor":
+    """Gives this rank's part of a DTensor, or any other tensor as it is."""
+    is_sharded = any(kind.__name__ == "DTensor" for kind in type(x).__mro__)
+    return x._local_tensor if is_sharded else x  # type: ignore[attr-defined]
 
 
 def has_had_an_instance(optimizer_class: type) -> bool:
