@@ -382,7 +382,8 @@ def test_a_graphed_callable(direction):
     else:
         fault = fault_after(lambda: loss.backward())
         assert "loss.backward()" in fault.origin.frame.source and "scatter" in str(fault)
-        forward, capture = texts(fault.sources)
+        forward, capture, call = texts(fault.sources)
+        assert call == "loss = graphed(table, ids).sum()"
         assert forward == "rows = rows.gather(0, ids)" and "make_graphed_callables" in capture
 
 
