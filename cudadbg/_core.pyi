@@ -144,6 +144,9 @@ class RecordedLaunch(_Record):
     backward_call: _Stack
     other_backward_call: _Stack
     forward: _Stack
+    number: int  # in its stream, or in its graph
+    graph: int
+    strays: tuple[tuple[int, int], ...]  # an argument's number, and its GPU or -1 for the host
 
 @final
 class GraphWindow(_Record):

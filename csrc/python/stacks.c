@@ -121,6 +121,26 @@ int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH])
     return read_keys(thread, keys, &hash);
 }
 
+void stack_first_arguments(const void *code, const void **innermost, const void **outermost)
+{
+    *innermost = *outermost = NULL;
+    for (_PyInterpreterFrame *frame = innermost_frame(PyGILState_GetThisThreadState()); frame;
+         frame = frame->previous) {
+#if PY_VERSION_HEX >= 0x030D0000
+        if (_PyFrame_IsIncomplete(frame) || _PyFrame_GetCode(frame) != code)
+#else
+        if (_PyFrame_IsIncomplete(frame) || frame->f_code != code)
+#endif
+            continue;
+#if PY_VERSION_HEX >= 0x030E0000
+        *outermost = PyStackRef_AsPyObjectBorrow(frame->localsplus[0]);
+#else
+        *outermost = frame->localsplus[0];
+#endif
+        *innermost = *innermost ?: *outermost;
+    }
+}
+
 static bool same_key(FrameKey a, FrameKey b)
 {
     return a.code == b.code && a.version == b.version && a.offset == b.offset;

@@ -50,6 +50,10 @@ Stack *stack_capture_inside(const Stack *outer);
  * of another thread that is running can crash. */
 int stack_peek(const PyThreadState *thread, FrameKey keys[STACK_MAX_DEPTH]);
 
+/* The first argument of the innermost and of the outermost running call of `code` in this thread,
+ * or NULL. They are addresses to compare, and no references. It needs no GIL. */
+void stack_first_arguments(const void *code, const void **innermost, const void **outermost);
+
 /* These accept NULL and need no GIL. */
 Stack *stack_retain(Stack *stack);
 void stack_release(Stack *stack);

@@ -24,12 +24,20 @@ enum {
     LAUNCH_IS_SET_APART = 256, /* in a graph: no marker after it is within reach of an overshoot */
 };
 
+/* A pointer that a launch was given, to memory that its GPU cannot reach. */
+enum { MOST_STRAYS = 4, STRAY_ON_HOST = -1 };
+typedef struct {
+    unsigned char argument; /* counted from 1; 0 ends a list */
+    signed char device;     /* that has the memory, or STRAY_ON_HOST */
+} Stray;
+
 typedef struct {
     StreamMarkers *markers;
     u64 number; /* within the stream, so that one lost from the ring is missed; 0 for a wait */
     const char *name;
     int flags;
-    unsigned graph; /* for a replay, the serial number of its GraphRecord, or 0 */
+    unsigned graph; /* the serial number of the GraphRecord that it replays or is in, or 0 */
+    Stray strays[MOST_STRAYS];
     Stack *stack;
     Stack *backward[BACKWARD_CALLERS];
     Stack *forward; /* of the autograd node that it works for */

@@ -22,7 +22,24 @@ static PyObject *shared_stack(PyObject *converted, const Stack *stack)
     return frames;
 }
 
-static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
+static PyObject *strays_to_python(void *first)
+{
+    const Stray *strays = first;
+    int count = 0;
+    while (count < MOST_STRAYS && strays[count].argument)
+        count++;
+    PyObject *pairs = PyTuple_New(count);
+    for (int i = 0; pairs && i < count; i++) {
+        PyObject *pair = Py_BuildValue("Bi", strays[i].argument, (int)strays[i].device);
+        if (pair)
+            PyTuple_SET_ITEM(pairs, i, pair);
+        else
+            Py_CLEAR(pairs);
+    }
+    return pairs;
+}
+
+PyObject *launch_to_python(const Entry *entry, PyObject *converted)
 {
     if (!entry)
         Py_RETURN_NONE;
@@ -37,10 +54,11 @@ static PyObject *launch_to_python(const Entry *entry, PyObject *converted)
         Py_XDECREF(forward);
         return NULL;
     }
-    return record_new(
-        launch_type, "NiOOOOON", name, entry->markers ? markers_index(entry->markers) : -1,
-        entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
-        entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second, forward);
+    return record_new(launch_type, "NiOOOOONKIO&", name,
+                      entry->markers ? markers_index(entry->markers) : -1,
+                      entry->flags & LAUNCH_IS_KERNEL ? Py_True : Py_False,
+                      entry->flags & LAUNCH_IN_BACKWARD ? Py_True : Py_False, stack, first, second,
+                      forward, entry->number, entry->graph, strays_to_python, entry->strays);
 }
 
 static PyObject *list_to_python(const EntryList *list, PyObject *converted)
@@ -137,7 +155,8 @@ PyObject *snapshot_attribute(PyObject *Py_UNUSED(module), PyObject *args)
     return result;
 }
 
-/* recorded_graphs() -> how many graphs have a record, once those that are gone have lost theirs. */
+/* recorded_graphs() -> how many graphs have a record, once those that are gone have lost
+ * theirs. */
 static PyObject *recorded_graphs(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     size_t count = 0;
@@ -158,7 +177,7 @@ int snapshot_init(PyObject *module)
         return -1;
     launch_type =
         RECORD_TYPE(module, "RecordedLaunch", "name", "stream", "is_kernel", "in_backward", "stack",
-                    "backward_call", "other_backward_call", "forward");
+                    "backward_call", "other_backward_call", "forward", "number", "graph", "strays");
     if (!launch_type)
         return -1;
     graph_window_type =
