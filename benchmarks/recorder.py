@@ -33,8 +33,9 @@ def _resident() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
-def _sampler() -> Callable[[], float]:
-    timer = timeit.Timer("x + x", globals={"x": torch.ones(16, device="cuda")})
+def _sampler(*, requires_grad: bool = False) -> Callable[[], float]:
+    x = torch.ones(16, device="cuda", requires_grad=requires_grad)
+    timer = timeit.Timer("x + x", globals={"x": x})
 
     def sample() -> float:
         timer.timeit(CALLS)
@@ -44,12 +45,33 @@ def _sampler() -> Callable[[], float]:
     return sample
 
 
-def _times() -> Iterator[Figure]:
-    sample = _sampler()
-
+def _watched(sample: Callable[[], float]) -> Callable[[], float]:
     def watched() -> float:
         with cudadbg.watch(checks=False):
             return sample()
+
+    return watched
+
+
+def _backward_sample() -> float:
+    y = x = torch.ones(16, device="cuda", requires_grad=True)
+    for _ in range(CALLS):
+        y = y.neg()
+    loss = y.sum()
+    torch.cuda.synchronize()
+    return timeit.timeit(lambda: torch.autograd.grad(loss, x), number=1) / CALLS
+
+
+def _autograd_times() -> Iterator[Figure]:
+    sample = _sampler(requires_grad=True)
+    on, off = best_samples(_watched(sample), sample, seconds=3)
+    yield Figure("x + x recorded, with an autograd node", on, "not recorded", off, at_most=1.3)
+    on, off = best_samples(_watched(_backward_sample), _backward_sample, seconds=2)
+    yield Figure("a node's backward recorded", on, "not recorded", off, at_most=1.3)
+
+
+def _times() -> Iterator[Figure]:
+    sample = _sampler()
 
     # A process cannot go back to never having been watched, so a twin takes turns with it.
     command = [sys.executable, "-m", __spec__.name]
@@ -62,7 +84,7 @@ def _times() -> Iterator[Figure]:
             return float(twin.stdout.readline())
 
         never_watched()
-        on, off, never = best_samples(watched, sample, never_watched, seconds=5)
+        on, off, never = best_samples(_watched(sample), sample, never_watched, seconds=5)
     yield Figure(f"x + x recorded, {DEPTH} frames deep", on, "not recorded", off, at_most=1.2)
     yield Figure("x + x after unwatch()", off, "never watched", never, at_most=1.05)
 
@@ -83,9 +105,16 @@ def _memory() -> Iterator[Figure]:
         grown = _resident() - before
         yield Figure("growth over 100,000 fresh cells", grown, unit="B", at_most=2**20)
 
+        scope["x"].requires_grad_()
+        timeit.timeit("x + x", globals=scope, number=200_000)  # fills the table of nodes
+        before = _resident()
+        timeit.timeit("x + x", globals=scope, number=10**6)
+        yield Figure("growth over 1 M more nodes", _resident() - before, unit="B", at_most=2**20)
+
 
 def measure() -> Iterator[Figure]:
     yield from _times()
+    yield from _autograd_times()
     yield from _memory()
 
 

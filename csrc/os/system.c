@@ -209,6 +209,16 @@ void lock_reset(Lock *lock)
     pthread_mutex_init(lock, NULL);
 }
 
+void brief_lock_wait(BriefLock *lock)
+{
+    /* It then sleeps, since a yield would never let a holder of lower priority run. */
+    enum { SPINS = 2000, NAP_NS = 20000 };
+    for (unsigned i = 0; atomic_load_explicit(&lock->is_held, memory_order_relaxed); i++) {
+        if (i >= SPINS)
+            system_sleep_ns(NAP_NS);
+    }
+}
+
 bool system_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void))
 {
     return pthread_atfork(before, in_parent, in_child) == 0;

@@ -3,6 +3,7 @@
 #define CUDADBG_SYSTEM_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -58,6 +59,25 @@ void lock_release(Lock *lock);
 
 /* For a forked child, in which the lock's holder may not exist. */
 void lock_reset(Lock *lock);
+
+/* For what every launch takes, holds for nanoseconds and seldom has to wait for. It costs one
+ * atomic instruction, where a Lock costs two and two calls. All zeros is unlocked. */
+typedef struct {
+    atomic_bool is_held;
+} BriefLock;
+
+void brief_lock_wait(BriefLock *lock);
+
+static inline void brief_lock_acquire(BriefLock *lock)
+{
+    while (atomic_exchange_explicit(&lock->is_held, true, memory_order_acquire))
+        brief_lock_wait(lock);
+}
+
+static inline void brief_lock_release(BriefLock *lock)
+{
+    atomic_store_explicit(&lock->is_held, false, memory_order_release);
+}
 
 /* Returns whether the three were registered. Only module.c calls this, so that they have one order.
  */

@@ -26,7 +26,7 @@ enum { CACHE_SETS = 1024, CACHE_WAYS = 4 };
 static Frame *frame_cache[CACHE_SETS][CACHE_WAYS];
 static Stack *stack_cache[CACHE_SETS][CACHE_WAYS];
 static unsigned evictions;
-static Lock cache_lock = LOCK_INITIALIZER;
+static BriefLock cache_lock;
 
 static PyTypeObject *frame_type;
 static atomic_int running_cell;
@@ -262,7 +262,7 @@ Stack *stack_capture_inside(const Stack *outer)
     if (!depth)
         return NULL;
 
-    lock_acquire(&cache_lock);
+    brief_lock_acquire(&cache_lock);
     Stack **set = stack_cache[set_of(hash)];
     unsigned way = 0;
     while (way < CACHE_WAYS && set[way] && !same_stack(set[way], keys, depth, hash))
@@ -277,7 +277,7 @@ Stack *stack_capture_inside(const Stack *outer)
         set[way] = new_stack(keys, depth, hash, own_depth, outer);
     }
     Stack *stack = stack_retain(set[way]);
-    lock_release(&cache_lock);
+    brief_lock_release(&cache_lock);
     return stack;
 }
 
@@ -354,12 +354,12 @@ static PyObject *process_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
 void stacks_before_fork(void)
 {
-    lock_acquire(&cache_lock);
+    brief_lock_acquire(&cache_lock);
 }
 
 void stacks_after_fork(void)
 {
-    lock_release(&cache_lock);
+    brief_lock_release(&cache_lock);
 }
 
 int stacks_init(PyObject *module)

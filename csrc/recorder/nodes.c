@@ -18,7 +18,7 @@ typedef struct {
 } Slot;
 
 static Slot table[TABLE_SIZE];
-static Lock lock = LOCK_INITIALIZER;
+static BriefLock lock;
 
 const char *const node_hook_names[NODE_HOOKS] = {
     [NODE_NUMBERING] = "_ZN2at15sequence_number17get_and_incrementEv",
@@ -68,9 +68,9 @@ static Stack *find_stack(NodeKey key)
     if (!key)
         return NULL;
     const Slot *slot = slot_of(key);
-    lock_acquire(&lock);
+    brief_lock_acquire(&lock);
     Stack *stack = slot->key == key ? stack_retain(slot->stack) : NULL;
-    lock_release(&lock);
+    brief_lock_release(&lock);
     return stack;
 }
 
@@ -102,10 +102,10 @@ static uint64_t number_node(void)
     if (key) {
         Slot made = {key, stack_for_new_node()};
         Slot *slot = slot_of(key);
-        lock_acquire(&lock);
+        brief_lock_acquire(&lock);
         Stack *oldest = slot->stack;
         *slot = made;
-        lock_release(&lock);
+        brief_lock_release(&lock);
         stack_release(oldest);
     }
     return number;
@@ -215,12 +215,12 @@ static PyObject *running_node_stack(PyObject *Py_UNUSED(module), PyObject *Py_UN
 
 void nodes_before_fork(void)
 {
-    lock_acquire(&lock);
+    brief_lock_acquire(&lock);
 }
 
 void nodes_after_fork(void)
 {
-    lock_release(&lock);
+    brief_lock_release(&lock);
 }
 
 PyMethodDef nodes_methods[] = {

@@ -4,7 +4,7 @@
 
 static Entry ring[RING_SIZE];
 static u64 added;
-static Lock lock = LOCK_INITIALIZER;
+static BriefLock lock;
 static _Atomic(void (*)(void)) add_listener;
 
 void entry_take_stacks(Entry *entry)
@@ -59,11 +59,11 @@ int entry_forward_depth(const Entry *entry)
 
 void ring_add(const Entry *entry)
 {
-    lock_acquire(&lock);
+    brief_lock_acquire(&lock);
     Entry *place = &ring[added++ % RING_SIZE];
     Entry oldest = *place;
     *place = *entry;
-    lock_release(&lock);
+    brief_lock_release(&lock);
     entry_release(&oldest);
     void (*listener)(void) = add_listener;
     if (listener)
@@ -87,7 +87,7 @@ void ring_peek(Log *log)
 
 void ring_copy(Log *log)
 {
-    lock_acquire(&lock);
+    brief_lock_acquire(&lock);
     ring_peek(log);
     for (const Entry *entry = log->entries; entry < log->entries + log->count; entry++) {
         stack_retain(entry->stack);
@@ -95,7 +95,7 @@ void ring_copy(Log *log)
         for (int i = 0; i < BACKWARD_CALLERS; i++)
             stack_retain(entry->backward[i]);
     }
-    lock_release(&lock);
+    brief_lock_release(&lock);
 }
 
 void ring_release_copy(const Log *log)
@@ -106,7 +106,7 @@ void ring_release_copy(const Log *log)
 
 void ring_before_fork(void)
 {
-    lock_acquire(&lock);
+    brief_lock_acquire(&lock);
 }
 
 void ring_after_fork(bool in_child)
@@ -114,5 +114,5 @@ void ring_after_fork(bool in_child)
     /* The parent's entries stay in place, to be released as they are overwritten. */
     if (in_child)
         added = 0;
-    lock_release(&lock);
+    brief_lock_release(&lock);
 }
