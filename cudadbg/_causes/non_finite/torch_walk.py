@@ -1,0 +1,211 @@
+"""Following a NaN or an infinity back through an autograd graph.
+
+Only some values can be seen. From a bad one, the walk goes back through those that cannot, as far
+as the next ones that can. If one of these is bad too, it goes on from there. Otherwise the ops in
+between are the window, less those that cannot have failed on operands of that size.
+"""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from . import torch_ops
+from .torch_graph import Graph, Op, Value
+from .torch_ops import Extent, Judgement, Passage
+from .torch_values import Contents, OutOfTime, Reader
+
+_MOST_BRANCHES = 4  # of one value
+_DEEPEST = 8
+
+
+class Source(NamedTuple):
+    """A tensor that was bad before the graph began: a weight, or an operand with no history."""
+
+    tensor: Tensor
+    reader: Op | None
+
+
+class Trail(NamedTuple):
+    """Where the walk ended. With more than one suspect or source, it could not tell which."""
+
+    first_bad: Contents
+    last_op: Op  # which gave that
+    suspects: tuple[Op, ...] = ()
+    sources: tuple[Source, ...] = ()
+    stretch: tuple[Op, ...] = ()  # the suspects, and the ops among them that were cleared
+    reason: str | None = None
+    is_proved: bool = False
+    is_mask: bool = False
+    is_cut_short: bool = False
+
+
+class _Lead(NamedTuple):
+    """A bad tensor at the edge of a stretch."""
+
+    passage: Passage
+    tensor: Tensor
+    reader: Op
+    value: Value | None  # None if it has no history
+
+    @property
+    def number(self) -> int:
+        return self.value[0].number if self.value else -2
+
+
+class Walk:
+    def __init__(self, graph: Graph, reader: Reader) -> None:
+        self._graph, self._reader = graph, reader
+        self._masks: dict[Value, bool] = {}
+
+    def follow(self, value: Value, reader: Op | None = None, depth: int = 0) -> Trail:
+        """`value` must be seen to be bad."""
+        doubts: list[Trail] = []
+        while True:
+            tensor = self._graph.values[value]
+            bad = self._reader.bad(tensor)
+            assert bad
+            if value[0].leaf is not None:
+                return _joined(Trail(bad, value[0], sources=(Source(tensor, reader),)), doubts)
+            try:
+                step = self._step(value[0], bad, doubts, depth)
+            except OutOfTime:
+                if depth:
+                    raise
+                return Trail(bad, value[0], is_cut_short=True)
+            if isinstance(step, Trail):
+                return _joined(step, doubts)
+            if step.value is None:
+                return _joined(self._trail_of(step, depth), doubts)
+            value, reader = step.value, step.reader
+
+    def _trail_of(self, lead: _Lead, depth: int) -> Trail:
+        if lead.value:
+            return self.follow(lead.value, lead.reader, depth + 1)
+        bad = self._reader.bad(lead.tensor)
+        assert bad
+        return Trail(bad, lead.reader, sources=(Source(lead.tensor, lead.reader),))
+
+    def _seen(self, value: Value) -> Tensor | None:
+        tensor = self._graph.values.get(value)
+        return tensor if tensor is not None and self._reader.contents(tensor) else None
+
+    def _stretch(self, last: Op) -> dict[Op, Passage]:
+        """Gives the ops whose results are hidden, and how surely each result reaches `last`'s."""
+        stretch, waiting = {last: Passage.SURE}, [last]
+        while waiting:
+            self._reader.keep_time()
+            op = waiting.pop()
+            onward = min(stretch[op], torch_ops.passage(op))
+            for value in op.inputs:
+                is_hidden = value[0].leaf is None and self._seen(value) is None
+                if is_hidden and onward > stretch.get(value[0], Passage.NEVER):
+                    stretch[value[0]] = onward
+                    waiting.append(value[0])
+        return dict(sorted(stretch.items(), key=lambda item: item[0].number))
+
+    def _is_mask(self, lead: _Lead, depth: int) -> bool:
+        """Whether a tensor whose bad values are all -inf got them on purpose."""
+        if lead.reader.kind in torch_ops.LAYERS or lead.reader.kind == "MseLoss":
+            return False
+        if lead.value is None or lead.value[0].leaf is not None or depth >= _DEEPEST:
+            return True
+        if lead.value not in self._masks:
+            self._masks[lead.value] = self._trail_of(lead, depth).is_mask
+        return self._masks[lead.value]
+
+    def _leads(self, stretch: dict[Op, Passage], depth: int) -> list[_Lead]:
+        """Lists the bad tensors that may reach the end of the stretch, the best lead first."""
+        leads = []
+        for op, reach in stretch.items():
+            if (onward := min(reach, torch_ops.passage(op))) == Passage.NEVER:
+                continue
+            tracked = [(self._seen(value), value) for value in op.inputs]
+            for tensor, value in [*tracked, *((x, None) for _, x in op.untracked)]:
+                if tensor is None or not (bad := self._reader.bad(tensor)):
+                    continue
+                # No op can pick around a tensor that is all NaN, but many turn an infinity finite.
+                passage = Passage.SURE if bad.nans == math.prod(bad.shape) else onward
+                lead = _Lead(
+                    passage if bad.nans else min(passage, Passage.LIKELY), tensor, op, value
+                )
+                if not (bad.is_mask_like and self._is_mask(lead, depth)):
+                    leads.append(lead)
+        return sorted(leads, key=lambda lead: (-lead.passage, lead.number))
+
+    def _judge(self, stretch: dict[Op, Passage]) -> dict[Op, Judgement]:
+        def extent(tensor: Tensor) -> Extent:
+            bad = self._reader.bad(tensor)
+            largest = max(map(abs, self._reader.extremes(tensor)))
+            return Extent(largest, bool(bad and bad.is_mask_like))
+
+        judged: dict[Op, Judgement] = {}
+        for op in stretch:
+            self._reader.keep_time()
+            operands = []
+            for value in op.inputs:
+                if (tensor := self._seen(value)) is not None:
+                    operands.append(extent(tensor))
+                else:
+                    operands.append(judged[value[0]].extent if value[0] in judged else Extent())
+            if op.kind not in ("NllLoss", "NllLoss2D"):  # whose target is no amount
+                operands += [extent(tensor) for _, tensor in op.untracked]
+            judged[op] = torch_ops.judge(op, operands, self._reader)
+        return judged
+
+    def _step(self, last: Op, bad: Contents, doubts: list[Trail], depth: int) -> _Lead | Trail:
+        """Gives the lead to follow, or the end. What else may be to blame is added to `doubts`."""
+        stretch = self._stretch(last)
+        leads = self._leads(stretch, depth)
+        if leads and leads[0].passage == Passage.SURE:
+            return leads[0]
+
+        judged = self._judge(stretch)
+        suspects = [op for op in stretch if judged[op].is_suspect]
+        proved = [op for op in suspects if judged[op].proof and stretch[op] > Passage.MASKED]
+        best = max(proved, key=stretch.__getitem__, default=None)
+        # An infinity that came earlier is what led to it, as in 1 / (1 / inf).
+        is_led_to = any(lead.passage > Passage.MASKED and self._has_inf(lead) for lead in leads)
+        if best and not is_led_to:
+            return Trail(bad, last, (best,), reason=judged[best].proof, is_proved=True)
+        if leads:
+            lead = leads[0]
+            if lead.passage == Passage.MASKED:
+                others = leads[1:_MOST_BRANCHES] if depth < _DEEPEST else []
+                doubts += [self._trail_of(other, depth) for other in others]
+            elif self._has_inf(lead):
+                suspects = []
+            else:
+                suspects = [op for op in suspects if op.kind in torch_ops.RISKY]
+            doubts += [Trail(bad, last, tuple(suspects))] if suspects else []
+            return lead
+
+        if bad.is_mask_like and judged[last].extent.is_masked:
+            fillers = (op for op in stretch if judged[op].extent.is_masked)
+            return Trail(bad, last, (next(fillers),), stretch=tuple(stretch), is_mask=True)
+        movers = [op for op in stretch if torch_ops.only_moves(op)]
+        suspects = suspects or [op for op in stretch if op not in movers] or movers
+        reason = None
+        if len(suspects) == 1:
+            hidden = (judged.get(op) for op, _ in suspects[0].inputs)
+            seen = [*map(self._seen, suspects[0].inputs), *(x for _, x in suspects[0].untracked)]
+            contents = (self._reader.bad(x) for x in seen if x is not None)
+            is_masked = any(each and each.extent.is_masked for each in hidden)
+            is_masked |= any(each and each.is_mask_like for each in contents)
+            reason = torch_ops.usual_reason(suspects[0], is_masked=is_masked)
+        return Trail(bad, last, tuple(suspects), stretch=tuple(stretch), reason=reason)
+
+    def _has_inf(self, lead: _Lead) -> bool:
+        bad = self._reader.bad(lead.tensor)
+        return bool(bad and not bad.nans)
+
+
+def _joined(trail: Trail, doubts: list[Trail]) -> Trail:
+    if not doubts or trail.is_mask:
+        return trail
+    trails = [trail, *doubts]
+    suspects = sorted({op for each in trails for op in each.suspects}, key=lambda op: op.number)
+    sources = {id(source.tensor): source for each in trails for source in each.sources}
+    if (tuple(suspects), len(sources)) == (trail.suspects, len(trail.sources)):
+        return trail
+    return Trail(trail.first_bad, trail.last_op, tuple(suspects), tuple(sources.values()))

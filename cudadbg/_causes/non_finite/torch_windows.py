@@ -1,0 +1,90 @@
+"""Blaming an op of the forward pass, or the window that holds it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn import Module
+
+from ..._bad_values.causes import Finding
+from ..._text.layout import Part
+from . import message, torch_ops
+from .message import Place
+from .torch_evidence import Evidence, finding
+from .torch_graph import Op
+from .torch_walk import Trail
+
+
+def _holder(evidence: Evidence, ops: Sequence[Op]) -> Module | None:
+    """Finds the smallest module that ran them all."""
+    models, holder = evidence.models, evidence.places.module_of(ops[-1])
+    for op in ops[:-1]:
+        if holder is None or (op is not ops[0] and len(models.lineage(holder)) == 1):
+            break
+        holder = models.around([holder, evidence.places.module_of(op)])
+    return holder
+
+
+def _half_note(trail: Trail) -> str | None:
+    makers = [x for x in trail.suspects if x.dtype == torch.float16 or not torch_ops.only_brings(x)]
+    in_half = [op.dtype == torch.float16 and torch_ops.may_overflow(op) for op in makers]
+    if trail.reason or not any(in_half):
+        return None
+    has_inf = trail.first_bad.bad_count > trail.first_bad.nans
+    if has_inf and all(in_half) and not all(map(torch_ops.only_brings, makers)):
+        return message.OVERFLOWED
+    # In a short window that ends in NaN alone, a root or a division is the better guess.
+    is_explained = (
+        not has_inf and len(makers) < 8 and any(x.kind in torch_ops.RISKY for x in makers)
+    )
+    return None if is_explained else message.MAY_HAVE_OVERFLOWED
+
+
+def _one_line(
+    evidence: Evidence, trail: Trail, holder: str | None, *, has_maker: bool
+) -> list[Part]:
+    risky = [op for op in trail.suspects if op.kind in torch_ops.RISKY]
+    names = dict.fromkeys(map(torch_ops.name, risky or trail.suspects))
+    place = Place(" or ".join(names), holder, trail.suspects[0].origin)
+    if not has_maker:
+        return message.first_seen(evidence.what, place)
+    usual = torch_ops.usual_reason(risky[0], is_masked=False) if len(risky) == 1 else None
+    return [*message.born_at(evidence.what, trail.first_bad, place), trail.reason or usual]
+
+
+def _window(evidence: Evidence, trail: Trail, holder: str | None) -> list[Part]:
+    first, last = evidence.place(trail.suspects[0]), evidence.place(trail.suspects[-1])
+    risky = [op for op in trail.suspects if op.kind in torch_ops.RISKY][:64]
+    likeliest = message.likeliest([Place(torch_ops.name(op), None, op.origin) for op in risky])
+    return [*message.window(evidence.what, first, last, holder), likeliest]
+
+
+def blame(evidence: Evidence, trail: Trail) -> Finding:
+    suspects, origin = trail.suspects, trail.suspects[0].origin
+    holder = evidence.models.path(_holder(evidence, suspects))
+    is_one_line = all(op.origin == origin for op in suspects) if origin else len(suspects) == 1
+    has_maker = not all(map(torch_ops.only_brings, suspects))
+    # A weight that FSDP has freed may have been ruined.
+    leaves = (source.leaf for op in suspects for source, _ in op.inputs if source.leaf is not None)
+    has_unread = not trail.is_proved and not all(map(evidence.reader.contents, leaves))
+    is_inside = has_maker and not trail.sources and not has_unread
+    is_known = is_inside and is_one_line and not any(op.is_many for op in suspects)
+
+    if is_one_line:
+        parts = _one_line(evidence, trail, holder, has_maker=has_maker and not has_unread)
+    else:
+        parts = _window(evidence, trail, holder)
+    if origin is None and holder is None:
+        ends = ((suspects[0], -1), (suspects[-1], 1))
+        near = (evidence.places.nearest_weights(op, step) for op, step in ends)
+        parts.append(message.between_weights(*map(evidence.models.path, near)))
+    if trail.sources:
+        parts.append(message.other_source(evidence.name(trail.sources[0].tensor)))
+    elif has_unread:
+        parts.append(message.UNREAD_WEIGHTS)
+    elif not trail.is_proved and any(map(torch_ops.may_bring_data, suspects)):
+        parts.append(message.UNSEEN_OPERAND)
+    parts.append(_half_note(trail))
+    parts.append((None if origin else message.NO_LINES) if is_known else message.FIND_THE_OP)
+    return finding(
+        parts, born_at=origin if is_known else None, born_in=holder if is_inside else None
+    )
