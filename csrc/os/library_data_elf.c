@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { WORD_BYTES = sizeof(uintptr_t), COPIED_WORDS = 2048, READ_IN_PLACE = -1 };
+enum { WORD_BYTES = sizeof(uintptr_t), BLOCK_WORDS = 32, COPIED_WORDS = 2048, READ_IN_PLACE = -1 };
 
 /* The loader's own three entries, then one for each lazily bound function. */
 static Span import_table(const Library *library)
@@ -32,18 +32,23 @@ search_words(const Library *library, Span span, const uintptr_t *words, const Po
     const Span all = all_of(search);
     const Span imports = import_table(library);
     const size_t count = (span.end - span.start) / WORD_BYTES;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t block = 0; block < count; block += BLOCK_WORDS) {
+        size_t end = block + BLOCK_WORDS < count ? block + BLOCK_WORDS : count;
         /* PyTorch has 20 MB of variables, and most are zero. */
-        while (i + 8 < count && !(words[i] | words[i + 1] | words[i + 2] | words[i + 3] |
-                                  words[i + 4] | words[i + 5] | words[i + 6] | words[i + 7]))
-            i += 8;
-        uintptr_t value = words[i];
-        uintptr_t address = span.start + i * WORD_BYTES;
-        if (value - all.start >= all.end - all.start || span_holds(imports, address))
-            continue;
-        for (size_t j = 0; j < search->span_count; j++) {
-            if (span_holds(search->spans[j], value))
-                search->found((void **)address, (void *)value, search->subject);
+        uintptr_t any = end - block < BLOCK_WORDS;
+        if (!any) {
+            for (size_t i = 0; i < BLOCK_WORDS; i++)
+                any |= words[block + i];
+        }
+        for (size_t i = block; any && i < end; i++) {
+            uintptr_t value = words[i];
+            uintptr_t address = span.start + i * WORD_BYTES;
+            if (value - all.start >= all.end - all.start || span_holds(imports, address))
+                continue;
+            for (size_t j = 0; j < search->span_count; j++) {
+                if (span_holds(search->spans[j], value))
+                    search->found((void **)address, (void *)value, search->subject);
+            }
         }
     }
 }
