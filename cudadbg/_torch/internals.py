@@ -145,12 +145,13 @@ def places_of_node(node: Any) -> list[tuple[int, int]]:
     """
     offsets = [object.__basicsize__]
     try:
-        node.name()  # raises if the node has gone, where _sequence_nr() would crash
+        # It raises if the node has gone, where _sequence_nr() would crash. `ctx.name` may be set.
+        type(node).name(node)
         if isinstance(node, private.function_context):
             end = private.function_context.__basicsize__
             offsets = [end - 16, end - 8]
         return [(offset, node._sequence_nr()) for offset in offsets]
-    except (AttributeError, RuntimeError):
+    except (AttributeError, RuntimeError, TypeError):
         return []
 
 
