@@ -162,11 +162,32 @@ def _a_fault_in_a_graph():
     return _as_raised(cudadbg.DeviceFault, run)
 
 
+def _a_log_of_a_negative_number():
+    source = """\
+    import torch
+
+    class Head(torch.nn.Module):
+        def forward(self, x):
+            return torch.log(x - 9)
+
+    def step(model):
+        loss = model(torch.ones(4).cuda()).sum()
+        cudadbg.check_finite(loss)
+    """
+    Path("train.py").write_text(textwrap.dedent(source))
+    names = runpy.run_path("train.py", {"cudadbg": cudadbg})
+    model = torch.nn.Sequential()
+    model.body, model.head = torch.nn.LayerNorm(4).cuda(), names["Head"]()
+    cudadbg.watch()
+    return _as_raised(cudadbg.CheckError, names["step"], model)
+
+
 OUTPUTS = {
     "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
     "guards.md": _too_long_a_sequence,
     "jobs.md": _a_failed_job,
+    "nan.md": _a_log_of_a_negative_number,
     "notebooks.md": _a_global_on_a_dead_gpu,
     "scan.md": _a_stray_label,
 }

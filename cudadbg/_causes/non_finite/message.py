@@ -19,7 +19,7 @@ OVERFLOWED = f"This is a float16 overflow: float16 cannot hold more than 65504. 
 MAY_HAVE_OVERFLOWED = (
     f"It was computed in float16, which may have overflowed: its limit is 65504. {_WIDER}"
 )
-OUT_OF_TIME = "The search for where it was born ran out of time, and stopped early."
+OUT_OF_TIME = "The search for its cause stopped early, as there was too much to look through."
 IF_COMPUTED = f"If it was computed, {_TRACE}"
 UNSEEN_OPERAND = "It may instead have come in there with a tensor that needs no gradient."
 UNREAD_WEIGHTS = "The weights there could not be read, and may be ruined."

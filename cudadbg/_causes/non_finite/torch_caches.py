@@ -17,6 +17,11 @@ _CACHE_ENTRY = re.compile(
 )
 
 
+def is_entry(name: str) -> bool:
+    """Whether a variable is part of such a cache, whose unwritten memory may hold anything."""
+    return bool(re.search(r"(kv|key|value|[kv])_?cache|past_key|cache\b", name, re.IGNORECASE))
+
+
 class Layers(NamedTuple):
     """The layers whose cache is finite."""
 

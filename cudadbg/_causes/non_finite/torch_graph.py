@@ -1,6 +1,7 @@
 """An autograd graph as a list of forward ops, with the values that can still be seen in it."""
 
 import functools
+import heapq
 import math
 import re
 from collections.abc import Iterable
@@ -14,6 +15,9 @@ from ..._recorder import forward_lines
 from ..._torch import internals
 from . import reads
 from .torch_values import Reader, history
+
+# PyTorch 2.14 frees nodes by recursion once Python has seen them. A longer chain can crash it.
+DEEPEST = 10_000
 
 # What ops call their operands. The other tensors that a node saves are results and scratch space.
 _OPERANDS = re.compile(
@@ -89,26 +93,28 @@ def size_of(value: Value) -> int:
 
 class Graph:
     def __init__(self, result: Tensor, live: Iterable[Tensor], reader: Reader) -> None:
-        """Takes in all that `result` was computed from. The `live` tensors may show more values."""
-        self._ops = {id(node): Op(node) for node in [history(result)]}
-        waiting = list(self._ops.values())
-        self.result: Value = waiting[0], result.output_nr
-        while waiting:
-            reader.keep_time()
-            op = waiting.pop()
-            for node, place in op.edges:
-                if node is not None:
-                    if id(node) not in self._ops:
-                        waiting.append(self._ops.setdefault(id(node), Op(node)))
-                    op.inputs.append((self._ops[id(node)], place))
-
-        ordered = sorted(self._ops.values(), key=lambda op: op.number)
-        self.ops = [op for op in ordered if op.leaf is None]  # as they ran
-        self.leaves = [op.leaf for op in ordered if op.leaf is not None]
-        self.values: dict[Value, Tensor] = {(x, 0): x.leaf for x in ordered if x.leaf is not None}
-        for op in self.ops:
-            reader.keep_time()
+        """Takes in what `result` was computed from. The `live` tensors may show more values."""
+        last = Op(history(result))
+        self._ops, self.result = {id(last.node): last}, (last, result.output_nr)
+        self.ops: list[Op] = []  # as they ran
+        self.values: dict[Value, Tensor] = {}
+        self.leaves: list[Tensor] = []
+        # The newest op comes next, so that its depth is that of the longest way to it.
+        waiting, depths = [(-last.number, id(last), last)], {last: 0}
+        while waiting and depths[waiting[0][-1]] < DEEPEST and not reader.is_half_time():
+            self.ops.append(op := heapq.heappop(waiting)[-1])
+            for node, place in (edge for edge in op.edges if edge[0] is not None):
+                if (source := self._ops.get(id(node))) is None:
+                    self._ops[id(node)] = source = Op(node)
+                    if source.leaf is None:
+                        heapq.heappush(waiting, (-source.number, id(source), source))
+                    else:
+                        self.leaves.append(self.values.setdefault((source, 0), source.leaf))
+                depths[source] = max(depths.get(source, 0), depths[op] + 1)
+                op.inputs.append((source, place))
             self._take_saved(op)
+        self.ops.reverse()
+        self.left_out = {op for *_, op in waiting}  # with all that came before them
         for tensor in (*live, result):
             self._note(tensor)
 

@@ -10,7 +10,7 @@ from ..._bad_values.causes import Finding
 from ..._text.layout import Part
 from .. import live
 from ..samples import finder as samples
-from . import message, torch_ops, torch_weights
+from . import message, torch_caches, torch_ops, torch_weights
 from .torch_evidence import Evidence, Variable, finding
 from .torch_graph import Op
 from .torch_values import Contents, address, history
@@ -41,11 +41,10 @@ def _could_take(op: Op, shape: tuple[int, ...]) -> bool:
 def candidates(evidence: Evidence, later: Contents) -> list[Variable]:
     """Lists the bad variables with no history that may have led to `later`, the likeliest first."""
     found = [
-        each
-        for each in evidence.bad_variables()
-        if not history(each.tensor)
-        and not live.is_a(each.tensor, Parameter)
-        and _could_spread(each.bad, later)
+        Variable(name, tensor, bad)
+        for name, tensor, bad in evidence.bad_variables()
+        if not (history(tensor) or live.is_a(tensor, Parameter)) and _could_spread(bad, later)
+        if not (torch_caches.is_entry(name or "") or evidence.scope.is_unused_field(name or ""))
     ]
     found.reverse()  # the scope goes back in time
     return sorted(found, key=lambda each: each.bad.bad_count != later.bad_count)

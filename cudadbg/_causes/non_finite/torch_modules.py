@@ -10,7 +10,7 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TypeGuard
 
 from torch import Tensor
@@ -24,6 +24,7 @@ from .torch_graph import Op
 from .torch_values import OutOfTime, Reader, address
 
 _CHILDREN, _PARAMETERS, _BUFFERS = internals.MODULE_TABLES
+_MOST_DECORATORS = 8
 
 # The models of the last search, as finding them on the heap is slow.
 _recent: "list[weakref.ref[Module]]" = []
@@ -45,15 +46,18 @@ def buffers(module: Module) -> dict[str, Tensor]:
     return {name: x for name, x in vars(module)[_BUFFERS].items() if x is not None}
 
 
-@functools.lru_cache(maxsize=512)
-def _lines_of_forward(kind: type) -> tuple[str, frozenset[int | None]]:
+def code_of_forward(kind: type) -> CodeType | None:
     function = inspect.getattr_static(kind, "forward", None)
-    for _ in range(8):
+    for _ in range(_MOST_DECORATORS):
         if type(function) is FunctionType:
             function = vars(function).get("__wrapped__", function)
-    if type(function) is not FunctionType:
+    return function.__code__ if type(function) is FunctionType else None
+
+
+@functools.lru_cache(maxsize=512)
+def _lines_of_forward(kind: type) -> tuple[str, frozenset[int | None]]:
+    if (code := code_of_forward(kind)) is None:
         return "", frozenset()
-    code = function.__code__
     return code.co_filename, frozenset(line for _, _, line in code.co_lines())
 
 

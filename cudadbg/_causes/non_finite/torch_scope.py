@@ -8,6 +8,7 @@ import collections
 import contextlib
 import dis
 import functools
+import re
 from collections.abc import Mapping
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,12 +23,13 @@ from ..._origin import Frame, Origin
 from ..._torch import internals
 from .. import live
 from . import reads
-from .torch_modules import is_module
+from .torch_modules import code_of_forward, is_module
 from .torch_values import Reader
 
 _MOST_TENSORS = 500
 _DEEPEST_CALL = 3
 _EXPRESSIONS = ("<lambda>", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_FIELD = re.compile(r"(.+)\['([^']+)'\]")
 _MISSING = object()
 
 
@@ -96,6 +98,7 @@ class Scope:
         self.modules: dict[int, Module] = {}
         self.variables: dict[str, object] = {}  # whole, where only a part may have been read
         self.words: set[object] = set()  # the names and attributes that were read
+        self._keys: set[object] = set()  # the strings and variables in the code that was called
         self.may_have_stepped = False  # an optimizer, since the models ran
         self.has_source = True
         self.has_left_first_frame = False
@@ -179,11 +182,13 @@ class Scope:
             value = value.__self__
         if is_module(value):
             self.modules.setdefault(id(value), value)
+            self._note_keys(code_of_forward(type(internals.uncompiled(value))))
             return None
         if live.is_a(value, Optimizer):
             self.may_have_stepped = True
             return None
         if type(value) is FunctionType:
+            self._note_keys(value.__code__)
             for inner, part in self._used_by(value).items() if depth < _DEEPEST_CALL else ():
                 if _is_model_or_optimizer(part) or type(part) in (FunctionType, MethodType):
                     self._take(inner, part, depth + 1)
@@ -200,6 +205,17 @@ class Scope:
             self.in_own_code.update([id(tensor)] * self._is_own)
             is_finite = is_finite is not False and self._reader.is_finite(tensor)
         return is_finite
+
+    def _note_keys(self, code: CodeType | None) -> None:
+        if code:
+            self._keys.update(x for x in (*code.co_consts, *code.co_varnames) if type(x) is str)
+
+    def is_unused_field(self, name: str) -> bool:
+        """Whether its dict was passed whole to code that names other keys of it, and not its own."""
+        if not (field := _FIELD.fullmatch(name)) or field[2] in self._keys | self.words:
+            return False
+        others = (_FIELD.fullmatch(other) for other, _ in self.tensors.values())
+        return any(other and other[1] == field[1] and other[2] in self._keys for other in others)
 
     def _used_by(self, function: FunctionType) -> dict[str, object]:
         code, used = function.__code__, {}

@@ -17,7 +17,7 @@ SECONDS = 3.0
 
 
 class OutOfTime(Exception):
-    pass
+    """The search has reached its limit."""
 
 
 class Contents(NamedTuple):
@@ -74,7 +74,7 @@ def history(x: Tensor) -> Any:
 
 
 class Reader:
-    """Each method raises OutOfTime once the search has taken too long."""
+    """Reading raises OutOfTime once the search has taken too long."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + SECONDS
@@ -83,6 +83,9 @@ class Reader:
     def allow(self, seconds: float) -> None:
         """Makes sure that at least this much time is left."""
         self._deadline = max(self._deadline, time.monotonic() + seconds)
+
+    def is_half_time(self) -> bool:
+        return time.monotonic() > self._deadline - SECONDS / 2
 
     def keep_time(self) -> None:
         if time.monotonic() > self._deadline:

@@ -159,6 +159,8 @@ class Walk:
         leads = self._leads(stretch, depth)
         if leads and leads[0].passage == Passage.SURE:
             return leads[0]
+        if not self._graph.left_out.isdisjoint(stretch):
+            raise OutOfTime
 
         judged = self._judge(stretch)
         suspects = [op for op in stretch if judged[op].is_suspect]

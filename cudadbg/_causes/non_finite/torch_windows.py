@@ -64,7 +64,9 @@ def blame(evidence: Evidence, trail: Trail) -> Finding:
     is_one_line = all(op.origin == origin for op in suspects) if origin else len(suspects) == 1
     has_maker = not all(map(torch_ops.only_brings, suspects))
     # A weight that FSDP has freed may have been ruined.
-    leaves = (source.leaf for op in suspects for source, _ in op.inputs if source.leaf is not None)
+    leaves = (
+        source.leaf for op in trail.stretch for source, _ in op.inputs if source.leaf is not None
+    )
     has_unread = not trail.is_proved and not all(map(evidence.reader.contents, leaves))
     is_inside = has_maker and not trail.sources and not has_unread
     is_known = is_inside and is_one_line and not any(op.is_many for op in suspects)
