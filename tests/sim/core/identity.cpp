@@ -111,6 +111,8 @@ CUresult attribute(const Device &device, int which, int *value)
         *value = static_cast<int>(state.settings.capability % 10);
     } else if (which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) {
         *value = pci_bus(device);
+    } else if (which == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) {
+        *value = static_cast<int>(state.settings.pageable_access);
     }
     for (const FixedAttribute &fixed : fixed_attributes) {
         if (fixed.which == which) {

@@ -98,7 +98,7 @@ bool access(uintptr_t address, size_t bytes, bool is_store, Span *unwatched)
         (is_store ? hold_store : fetch_from_host)(*region, region->offset_of(address), bytes);
         return true;
     }
-    if (region->kind == Memory::device && region->device != running->function->module->device) {
+    if (!region->is_reachable_from(*running->function->module->device)) {
         return false;
     }
     *unwatched = region->on_device();

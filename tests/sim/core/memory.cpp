@@ -98,6 +98,13 @@ CUresult allocate(Device &device, Memory kind, size_t size, void **pointer)
     return CUDA_SUCCESS;
 }
 
+CUresult allocate_managed(Device &device, size_t size, void **pointer)
+{
+    TRY(allocate(device, Memory::device, size, pointer));
+    regions[reinterpret_cast<uintptr_t>(*pointer)].managed = true;
+    return CUDA_SUCCESS;
+}
+
 CUresult map_variables(Device &device, size_t size, char **variables)
 {
     return add_region(device, Memory::device, size, variables);

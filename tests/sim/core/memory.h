@@ -19,7 +19,12 @@ struct Region {
     char *address;
     uint32_t *unpublished; // registered memory: for each byte, the stores held back
     bool mapped;
+    bool managed = false; // device memory that every GPU can reach
 
+    bool is_reachable_from(const Device &user) const
+    {
+        return kind != Memory::device || managed || device == &user || user.peers[device->ordinal];
+    }
     Span on_device() const
     {
         return {reinterpret_cast<uintptr_t>(address), size};
@@ -39,6 +44,7 @@ struct Region {
 const Region *find_region(uintptr_t pointer);
 
 CUresult allocate(Device &device, Memory kind, size_t size, void **pointer);
+CUresult allocate_managed(Device &device, size_t size, void **pointer);
 // Zeroed device memory for a module's variables. It is not counted as an allocation.
 CUresult map_variables(Device &device, size_t size, char **variables);
 void unmap_variables(const char *variables);

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "calls.h"
 #include "capture.h"
 #include "kernels.h"
 #include "memory.h"
@@ -32,6 +33,13 @@ std::optional<std::string> ptx_of(const char *image)
     return is_fatbin ? std::nullopt : std::optional<std::string>(image);
 }
 
+std::shared_ptr<ParameterTable> parameters_of(const char *image)
+{
+    return strncmp(image, "\177ELF", 4) == 0
+               ? std::make_shared<ParameterTable>(ParameterTable::of_cubin(image))
+               : nullptr;
+}
+
 // As major * 10 + minor.
 long newest_ptx_version()
 {
@@ -55,7 +63,8 @@ Function *add_function(std::vector<Function *> &list, const char *name)
 {
     Function *function = functions.take();
     if (function != nullptr) {
-        *function = {true, name, nullptr, nullptr, max_block_threads, false, nullptr, nullptr, {}};
+        *function = {true,  name,    nullptr, nullptr, max_block_threads,
+                     false, nullptr, nullptr, {},      {}};
         list.push_back(function);
     }
     return function;
@@ -177,7 +186,9 @@ CUresult load_module(Device &device, const void *image, Module **module)
     TRY(refuse_load(device));
     const char *bytes = static_cast<const char *>(image);
     const std::optional<std::string> ptx = ptx_of(bytes);
-    return new_module(device, ptx, ptx && *ptx == bytes, module);
+    TRY(new_module(device, ptx, ptx && *ptx == bytes, module));
+    (*module)->parameters = parameters_of(bytes);
+    return CUDA_SUCCESS;
 }
 
 CUresult unload_module(Module &module)
@@ -205,6 +216,7 @@ CUresult get_function(Module &module, const char *name, Function **function)
 {
     TRY(find_or_add(module.functions, module.names, name, module.source == nullptr, function));
     (*function)->module = &module;
+    (*function)->parameters = module.parameters;
     return CUDA_SUCCESS;
 }
 
@@ -237,6 +249,28 @@ int attribute_of(const Function &function, CUfunction_attribute which)
     return which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0;
 }
 
+CUresult get_parameter(const Function &function, size_t index, size_t *offset, size_t *bytes)
+{
+    std::vector<Parameter> in_ptx;
+    const std::vector<Parameter> *parameters = nullptr;
+    if (function.ptx != nullptr) {
+        for (const ptx::Variable *parameter : function.ptx->parameters) {
+            in_ptx.push_back({parameter->offset, parameter->bytes});
+        }
+        parameters = &in_ptx;
+    } else if (function.parameters != nullptr) {
+        parameters = function.parameters->find(function.name, state.settings.capability);
+    }
+    if (parameters == nullptr) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (index >= parameters->size()) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    put(bytes, (*parameters)[index].bytes);
+    return put(offset, (*parameters)[index].offset);
+}
+
 CUresult load_library(const void *image, Library **library)
 {
     if (image == nullptr || library == nullptr) {
@@ -247,6 +281,7 @@ CUresult load_library(const void *image, Library **library)
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     (*library)->ptx = ptx_of(static_cast<const char *>(image));
+    (*library)->parameters = parameters_of(static_cast<const char *>(image));
     return CUDA_SUCCESS;
 }
 
@@ -273,6 +308,7 @@ CUresult get_kernel(Library &library, const char *name, Function **kernel)
     const bool may_exist = !library.ptx || library.ptx->find(name) != std::string::npos;
     TRY(find_or_add(library.kernels, library.names, name, may_exist, kernel));
     (*kernel)->library = &library;
+    (*kernel)->parameters = library.parameters;
     return CUDA_SUCCESS;
 }
 
@@ -280,17 +316,19 @@ CUresult library_in_context(Library &library, Device &device, Module **module)
 {
     if (library.context_ids[device.ordinal] != device.context_id) {
         TRY(new_module(device, library.ptx, false, &library.modules[device.ordinal]));
+        library.modules[device.ordinal]->parameters = library.parameters;
         library.context_ids[device.ordinal] = device.context_id;
     }
     *module = library.modules[device.ordinal];
     return CUDA_SUCCESS;
 }
 
-Function *new_kernel(const char *name)
+Function *new_kernel(const char *name, std::shared_ptr<ParameterTable> parameters)
 {
     Function *kernel = add_function(registered.kernels, name);
     if (kernel != nullptr) {
         kernel->library = &registered;
+        kernel->parameters = std::move(parameters);
     }
     return kernel;
 }
@@ -299,7 +337,9 @@ CUresult kernel_in_context(const Function &kernel, Device &device, Function **fu
 {
     Module *module = nullptr;
     TRY(library_in_context(*kernel.library, device, &module));
-    return get_function(*module, kernel.name, function);
+    TRY(get_function(*module, kernel.name, function));
+    (*function)->parameters = kernel.parameters;
+    return CUDA_SUCCESS;
 }
 
 } // namespace sim

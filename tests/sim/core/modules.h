@@ -4,6 +4,7 @@
 #include <string>
 
 #include "../ptx/interpreter.h"
+#include "parameters.h"
 #include "state.h"
 
 namespace sim
@@ -25,6 +26,7 @@ struct Function {
     const HostKernel *host_twin;
     const ptx::Routine *ptx;
     std::shared_ptr<const ptx::Program> program; // made at its first launch
+    std::shared_ptr<ParameterTable> parameters;  // null if its code cannot be read
 };
 
 struct Module {
@@ -36,6 +38,7 @@ struct Module {
     std::vector<Function *> functions;
     LoadedLibrary *twins;
     std::vector<char> globals; // its twins' __device__ variables while another's are resident
+    std::shared_ptr<ParameterTable> parameters;
 };
 
 // It becomes a module in each context that uses it.
@@ -46,6 +49,7 @@ struct Library {
     std::array<uint64_t, max_devices> context_ids;
     std::deque<std::string> names;
     std::vector<Function *> kernels;
+    std::shared_ptr<ParameterTable> parameters;
 };
 
 CUresult load_module(Device &device, const void *image, Module **module);
@@ -57,6 +61,8 @@ CUresult get_function(Module &module, const char *name, Function **function);
 CUresult get_variable(const Module &module, const char *name, CUdeviceptr *address, size_t *bytes);
 Function *find_function(const void *handle);
 int attribute_of(const Function &function, CUfunction_attribute which);
+// `bytes` may be null.
+CUresult get_parameter(const Function &function, size_t index, size_t *offset, size_t *bytes);
 
 CUresult load_library(const void *image, Library **library);
 CUresult unload_library(Library &library);
@@ -65,7 +71,7 @@ CUresult get_kernel(Library &library, const char *name, Function **kernel);
 CUresult library_in_context(Library &library, Device &device, Module **module);
 
 // One that the runtime has registered. The name must outlive the kernel.
-Function *new_kernel(const char *name);
+Function *new_kernel(const char *name, std::shared_ptr<ParameterTable> parameters);
 CUresult kernel_in_context(const Function &kernel, Device &device, Function **function);
 
 } // namespace sim

@@ -43,6 +43,7 @@ constexpr NamedSetting named_settings[] = {
     {"SPREAD_FAULTS", &Settings::spread_faults},
     {"EARLY_FAULTS", &Settings::early_faults},
     {"EXPORTED_ENTRY_POINTS", &Settings::exported_entry_points},
+    {"PAGEABLE_ACCESS", &Settings::pageable_access},
 };
 
 void after_fork_in_child()
@@ -196,6 +197,7 @@ void destroy_context(Device &device)
     destroy_streams_and_events(device);
     unload_modules(device);
     free_regions(device);
+    device.peers = {};
     device.context_id = 0;
     device.error = CUDA_SUCCESS;
     wake_blocked();

@@ -37,6 +37,7 @@ struct Settings {
     int64_t spread_faults = 1;
     int64_t early_faults = 0;
     int64_t exported_entry_points = 1;
+    int64_t pageable_access = 0;
 };
 
 struct Counts {
@@ -58,6 +59,7 @@ struct Device {
     uint64_t context_id = 0; // 0 while there is no context
     CUresult error = CUDA_SUCCESS;
     size_t allocated = 0;
+    std::array<bool, max_devices> peers{}; // whose memory its kernels have been allowed to reach
     Stream *legacy = nullptr;
     std::vector<Stream *> streams;
     std::vector<Stream *> blocking_streams;

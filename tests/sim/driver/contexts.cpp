@@ -1,4 +1,6 @@
 // Initialisation, devices and contexts.
+#include <utility>
+
 #include "../core/identity.h"
 #include "../core/streams.h"
 #include "driver.h"
@@ -204,6 +206,26 @@ CUresult cuCtxSynchronize()
 {
     DRIVER_CALL(live_context);
     return synchronize(*thread.context);
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext context, unsigned /*flags*/)
+{
+    DRIVER_CALL(live_context);
+    Device *peer = nullptr;
+    TRY(find_made_context(context, &peer));
+    return std::exchange(thread.context->peers[peer->ordinal], true)
+               ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
+               : CUDA_SUCCESS;
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext context)
+{
+    DRIVER_CALL(live_context);
+    Device *peer = nullptr;
+    TRY(find_made_context(context, &peer));
+    return std::exchange(thread.context->peers[peer->ordinal], false)
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 }
 
 CUresult cuCtxGetLimit(size_t *value, CUlimit /*limit*/)

@@ -21,6 +21,8 @@ CUresult pointer_attribute(void *data, CUpointer_attribute which, const Region *
 {
     const bool known = region != nullptr;
     const bool on_host = known && region->kind != Memory::device;
+    const bool reachable =
+        known && (thread.context == nullptr || region->is_reachable_from(*thread.context));
     const size_t offset = known ? region->offset_of(pointer) : 0;
     const unsigned type = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     switch (which) {
@@ -30,11 +32,11 @@ CUresult pointer_attribute(void *data, CUpointer_attribute which, const Region *
         return put(static_cast<unsigned *>(data), known ? type : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return put(static_cast<CUdeviceptr *>(data),
-                   known ? region->on_device().begin + offset : 0);
+                   reachable ? region->on_device().begin + offset : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return put(static_cast<char **>(data), on_host ? region->host + offset : nullptr);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return put(static_cast<unsigned *>(data), 0);
+        return put(static_cast<unsigned *>(data), known && region->managed ? 1 : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return put(static_cast<int *>(data), known ? region->device->ordinal : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
@@ -64,6 +66,12 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
     TRY(allocate(*thread.context, Memory::device, bytes, &pointer));
     memset(pointer, 0xa5, std::min(bytes, spoiled_bytes));
     return put(address, reinterpret_cast<CUdeviceptr>(pointer));
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned /*flags*/)
+{
+    DRIVER_CALL(live_context);
+    return allocate_managed(*thread.context, bytes, reinterpret_cast<void **>(address));
 }
 
 CUresult cuMemFree(CUdeviceptr address)

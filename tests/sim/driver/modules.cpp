@@ -80,6 +80,29 @@ CUresult since::cuKernelGetName(const char **name, CUkernel handle)
                                                           : put(name, kernel->name);
 }
 
+SINCE(12040, cuFuncGetParamInfo)
+CUresult since::cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *bytes)
+{
+    load_decompressors();
+    FUNCTION_CALL(handle);
+    return function->module == nullptr ? CUDA_ERROR_INVALID_HANDLE
+                                       : get_parameter(*function, index, offset, bytes);
+}
+
+SINCE(12040, cuKernelGetParamInfo)
+CUresult since::cuKernelGetParamInfo(CUkernel handle, size_t index, size_t *offset, size_t *bytes)
+{
+    load_decompressors();
+    DRIVER_CALL(init);
+    Function *kernel = find_function(handle);
+    TRY(kernel == nullptr || kernel->module != nullptr ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS);
+    // A library's PTX is parsed only for a context.
+    if (kernel->parameters == nullptr && kernel->library->ptx && thread.context != nullptr) {
+        TRY(kernel_in_context(*kernel, *thread.context, &kernel));
+    }
+    return get_parameter(*kernel, index, offset, bytes);
+}
+
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction handle)
 {
     FUNCTION_CALL(handle);
@@ -113,6 +136,18 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     return launch_function(*function,
                            {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
                            stream, parameters, extra);
+}
+
+// Blocks still run one at a time, so they cannot wait for one another.
+CUresult cuLaunchCooperativeKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
+                                   unsigned grid_z, unsigned block_x, unsigned block_y,
+                                   unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                   void **parameters)
+{
+    FUNCTION_CALL(handle);
+    return launch_function(*function,
+                           {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
+                           stream, parameters, nullptr);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **parameters,

@@ -12,7 +12,6 @@ constexpr int not_supported = 801;
     }
 
 UNSUPPORTED(cuGetExportTable) // NVRTC calls it, for its cache, without checking that it was found
-UNSUPPORTED(cuLaunchCooperativeKernel)
 UNSUPPORTED(cuLinkAddData_v2)
 UNSUPPORTED(cuLinkComplete)
 UNSUPPORTED(cuLinkCreate_v2)

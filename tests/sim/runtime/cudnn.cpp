@@ -26,6 +26,9 @@ namespace
 // Layer 3 keeps the CPU generator's state there, to draw the same dropout in backward.
 constexpr size_t rnn_reserve_bytes = 8192;
 
+// All that a backend descriptor keeps.
+using DataPointers = std::vector<void *>;
+
 LibraryHandle &state_of(cudnnHandle_t handle)
 {
     return *reinterpret_cast<LibraryHandle *>(handle);
@@ -235,10 +238,17 @@ cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t, cudnnRNNDescriptor_t, cud
 }
 
 // Every graph has one engine, which has no notes or knobs and needs no workspace.
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t, cudnnBackendAttributeName_t name,
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room,
                                        int64_t *count, void *values)
 {
+    if (name == CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS) {
+        const auto &pointers = *static_cast<DataPointers *>(descriptor);
+        const int64_t given = std::min(room, static_cast<int64_t>(pointers.size()));
+        std::copy_n(pointers.begin(), given, static_cast<void **>(values));
+        return put(count, static_cast<int64_t>(pointers.size()));
+    }
     if (type == CUDNN_TYPE_INT64 && room > 0) {
         put(static_cast<int64_t *>(values), name == CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
     }
@@ -251,6 +261,23 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t, cudnnBackendAtt
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t,
                                            cudnnBackendDescriptor_t *descriptor)
 {
-    static char placeholder;
-    return put(descriptor, reinterpret_cast<cudnnBackendDescriptor_t>(&placeholder));
+    return put(descriptor, static_cast<cudnnBackendDescriptor_t>(new DataPointers));
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
+{
+    delete static_cast<DataPointers *>(descriptor);
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t, int64_t count,
+                                       const void *values)
+{
+    if (name == CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS) {
+        const auto *first = static_cast<void *const *>(values);
+        static_cast<DataPointers *>(descriptor)->assign(first, first + count);
+    }
+    return CUDNN_STATUS_SUCCESS;
 }

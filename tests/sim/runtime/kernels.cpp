@@ -20,6 +20,7 @@ __thread std::array<Configuration, 8> configurations;
 __thread size_t configurations_pushed;
 
 auto &kernels_by_stub = *new std::unordered_map<const void *, Function *>;
+auto &tables_by_binary = *new std::unordered_map<void **, std::shared_ptr<ParameterTable>>;
 
 // The runtime takes a kernel's host stub or its handle.
 template <class Body>
@@ -54,6 +55,9 @@ extern "C" {
 
 void **__cudaRegisterFatBinary(void *binary)
 {
+    const Lock lock;
+    tables_by_binary[static_cast<void **>(binary)] =
+        std::make_shared<ParameterTable>(ParameterTable::of_registered(binary));
     return static_cast<void **>(binary);
 }
 
@@ -80,11 +84,10 @@ void __cudaRegisterManagedVar()
 }
 
 // The real function has six more arguments.
-void __cudaRegisterFunction(void ** /*binary*/, const char *stub, char * /*symbol*/,
-                            const char *name)
+void __cudaRegisterFunction(void **binary, const char *stub, char * /*symbol*/, const char *name)
 {
     const Lock lock;
-    kernels_by_stub[stub] = new_kernel(name);
+    kernels_by_stub[stub] = new_kernel(name, tables_by_binary[binary]);
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,

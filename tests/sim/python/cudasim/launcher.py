@@ -12,6 +12,7 @@ SETTINGS = {
     "stream_writes": "whether cuStreamWriteValue32 is supported",
     "spread_faults": "whether a fault ends the contexts of the other GPUs too",
     "exported_entry_points": "whether cuGetProcAddress gives the launch functions that dlsym does",
+    "pageable_access": "whether the GPUs say that they can reach ordinary host memory",
     "overshoot": "how many markers land behind a faulting launch (default 0)",
     "memory": "bytes on each GPU (default 16 GiB)",
     "capability": "compute capability, such as 75 (default 80)",
