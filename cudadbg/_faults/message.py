@@ -27,12 +27,13 @@ _PIN_IT_DOWN = "To pin it down, run it again inside `with cudadbg.watch(sync=Tru
 
 def _line(launch: core.RecordedLaunch) -> Frame | None:
     """Gives the line that stands for it in a list."""
-    frames = [line.frame for line in sources.fused_from(launch)]
+    frames = [line.frame for line in sources.written_at(launch)]
     return next(iter(frames + [origin.user_frame for origin in suspects.origins(launch)]), None)
 
 
 def _brief(launch: core.RecordedLaunch) -> str:
     place = call_sites.place(line) if (line := _line(launch)) else "native code"
+    place = f"backward of {place}" if sources.forward_line(launch) else place
     return f"{place} ({sources_message.what(launch).partition('<')[0]})"
 
 
@@ -74,7 +75,7 @@ def _several(found: core.Attribution) -> list[Part]:
     parts: list[Part] = [lead]
     named = _lines_of(shown)
     for launch in shown:
-        parts += [_in_full(launch), *sources_message.in_fused_kernel(launch, named)]
+        parts += [_in_full(launch), *sources_message.lines_behind(launch, named)]
         named |= {line.frame for line in sources.fused_from(launch)}
     return [*parts, Code(f"and {more} more; see this error's .candidates") if more else None]
 
@@ -96,7 +97,7 @@ def _one(found: core.Attribution, culprit: core.RecordedLaunch) -> list[Part]:
     return [
         lead,
         _in_full(culprit),
-        *sources_message.in_fused_kernel(culprit, _lines_of([culprit])),
+        *sources_message.lines_behind(culprit, _lines_of([culprit])),
     ]
 
 

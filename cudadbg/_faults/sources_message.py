@@ -79,7 +79,7 @@ def _row(frame: Frame | None, names: list[str]) -> str:
     return f"{_quoted(frame)} ({', '.join(shown)})" if names else _quoted(frame)
 
 
-def in_fused_kernel(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
+def lines_behind(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
     """Lists the lines behind a compiled or backward launch, but for those in `named`."""
     if forward := sources.forward_line(launch):
         site = call_sites.call_site(forward)
