@@ -11,6 +11,7 @@
 #include "python/builtins.h"
 #include "python/exit_status.h"
 #include "python/heap.h"
+#include "recorder/graph_operands.h"
 #include "recorder/recorder.h"
 #include "reports/monitor.h"
 #include "reports/signals.h"
@@ -71,7 +72,8 @@ PyMODINIT_FUNC PyInit__core(void)
     if (module &&
         (add_functions(module) < 0 || errors_init(module) < 0 || stacks_init(module) < 0 ||
          queries_init(module) < 0 || array_init(module) < 0 || sketch_init(module) < 0 ||
-         recorder_init(module) < 0 || check_init(module) < 0 || guard_kernel_init(module) < 0))
+         recorder_init(module) < 0 || graph_operands_init(module) < 0 || check_init(module) < 0 ||
+         guard_kernel_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -149,6 +149,13 @@ class RecordedLaunch(_Record):
     strays: tuple[tuple[int, int], ...]  # an argument's number, and its GPU or -1 for the host
 
 @final
+class CapturedOperands(_Record):
+    launch: RecordedLaunch
+    # Each with the start of its allocation or 0, and whether it is sure to be a pointer.
+    addresses: list[tuple[int, int, bool]]
+    free_count: int
+
+@final
 class GraphWindow(_Record):
     suspects: tuple[RecordedLaunch, ...]
     nearby: tuple[RecordedLaunch, ...]
@@ -182,6 +189,9 @@ def call_and_rescan(function: Callable[..., _T], /, *args: object, **kwargs: obj
 def call_as_backward(function: Callable[..., _T], /, *args: object, **kwargs: object) -> _T: ...
 def call_holding_signals(function: Callable[[], _T], /) -> _T: ...
 def capture_is_open() -> bool: ...
+def graph_operands(serial: int, /) -> list[CapturedOperands]: ...
+def freed_allocations() -> list[tuple[int, int]]: ...
+def take_last_capture() -> tuple[int, int]: ...
 def recorded_graphs() -> int: ...
 def check(
     array: object,

@@ -47,6 +47,7 @@ CUresult CUDAAPI cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode *, size
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
     X(cuFuncGetName)                                                                               \
+    X(cuFuncGetParamInfo)                                                                          \
     X(cuGetErrorName)                                                                              \
     X(cuGraphAddDependencies)                                                                      \
     X(cuGraphAddDependencies_v2)                                                                   \
@@ -65,6 +66,7 @@ CUresult CUDAAPI cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode *, size
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuKernelGetName)                                                                             \
+    X(cuKernelGetParamInfo)                                                                        \
     X(cuLaunchKernel)                                                                              \
     X(cuMemGetInfo_v2)                                                                             \
     X(cuMemHostGetDevicePointer_v2)                                                                \

@@ -1,8 +1,8 @@
 #include "launches.h"
 
 #include "calls.h"
+#include "gpu/pointers.h"
 #include "graph_calls.h"
-#include "kernel_names.h"
 #include "lookups.h"
 #include "plans.h"
 #include "redirect.h"
@@ -65,37 +65,42 @@ CUstream call_stream(const Hook *hook, const Arguments *arguments)
     return or_default(stream, hook->per_thread);
 }
 
-static const char *ask_name(const Hook *hook, void *kernel)
+void *call_function_of_stub(const Hook *hook, const void *stub)
+{
+    /* A runtime call that fails sets the program's own "last error", so that is put back. */
+    if (!hook->get_function || !hook->peek_error || !hook->take_error || hook->peek_error())
+        return NULL;
+    void *function = NULL;
+    if (driver_note(hook->get_function((void *)&function, stub)) == 0)
+        return function;
+    hook->take_error();
+    return NULL;
+}
+
+static const KernelName *ask_name(const Hook *hook, void *kernel)
 {
     const char *name = NULL;
     if (hook->symbol->kernel == KERNEL_HOST_STUB) {
-        /* A runtime call that fails sets the program's own "last error", so that is put back. */
-        if (!hook->get_function || !hook->peek_error || !hook->take_error || hook->peek_error())
-            return NULL;
-        void *function = NULL;
-        if (driver_note(hook->get_function((void *)&function, kernel)) != 0) {
-            hook->take_error();
-            return NULL;
-        }
-        return CU(cuFuncGetName, &name, function).code ? NULL : name;
+        void *function = call_function_of_stub(hook, kernel);
+        bool is_named = function && !CU(cuFuncGetName, &name, function).code;
+        return kernel_names_add(kernel, is_named ? name : NULL, false);
     }
     /* The handle may be of either kind. The likelier goes first, as the driver logs a failure. */
     bool is_from_runtime = strncmp(hook->name, "__cuda", 6) == 0;
     if (!is_from_runtime && !CU(cuFuncGetName, &name, kernel).code)
-        return name;
+        return kernel_names_add(kernel, name, false);
     if (!CU(cuKernelGetName, &name, kernel).code)
-        return name;
-    return is_from_runtime && !CU(cuFuncGetName, &name, kernel).code ? name : NULL;
+        return kernel_names_add(kernel, name, true);
+    bool is_named = is_from_runtime && !CU(cuFuncGetName, &name, kernel).code;
+    return kernel_names_add(kernel, is_named ? name : NULL, false);
 }
 
-static const char *name_of(const Hook *hook, const Arguments *arguments)
+static const KernelName *name_of_kernel(const Hook *hook, const Arguments *arguments)
 {
-    if (hook->symbol->kernel == KERNEL_UNNAMED)
-        return hook->name;
-    void *kernel = (void *)arguments->words[hook->symbol->stream_word == STREAM_IN_CONFIG];
-    const char *name = NULL;
+    void *kernel = call_kernel(hook, arguments);
+    const KernelName *name = NULL;
     if (kernel && !kernel_names_find(kernel, &name))
-        name = kernel_names_add(kernel, ask_name(hook, kernel));
+        name = ask_name(hook, kernel);
     return name;
 }
 
@@ -180,8 +185,9 @@ static int record_work(const Hook *hook, const Arguments *arguments)
         return result;
     }
     redirect_look_for_unseen();
-    const char *name = name_of(hook, arguments);
-    const LaunchCall call = {role, context, stream, hook, arguments};
+    const KernelName *kernel = role == ROLE_KERNEL ? name_of_kernel(hook, arguments) : NULL;
+    const char *name = role != ROLE_KERNEL ? hook->name : kernel ? kernel->text : NULL;
+    const LaunchCall call = {role, context, stream, hook, arguments, kernel};
     Launch launch;
     launch_begin(&launch, &call);
     int result = forward_and_note(hook, arguments);
@@ -212,6 +218,9 @@ static void note_result(const Hook *hook, const Arguments *arguments, int result
         plans_set_stream((int)words[0], (void *)words[1]);
     if (role == ROLE_UNLOAD)
         kernel_names_doubt();
+    /* A free waits for the GPU, so one that succeeds came before any launch that has faulted. */
+    if (role == ROLE_FREE && !result && words[0])
+        pointers_note_free(words[0]);
 }
 
 static int record(const Hook *hook, const Arguments *arguments)

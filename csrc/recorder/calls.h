@@ -2,6 +2,7 @@
 #ifndef CUDADBG_CALLS_H
 #define CUDADBG_CALLS_H
 
+#include "kernel_names.h"
 #include "symbols.h"
 
 #include <stdbool.h>
@@ -42,11 +43,29 @@ typedef struct {
     int (*take_error)(void);
 } Hook;
 
+typedef struct {
+    Role role;
+    struct CUctx_st *context; /* the current one */
+    struct CUstream_st *stream;
+    const Hook *hook;
+    const Arguments *arguments;
+    const KernelName *kernel; /* NULL unless it launches one whose name is known */
+} LaunchCall;
+
 /* Returns what the real function returns. Needs no GIL. */
 int call_forward(const Hook *hook, const Arguments *arguments);
 int call_and_record(const Hook *hook, const Arguments *arguments);
 
 /* The stream that the call names. NULL if it cannot be told. */
 struct CUstream_st *call_stream(const Hook *hook, const Arguments *arguments);
+
+/* For a kernel's launch: its handle or its host stub. */
+static inline void *call_kernel(const Hook *hook, const Arguments *arguments)
+{
+    return (void *)arguments->words[hook->symbol->stream_word == STREAM_IN_CONFIG];
+}
+
+/* The CUfunction in the current context, or NULL. */
+void *call_function_of_stub(const Hook *hook, const void *stub);
 
 #endif

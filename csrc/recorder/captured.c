@@ -1,13 +1,15 @@
 #include "captured.h"
 #include "graphs.h"
+#include "os/memory.h"
 
-enum { LAUNCHES_PER_SEGMENT = 16 };
+enum { LAUNCHES_PER_SEGMENT = 16, STACK_BYTES_CLEARED = 256 * 1024 };
 
 static atomic_bool has_marked;
 
 /* Its address stands for the thread. */
 static _Thread_local struct {
     bool has_group_in_capture;
+    ClosedCapture last_closed;
 } thread;
 
 bool captured_any_marker(void)
@@ -62,6 +64,9 @@ void captured_open(CUstream stream, bool is_new_graph)
     const Device *device = current_device();
     if (!device || capture_find(stream, &capture).code || !capture.id)
         return;
+    /* PyTorch builds a kernel's structs on the stack, and leaves their unused parts unset. Without
+     * this they would hold the addresses of the warm-up's tensors, which the graph does not use. */
+    bool has_clean_stack = memory_clear_stack(STACK_BYTES_CLEARED);
     graphs_lock();
     graphs_free_ended();
     /* The body of a conditional node is captured in the middle of its parent's capture. */
@@ -73,6 +78,7 @@ void captured_open(CUstream stream, bool is_new_graph)
         record->capture_id = capture.id;
         record->origin = stream;
         record->origin_thread = &thread;
+        record->has_clean_stack = has_clean_stack;
         record->has_gaps = !is_new_graph && !parent;
         /* Only where graph_updates.c could take them out again, which needs CUDA 12. */
         record->takes_markers =
@@ -203,6 +209,7 @@ void captured_begin(CapturedCall *captured, const LaunchCall *call, bool sync)
     graphs_lock();
     GraphRecord *record = open_record(capture.id) ?: record_from_the_middle(&capture);
     Lane *lane = record ? find_lane(record, call->stream) : NULL;
+    bool trusts_structs = lane && record->has_clean_stack && record->origin_thread == &thread;
     if (lane) {
         *captured = (CapturedCall){.capture_id = capture.id, .stream = call->stream};
         record->markers_mislead |= lane->launching++ > 0;
@@ -215,9 +222,11 @@ void captured_begin(CapturedCall *captured, const LaunchCall *call, bool sync)
         }
     }
     graphs_unlock();
+    if (lane)
+        captured->addresses = operands_list(call, trusts_structs);
 }
 
-static bool add_launch(Lane *lane, const Entry *entry)
+static bool add_launch(Lane *lane, const Entry *entry, Addresses *addresses)
 {
     if (lane->count == lane->capacity) {
         size_t capacity = 2 * lane->capacity ?: 4;
@@ -227,7 +236,7 @@ static bool add_launch(Lane *lane, const Entry *entry)
         lane->launches = launches;
         lane->capacity = capacity;
     }
-    lane->launches[lane->count++] = (CapturedLaunch){*entry, lane->segment};
+    lane->launches[lane->count++] = (CapturedLaunch){*entry, lane->segment, addresses};
     return true;
 }
 
@@ -238,8 +247,12 @@ void captured_end(const CapturedCall *captured, const Entry *entry, bool waits_f
     graphs_lock();
     GraphRecord *record = open_record(captured->capture_id);
     Lane *lane = record ? find_lane(record, captured->stream) : NULL;
+    if (lane) {
+        launch.graph = record->serial;
+        launch.number = ++record->launch_count;
+    }
     /* Also if the call failed: a library may have captured some kernels by then. */
-    bool is_kept = lane && add_launch(lane, &launch);
+    bool is_kept = lane && add_launch(lane, &launch, captured->addresses);
     if (lane) {
         lane->launching--;
         record->has_gaps |= !is_kept;
@@ -252,8 +265,10 @@ void captured_end(const CapturedCall *captured, const Entry *entry, bool waits_f
         }
     }
     graphs_unlock();
-    if (!is_kept)
+    if (!is_kept) {
         entry_release(&launch);
+        free(captured->addresses);
+    }
 }
 
 void captured_group_end(void)
@@ -319,12 +334,20 @@ void captured_close(const Capture *capture)
     GraphRecord *record = open_record(capture->id);
     if (record) {
         record->capture_id = 0;
+        thread.last_closed = (ClosedCapture){record->serial, record->launch_count};
         if (CU(cuGraphGetNodes, capture->graph, NULL, &record->node_count).code)
             record->node_count = 0;
     }
     /* A body is destroyed with its parent, unseen, so its handle is not kept. */
     graphs_set_handle(capture->graph, record && !record->times_embedded ? record : NULL);
     graphs_unlock();
+}
+
+ClosedCapture captured_take_last(void)
+{
+    ClosedCapture last = thread.last_closed;
+    thread.last_closed = (ClosedCapture){0};
+    return last;
 }
 
 void captured_note_gap(void)

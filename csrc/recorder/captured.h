@@ -4,23 +4,14 @@
 #define CUDADBG_CAPTURED_H
 
 #include "gpu/capture.h"
-#include "ring.h"
-
-#include "calls.h"
-
-typedef struct {
-    Role role;
-    CUcontext context; /* the current one */
-    CUstream stream;
-    const Hook *hook;
-    const Arguments *arguments;
-} LaunchCall;
+#include "operands.h"
 
 typedef struct {
     cuuint64_t capture_id; /* 0 if this launch is not recorded in a graph */
     CUstream stream;
     bool is_set_apart;
     bool records_event; /* through which alone other streams may wait for it */
+    Addresses *addresses;
 } CapturedCall;
 
 /* Around a launch on a stream that may be capturing. With `sync`, it gets a segment to itself. */
@@ -39,6 +30,14 @@ void captured_open(CUstream stream, bool is_new_graph);
 /* Before the call that ends a capture, and after it if it succeeded. */
 Capture captured_add_last_nodes(CUstream stream);
 void captured_close(const Capture *capture);
+
+typedef struct {
+    unsigned serial; /* 0 for none */
+    u64 launch_count;
+} ClosedCapture;
+
+/* The capture that this thread has closed since it last asked. */
+ClosedCapture captured_take_last(void);
 
 /* The hooks have come or gone in the middle of any capture that is open. */
 void captured_note_gap(void);

@@ -164,6 +164,31 @@ static int update_child(const Hook *hook, const Arguments *arguments)
     return result;
 }
 
+/* (executable, node, ...) */
+static int edit_executable(const Hook *hook, const Arguments *arguments)
+{
+    graphs_lock();
+    GraphRecord *record = graphs_with_handle(argument(arguments, 0));
+    /* The node may be in a child. */
+    bool is_any = record && record->child_count;
+    for (GraphRecord *each = is_any ? graphs_newest() : NULL; each; each = each->older)
+        each->was_edited |= each->times_embedded > 0;
+    if (record)
+        record->was_edited = true;
+    graphs_unlock();
+    return forward(hook, arguments);
+}
+
+/* (node, ...). A node does not tell which graph it is in. */
+static int edit_node(const Hook *hook, const Arguments *arguments)
+{
+    graphs_lock();
+    for (GraphRecord *record = graphs_newest(); record; record = record->older)
+        record->was_edited = true;
+    graphs_unlock();
+    return forward(hook, arguments);
+}
+
 /* (handle). It is forgotten first: another thread may be given it as soon as the call is made. */
 static int destroy(const Hook *hook, const Arguments *arguments)
 {
@@ -190,6 +215,12 @@ static const GraphCall calls[] = {
     CALLS("GraphAddChildGraphNode", add_child),
     CALLS("GraphExecUpdate*", update),
     CALLS("GraphExecChildGraphNodeSetParams", update_child),
+    CALLS("GraphExecNodeSetParams*", edit_executable),
+    CALLS("GraphExec[KM]e*NodeSetParams*", edit_executable),
+    CALLS("GraphNodeSetEnabled", edit_executable),
+    CALLS("GraphNodeSetParams*", edit_node),
+    CALLS("Graph[KM]e*NodeSetParams*", edit_node),
+    CALLS("GraphDestroyNode", edit_node),
     CALLS("GraphDestroy", destroy),
     CALLS("GraphExecDestroy", destroy_executable),
 };

@@ -197,8 +197,10 @@ static void free_record(GraphRecord *record)
     }
     for (Lane *lane = record->lanes, *next = NULL; lane; lane = next) {
         next = lane->next;
-        for (size_t i = 0; i < lane->count; i++)
+        for (size_t i = 0; i < lane->count; i++) {
             entry_release(&lane->launches[i].entry);
+            free(lane->launches[i].addresses);
+        }
         if (lane->slot)
             put_back(lane->slot);
         free(lane->launches);

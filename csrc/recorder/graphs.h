@@ -4,7 +4,7 @@
 #define CUDADBG_RECORDER_GRAPHS_H
 
 #include "gpu/capture.h"
-#include "ring.h"
+#include "operands.h"
 
 /* A word of pinned memory, in which a replay's markers say which segment a lane has reached. It is
  * 0 in the first segment, and between replays. */
@@ -18,6 +18,7 @@ typedef struct ProgressSlot {
 typedef struct {
     Entry entry; /* its `markers` is NULL */
     unsigned segment;
+    Addresses *addresses; /* or NULL */
 } CapturedLaunch;
 
 /* What one stream has put into a capture. Its markers cut it into segments. */
@@ -45,16 +46,19 @@ typedef struct GraphRecord {
     GraphLife life;
     const Device *device; /* NULL unless the beginning of its capture was seen */
     Lane *lanes;
+    u64 launch_count;
     unsigned *children; /* the serials of the graphs that are nodes of this one */
     size_t child_count;
     size_t node_count;    /* as last seen, or 0 if that is not known */
     bool has_gaps;        /* it holds work that was not recorded */
     bool markers_mislead; /* so the whole graph is suspect */
+    bool was_edited;      /* so its launches may have other arguments now */
 
     /* While its capture is open. */
     cuuint64_t capture_id;
     CUstream origin;           /* NULL if the beginning was not seen */
     const void *origin_thread; /* that began it */
+    bool has_clean_stack;      /* that thread's held no older addresses */
     bool takes_markers;
 
     /* Two copies that run at once write to the same slots. */

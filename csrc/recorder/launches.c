@@ -1,4 +1,5 @@
 #include "launches.h"
+#include "gpu/pointers.h"
 #include "graph_updates.h"
 #include "graphs.h"
 #include "os/system.h"
@@ -72,6 +73,8 @@ void launch_begin(Launch *launch, const LaunchCall *call)
 {
     Role role = call->role;
     *launch = (Launch){.role = role};
+    if (operands_are_judged(call))
+        operands_find_strays(call, launch->entry.strays);
     if (is_captured(call->stream)) {
         if (role == ROLE_COLLECTIVE)
             graphs_hold_collectives = true;
@@ -282,8 +285,10 @@ bool launches_are_recorded(void)
 
 void launches_configure(bool recording, bool sync)
 {
-    if (atomic_exchange(&is_recording, recording) != recording)
+    if (atomic_exchange(&is_recording, recording) != recording) {
         captured_note_gap();
+        pointers_doubt();
+    }
     sync_mode = sync;
     if (!recording)
         forget_captures();

@@ -4,12 +4,22 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define KERNEL(name, word, form) {name, ROLE_KERNEL, word, form, NULL}
-#define CALL(name, role, word) {name, role, word, KERNEL_UNNAMED, NULL}
-#define CUBLAS(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cublasGetStream_v2"}
-#define CUDNN(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cudnnGetStream"}
-#define CUSPARSE(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cusparseGetStream"}
-#define CUSOLVER(pattern, kind) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, kind "GetStream"}
+#define KERNEL(name, word, form) {name, ROLE_KERNEL, word, form, NULL, 0}
+#define CALL(name, role, word) {name, role, word, KERNEL_UNNAMED, NULL, 0}
+#define CUBLAS(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cublasGetStream_v2", 0}
+#define CUDNN(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cudnnGetStream", 0}
+#define CUSPARSE(pattern) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cusparseGetStream", 0}
+#define CUSOLVER(pattern, kind) {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, kind "GetStream", 0}
+
+/* The same, with the words that hold their operands. A scalar such as alpha may be on the host. */
+#define AT(word) (1U << (word))
+#define CALL_ON(name, role, word, pointers) {name, role, word, KERNEL_UNNAMED, NULL, pointers}
+#define COPY(name, word, pointers) CALL_ON(name, ROLE_COPY, word, pointers)
+#define NCCL(name, word, pointers) CALL_ON(name, ROLE_COLLECTIVE, word, pointers)
+#define CUBLAS_ON(pattern, pointers)                                                               \
+    {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cublasGetStream_v2", pointers}
+#define CUDNN_ON(pattern, pointers)                                                                \
+    {pattern, ROLE_LIBRARY, 0, KERNEL_UNNAMED, "cudnnGetStream", pointers}
 
 /* cuGetProcAddress is asked for the first name, and gives the function that has the second. */
 #define BOTH_FORMS(name, role, word) CALL(name, role, word), CALL(name "_v2", role, word)
@@ -31,20 +41,21 @@ static const Symbol symbols[] = {
 
     CALL("cudaGraphLaunch", ROLE_GRAPH, 1),
     CALL("cuGraphLaunch", ROLE_GRAPH, 1),
-    CALL("cudaMemcpyAsync", ROLE_COPY, 4),
-    CALL("cudaMemcpyPeerAsync", ROLE_COPY, 5),
-    CALL("cudaMemcpy2DAsync", ROLE_COPY, 7),
-    CALL("cudaMemsetAsync", ROLE_COPY, 3),
+    COPY("cudaMemcpyAsync", 4, AT(0) | AT(1)),
+    COPY("cudaMemcpyPeerAsync", 5, AT(0) | AT(2)),
+    COPY("cudaMemcpy2DAsync", 7, AT(0) | AT(2)),
+    COPY("cudaMemsetAsync", 3, AT(0)),
     CALL("cudaMemcpy", ROLE_COPY, STREAM_IS_DEFAULT),
     CALL("cudaMemcpy2D", ROLE_COPY, STREAM_IS_DEFAULT),
     CALL("cudaMemcpyPeer", ROLE_COPY, STREAM_IS_DEFAULT),
     CALL("cudaMemcpyToSymbol", ROLE_COPY, STREAM_IS_DEFAULT),
     CALL("cudaMemcpyFromSymbol", ROLE_COPY, STREAM_IS_DEFAULT),
     CALL("cudaMemset", ROLE_COPY, STREAM_IS_DEFAULT),
-    CALL("cuMemcpyAsync", ROLE_COPY, 3),
-    BOTH_FORMS("cuMemcpy[DH]to[DH]Async", ROLE_COPY, 3),
-    CALL("cuMemsetD8Async", ROLE_COPY, 3),
-    CALL("cuMemsetD[13][62]Async", ROLE_COPY, 3),
+    COPY("cuMemcpyAsync", 3, AT(0) | AT(1)),
+    CALL("cuMemcpy[DH]to[DH]Async", ROLE_COPY, 3),
+    COPY("cuMemcpy[DH]to[DH]Async_v2", 3, AT(0) | AT(1)),
+    COPY("cuMemsetD8Async", 3, AT(0)),
+    COPY("cuMemsetD[13][62]Async", 3, AT(0)),
     CALL("cuMemcpy", ROLE_COPY, STREAM_IS_DEFAULT),
     BOTH_FORMS("cuMemcpy[DH]to[DH]", ROLE_COPY, STREAM_IS_DEFAULT),
     BOTH_FORMS("cuMemsetD8", ROLE_COPY, STREAM_IS_DEFAULT),
@@ -52,21 +63,29 @@ static const Symbol symbols[] = {
 
     /* These libraries launch through a private copy of the runtime. No pattern may match cuBLAS's
      * legacy functions, such as cublasSgemm, which take no handle. */
-    CALL("cublasLtMatmul", ROLE_LIBRARY, 15),
-    CUBLAS("cublas[SDCZ]gem[mv]_v2*"),
-    CUBLAS("cublas[SDCZ]dot*_v2*"),
-    CUBLAS("cublas[SDCZ]trsm_v2*"),
+    CALL_ON("cublasLtMatmul", ROLE_LIBRARY, 15, AT(3) | AT(5) | AT(8) | AT(10)),
+    CUBLAS_ON("cublas[SDCZ]gemm_v2*", AT(7) | AT(9) | AT(12)),
+    CUBLAS_ON("cublas[SDCZ]gemv_v2*", AT(5) | AT(7) | AT(10)),
+    CUBLAS_ON("cublas[SDCZ]dot*_v2*", AT(2) | AT(4)),
+    CUBLAS_ON("cublas[SDCZ]trsm_v2*", AT(8) | AT(10)),
+    CUBLAS_ON("cublas[SDCZH]gemmStridedBatched*", AT(7) | AT(10) | AT(14)),
     CUBLAS("cublas[SDCZH]*Batched*"),
-    CUBLAS("cublas[SC]gemmEx*"),
-    CUBLAS("cublasHgemm"),
+    CUBLAS_ON("cublas[SC]gemmEx*", AT(7) | AT(10) | AT(14)),
+    CUBLAS_ON("cublasHgemm", AT(7) | AT(9) | AT(12)),
+    CUBLAS_ON("cublasGemmEx*", AT(7) | AT(10) | AT(14)),
+    CUBLAS_ON("cublasGemmStridedBatchedEx*", AT(7) | AT(11) | AT(16)),
     CUBLAS("cublasGemm*Ex*"),
-    CUBLAS("cublasDot*Ex*"),
+    CUBLAS_ON("cublasDot*Ex*", AT(2) | AT(5)),
     CUDNN("cudnnBackendExecute"),
     CUDNN("cudnnRNNForward"),
     CUDNN("cudnnRNNBackward*_v8"),
     CUDNN("cudnnConvolution*Forward"),
     CUDNN("cudnnConvolutionBackward[DFB]*"),
     CUDNN("cudnnFindConvolution*AlgorithmEx"),
+    CUDNN_ON("cudnnBatchNormalizationForwardInference",
+             AT(5) | AT(7) | AT(9) | AT(10) | AT(11) | AT(12)),
+    CUDNN_ON("cudnnBatchNormalizationForwardTrainingEx",
+             AT(6) | AT(10) | AT(12) | AT(13) | AT(14) | AT(15)),
     CUDNN("cudnnBatchNormalization[FB]*ward*"),
     CUDNN("cudnnCTCLoss"),
     CUDNN("cudnnCTCLoss_v8"),
@@ -97,18 +116,18 @@ static const Symbol symbols[] = {
     CALL("cufftPlanMany", ROLE_NEW_PLAN, 0),
     CALL("cufftSetStream", ROLE_PLAN_STREAM, 0),
 
-    CALL("ncclAllReduce", ROLE_COLLECTIVE, 6),
-    CALL("ncclAllGather", ROLE_COLLECTIVE, 5),
-    CALL("ncclAlltoAll", ROLE_COLLECTIVE, 5),
-    CALL("ncclBcast", ROLE_COLLECTIVE, 5),
+    NCCL("ncclAllReduce", 6, AT(0) | AT(1)),
+    NCCL("ncclAllGather", 5, AT(0) | AT(1)),
+    NCCL("ncclAlltoAll", 5, AT(0) | AT(1)),
+    NCCL("ncclBcast", 5, AT(0)),
     CALL("ncclBroadcast", ROLE_COLLECTIVE, 6),
     CALL("ncclGather", ROLE_COLLECTIVE, 6),
     CALL("ncclPutSignal", ROLE_COLLECTIVE, 10),
-    CALL("ncclRecv", ROLE_COLLECTIVE, 5),
+    NCCL("ncclRecv", 5, AT(0)),
     CALL("ncclReduce", ROLE_COLLECTIVE, 7),
-    CALL("ncclReduceScatter", ROLE_COLLECTIVE, 6),
+    NCCL("ncclReduceScatter", 6, AT(0) | AT(1)),
     CALL("ncclScatter", ROLE_COLLECTIVE, 6),
-    CALL("ncclSend", ROLE_COLLECTIVE, 5),
+    NCCL("ncclSend", 5, AT(0)),
     CALL("ncclSignal", ROLE_COLLECTIVE, 5),
     CALL("ncclWaitSignal", ROLE_COLLECTIVE, 3),
     CALL("ncclCommGetAsyncError", ROLE_NCCL_PROGRESS, 0),
@@ -126,6 +145,12 @@ static const Symbol symbols[] = {
     CALL("cuModuleUnload", ROLE_UNLOAD, 0),
     CALL("cuLibraryUnload", ROLE_UNLOAD, 0),
     CALL("cudaLibraryUnload", ROLE_UNLOAD, 0),
+    /* Not the stream-ordered forms: a graph may free its own memory, and each replay gets it anew.
+     */
+    CALL("cudaFree", ROLE_FREE, 0),
+    CALL("cudaFreeHost", ROLE_FREE, 0),
+    BOTH_FORMS("cuMemFree", ROLE_FREE, 0),
+    CALL("cuMemFreeHost", ROLE_FREE, 0),
     BOTH_FORMS("cuGetProcAddress", ROLE_LOOKUP, 0),
 };
 

@@ -21,6 +21,7 @@ typedef enum {
     ROLE_NEW_PLAN,
     ROLE_PLAN_STREAM,
     ROLE_UNLOAD,
+    ROLE_FREE,
     ROLE_LOOKUP,
 } Role;
 
@@ -37,6 +38,7 @@ typedef struct {
     int stream_word;
     KernelForm kernel;
     const char *stream_getter; /* for a library whose handle, in word 0, holds the stream */
+    unsigned pointer_words;    /* one bit for each word that is the address of an operand */
 } Symbol;
 
 /* A quick first test, which every function to redirect passes. */

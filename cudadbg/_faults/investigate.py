@@ -16,7 +16,7 @@ from .._origin import Origin
 from .._process import identity, lifecycle
 from .._recorder import sources, suspects
 from .._text import layout
-from . import message
+from . import message, operands
 
 
 class _Outcome(NamedTuple):
@@ -24,7 +24,7 @@ class _Outcome(NamedTuple):
 
     fault: DeviceFault  # with no text, which depends on who asks
     blame: list[layout.Part]
-    meaning: str
+    meaning: str | None
     other_devices: tuple[int, ...] = ()
 
 
@@ -76,8 +76,10 @@ def _investigate(
     fault.candidates, fault.sources = suspects.candidates(found), sources.of(found)
     blame = [*message.failed_check(fault.check), *bad_value_message.also_failed(failed[1:])]
     aside = event and f"{event.text} That may have nothing to do with this fault."
-    blame += [*message.blame(found, alive_at), doubt, aside]
-    return _Outcome(fault, blame, message.meaning(code, found), found.other_devices)
+    given = operands.find(code, found)
+    blame += [*message.blame(found, alive_at, is_explained=given.explains_it), *given.parts]
+    meaning = None if given.explains_it else message.meaning(code, found)
+    return _Outcome(fault, [*blame, doubt, aside], meaning, found.other_devices)
 
 
 def _fault(

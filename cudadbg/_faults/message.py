@@ -138,7 +138,7 @@ def _around_a_graph(found: core.Attribution, graph: core.GraphWindow) -> list[Pa
     return [*parts, *sources_message.in_graph(graph, named), _unseen(found)]
 
 
-def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
+def _blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
     if found.graph:
         return _around_a_graph(found, found.graph)
     if culprit := suspects.culprit(found):
@@ -164,6 +164,13 @@ def blame(found: core.Attribution, alive_at: Origin | None) -> list[Part]:
         _unseen(found),
         "To get the line that launched it, call cudadbg.watch() at the start of the next run.",
     ]
+
+
+def blame(found: core.Attribution, alive_at: Origin | None, *, is_explained: bool) -> list[Part]:
+    """Once the fault is explained, it leaves out the innocent neighbours and the ways to search."""
+    parts = _blame(found, alive_at)
+    searching = (_before(found), _OR_UNSEEN, _PIN_IT_DOWN, *sources_message.NEXT_STEPS)
+    return [part for part in parts if not (is_explained and part in searching)]
 
 
 def meaning(code: int, found: core.Attribution) -> str:

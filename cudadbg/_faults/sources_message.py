@@ -27,6 +27,7 @@ _ASK_THE_DRIVER = (
         "CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory"
     ),
 )
+NEXT_STEPS = (_NARROW_IT, *_ASK_THE_DRIVER)
 
 
 def what(launch: core.RecordedLaunch) -> str:

@@ -112,6 +112,9 @@ CELL_TRACEBACK = Patch("IPython:InteractiveShell._showtraceback", "watching", "s
 EXTENSION_LOAD = Patch("_imp:create_dynamic", "recording", "record a new extension's launches")
 CTYPES_LOAD = Patch("ctypes:_dlopen", "recording", "record a new library's launches")
 BACKWARD = Patch(internals.RUN_BACKWARD, "recording", "tie a launch to its backward() call")
+GRAPH_BLOCKS = Patch(
+    "torch.cuda:CUDAGraph.capture_end", "recording", "learn which tensors a graph may use"
+)
 SET_SIGNAL = Patch("_signal:signal", "reporting", "report a signal that the program handles")
 SET_GROUP = Patch(internals.SET_DEFAULT_GROUP, "reporting", "learn this process's rank")
 CHILD_START = Patch("multiprocessing.process:BaseProcess._bootstrap", "reporting", "report a child")

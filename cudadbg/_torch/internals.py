@@ -60,6 +60,7 @@ class Names:
     once_cuda_starts: Name[Callable[[Callable[[], None]], None]] = Name("torch.cuda:_lazy_call")
     current_stream: Name[Callable[[int], int]] = Name("torch._C:_cuda_getCurrentRawStream")
     is_capturing: Name[Callable[[], bool]] = Name("torch._C:_cuda_isCurrentStreamCapturing")
+    has_history: Name[Callable[[], bool]] = Name("torch._C:_cuda_isHistoryEnabled")
     backward_task: Name[Callable[[], int]] = Name("torch._C:_current_graph_task_id")
     bare_node: Name[Callable[[], object]] = Name("torch._C:_functions.UndefinedGrad")  # runs no op
     function_context: Name[type] = Name("torch._C:_FunctionBase")

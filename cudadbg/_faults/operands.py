@@ -1,0 +1,134 @@
+"""The part of a DeviceFault's text that says what was wrong with a launch's pointers."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._catalog import error_codes
+from .._native import core
+from .._recorder import freed, sources, suspects
+from .._text import call_sites, layout
+from .._text.layout import Code, Part
+from . import sources_message
+
+_ON_HOST = -1
+_FATES: dict[freed.Fate, str] = {
+    "released": "That memory has been given back to the driver.",
+    "reused": "Another tensor has that memory now.",
+    "cached": "PyTorch still holds that memory, and may have lent it to other tensors since.",
+}
+_KEEP_IT = (
+    "A graph keeps only the addresses of its tensors. Keep a reference to that tensor for as long "
+    "as you replay the graph, and change it only in place, as with copy_()."
+)
+
+
+class Finding(NamedTuple):
+    parts: list[Part]
+    explains_it: bool  # so the usual causes of such a fault need not be listed
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def _strays(launch: core.RecordedLaunch) -> str:
+    """Writes "argument 3 points to host memory, which ..."."""
+    numbers: dict[int, list[str]] = {}
+    for number, device in launch.strays:
+        numbers.setdefault(device, []).append(str(number))
+    clauses = [
+        (f"arguments {_listed(each)} point" if each[1:] else f"argument {each[0]} points")
+        + (" to host memory" if device == _ON_HOST else f" to another GPU, cuda:{device}")
+        for device, each in numbers.items()
+    ]
+    return f"{', and '.join(clauses)}, which the GPU that ran it cannot reach"
+
+
+def _advice(launch: core.RecordedLaunch) -> str:
+    if all(device == _ON_HOST for _, device in launch.strays):
+        return (
+            "One of that op's tensors is probably still on the CPU: print each one's .device. "
+            "model.to() moves only parameters and buffers, so keep a module's other tensors with "
+            "register_buffer()."
+        )
+    return (
+        "Put all of that op's tensors on one GPU. A custom kernel runs on the current GPU, so "
+        "also call it inside `with torch.cuda.device(tensor.device):`."
+    )
+
+
+def _site(launch: core.RecordedLaunch) -> Code:
+    lines = sources.written_at(launch)[:1] or suspects.origins(launch)[:1]
+    what = f"{'kernel' if launch.is_kernel else 'call'} {sources_message.what(launch)}"
+    what += ", in the backward pass" * launch.in_backward
+    return Code("\n".join([*(call_sites.call_site(line).text for line in lines), what]))
+
+
+def _of_another_launch(lead: str, launch: core.RecordedLaunch, *, explains_it: bool) -> Finding:
+    parts = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
+    return Finding(parts, explains_it)
+
+
+def _with_strays(launches: Iterable[core.RecordedLaunch]) -> core.RecordedLaunch | None:
+    return next((launch for launch in launches if launch.strays), None)
+
+
+def _in_a_stream(found: core.Attribution) -> Finding | None:
+    if (culprit := suspects.culprit(found)) and culprit.strays:
+        kind = "kernel" if culprit.is_kernel else "call"
+        return Finding([f"That {kind}'s {_strays(culprit)}.", _advice(culprit)], explains_it=True)
+    if launch := _with_strays(found.suspects):
+        lead = "One unfinished launch was given a bad pointer, so it is the likeliest:"
+        return _of_another_launch(lead, launch, explains_it=True)
+    if found.certainty != "exact" and (launch := _with_strays(found.earlier + found.elsewhere)):
+        lead = "An earlier launch seems to have finished, but it was given a bad pointer:"
+        return _of_another_launch(lead, launch, explains_it=False)
+    return None
+
+
+def _freed(uses: list[freed.Use], window: set[tuple[int, int]]) -> Finding:
+    # The unset part of a struct may repeat an address from a launch before it.
+    true_uses: list[freed.Use] = []
+    blocks: set[int] = set()
+    for use in uses:
+        true_uses += [use] * (use.is_sure or use.start not in blocks)
+        blocks.add(use.start)
+    running = [use for use in true_uses if (use.launch.graph, use.launch.number) in window]
+    use = max(running or true_uses, key=lambda use: (use.fate == "released", use.is_sure))
+    size = f" of {layout.size(use.size)}" if use.size else ""
+    verb = "uses" if use.is_sure else "seems to use"
+    notes = [_FATES[use.fate]]
+    if use.fate != "released":
+        notes.append("Freeing it was safe only if this replay had been launched by then.")
+    if others := len(blocks) - 1:
+        notes.append(f"{others} more of its blocks {'was' if others == 1 else 'were'} freed too.")
+    if not running:
+        notes.append(
+            "This launch was not one of those running, so the fault may have another cause."
+        )
+    lead = f"The graph {verb} a block{size} that was freed after capture. It was given to:"
+    parts: list[Part] = [lead, _site(use.launch), " ".join(notes), _KEEP_IT]
+    return Finding(parts, explains_it=bool(running))
+
+
+def _in_a_graph(found: core.Attribution, graph: core.GraphWindow, code: int) -> Finding | None:
+    window = {(launch.graph, launch.number) for launch in graph.suspects + graph.nearby}
+    serials = {serial for serial, _ in window} | {launch.graph for launch in found.suspects}
+    graphs = {serial: core.graph_operands(serial) for serial in sorted(serials)}
+    launches = [each.launch for operands in graphs.values() for each in operands]
+    stray = _with_strays(launch for launch in launches if (launch.graph, launch.number) in window)
+    if stray and code == error_codes.ILLEGAL_ADDRESS:
+        lead = "One of the graph's suspect launches was given a bad pointer:"
+        return _of_another_launch(lead, stray, explains_it=True)
+    uses = [use for serial, operands in graphs.items() for use in freed.uses(serial, operands)]
+    return _freed(uses, window) if uses else None
+
+
+def find(code: int, found: core.Attribution) -> Finding:
+    """Gives nothing without evidence."""
+    finding = _in_a_stream(found) if code == error_codes.ILLEGAL_ADDRESS else None
+    # Whatever takes the place of a freed index is likely to fail an assert.
+    reads_memory = code in (error_codes.ILLEGAL_ADDRESS, error_codes.ASSERT)
+    if found.graph and reads_memory and not (finding and finding.explains_it):
+        finding = _in_a_graph(found, found.graph, code) or finding
+    return finding or Finding([], explains_it=False)
