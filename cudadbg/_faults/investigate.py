@@ -77,8 +77,8 @@ def _investigate(
     blame = [*message.failed_check(fault.check), *bad_value_message.also_failed(failed[1:])]
     aside = event and f"{event.text} That may have nothing to do with this fault."
     given = operands.find(code, found)
-    blame += [*message.blame(found, alive_at, is_explained=given.explains_it), *given.parts]
-    meaning = None if given.explains_it else message.meaning(code, found)
+    blame += [*message.blame(found, alive_at, is_explained=given.ends_search), *given.parts]
+    meaning = None if given.replaces_guesses else message.meaning(code, found)
     return _Outcome(fault, [*blame, doubt, aside], meaning, found.other_devices)
 
 

@@ -24,7 +24,8 @@ _KEEP_IT = (
 
 class Finding(NamedTuple):
     parts: list[Part]
-    explains_it: bool  # so the usual causes of such a fault need not be listed
+    replaces_guesses: bool = False  # the usual causes of such a fault need not be listed
+    ends_search: bool = False  # it is enough to cause the fault, so no second run is needed
 
 
 def _listed(words: Sequence[str]) -> str:
@@ -64,9 +65,9 @@ def _site(launch: core.RecordedLaunch) -> Code:
     return Code("\n".join([*(call_sites.call_site(line).text for line in lines), what]))
 
 
-def _of_another_launch(lead: str, launch: core.RecordedLaunch, *, explains_it: bool) -> Finding:
+def _of_another_launch(lead: str, launch: core.RecordedLaunch, *, was_running: bool) -> Finding:
     parts = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
-    return Finding(parts, explains_it)
+    return Finding(parts, replaces_guesses=was_running, ends_search=was_running)
 
 
 def _with_strays(launches: Iterable[core.RecordedLaunch]) -> core.RecordedLaunch | None:
@@ -76,13 +77,14 @@ def _with_strays(launches: Iterable[core.RecordedLaunch]) -> core.RecordedLaunch
 def _in_a_stream(found: core.Attribution) -> Finding | None:
     if (culprit := suspects.culprit(found)) and culprit.strays:
         kind = "kernel" if culprit.is_kernel else "call"
-        return Finding([f"That {kind}'s {_strays(culprit)}.", _advice(culprit)], explains_it=True)
+        parts: list[Part] = [f"That {kind}'s {_strays(culprit)}.", _advice(culprit)]
+        return Finding(parts, replaces_guesses=True, ends_search=True)
     if launch := _with_strays(found.suspects):
         lead = "One unfinished launch was given a bad pointer, so it is the likeliest:"
-        return _of_another_launch(lead, launch, explains_it=True)
+        return _of_another_launch(lead, launch, was_running=True)
     if found.certainty != "exact" and (launch := _with_strays(found.earlier + found.elsewhere)):
         lead = "An earlier launch seems to have finished, but it was given a bad pointer:"
-        return _of_another_launch(lead, launch, explains_it=False)
+        return _of_another_launch(lead, launch, was_running=False)
     return None
 
 
@@ -108,7 +110,9 @@ def _freed(uses: list[freed.Use], window: set[tuple[int, int]]) -> Finding:
         )
     lead = f"The graph {verb} a block{size} that was freed after capture. It was given to:"
     parts: list[Part] = [lead, _site(use.launch), " ".join(notes), _KEEP_IT]
-    return Finding(parts, explains_it=bool(running))
+    # Memory that is still mapped can only have given a kernel bad values.
+    is_enough = bool(running) and use.is_sure and use.fate == "released"
+    return Finding(parts, replaces_guesses=bool(running), ends_search=is_enough)
 
 
 def _in_a_graph(found: core.Attribution, graph: core.GraphWindow, code: int) -> Finding | None:
@@ -119,7 +123,7 @@ def _in_a_graph(found: core.Attribution, graph: core.GraphWindow, code: int) -> 
     stray = _with_strays(launch for launch in launches if (launch.graph, launch.number) in window)
     if stray and code == error_codes.ILLEGAL_ADDRESS:
         lead = "One of the graph's suspect launches was given a bad pointer:"
-        return _of_another_launch(lead, stray, explains_it=True)
+        return _of_another_launch(lead, stray, was_running=True)
     uses = [use for serial, operands in graphs.items() for use in freed.uses(serial, operands)]
     return _freed(uses, window) if uses else None
 
@@ -129,6 +133,6 @@ def find(code: int, found: core.Attribution) -> Finding:
     finding = _in_a_stream(found) if code == error_codes.ILLEGAL_ADDRESS else None
     # Whatever takes the place of a freed index is likely to fail an assert.
     reads_memory = code in (error_codes.ILLEGAL_ADDRESS, error_codes.ASSERT)
-    if found.graph and reads_memory and not (finding and finding.explains_it):
+    if found.graph and reads_memory and not (finding and finding.ends_search):
         finding = _in_a_graph(found, found.graph, code) or finding
-    return finding or Finding([], explains_it=False)
+    return finding or Finding([])

@@ -63,7 +63,7 @@ class _State(lifecycle.State):
 
 _state = _State()
 lifecycle.on_reset.append(_state.clear)
-# Once a graph has been dropped, its tensors may rightly go too, even before its last replay is over.
+# Once a graph is dropped, its tensors may rightly go too, even before its last replay is over.
 _at_capture: weakref.WeakKeyDictionary[object, tuple[int, Blocks]] = weakref.WeakKeyDictionary()
 
 
