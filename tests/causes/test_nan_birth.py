@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import cudadbg
 from cudadbg import check_finite
 from support import versions
-
-torch = pytest.importorskip("torch")
-import torch.nn.functional as F
-from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 pytestmark = [pytest.mark.gpu, versions.needs_guards]
 
@@ -303,6 +302,7 @@ def test_compiled_code():
     with fails() as caught:
         check_finite(compiled(data()))
     assert caught.value.born_at is None and "born in compiled code" in str(caught.value)
+    assert "TORCH_COMPILE_DISABLE=1" in str(caught.value)
     model[2].bias.data.fill_(math.nan)
     with fails() as caught:
         check_finite(compiled(data()))
@@ -328,6 +328,14 @@ def test_without_watch_there_is_no_line_but_the_op_and_its_neighbours():
         check_finite(model(data()))
     assert caught.value.born_at is None and "born in log" in str(caught.value)
     assert "after module 0 and before module 2" in str(caught.value)
+
+
+def test_the_trace_is_not_suggested_for_ops_on_the_host():
+    model = mlp(Log()).cpu()
+    with fails() as caught, torch.no_grad():
+        check_finite(model(torch.ones(4)))
+    assert "weights of Sequential are finite" in str(caught.value)
+    assert "trace_nan" not in str(caught.value)
 
 
 def test_a_numpy_array_keeps_its_hint():

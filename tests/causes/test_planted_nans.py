@@ -6,11 +6,8 @@ import re
 import pytest
 
 import cudadbg
-from support import versions
+from support import planted_nans, versions
 from support.errors import failure
-
-pytest.importorskip("torch")
-from support import planted_nans
 
 pytestmark = [pytest.mark.gpu, versions.needs_guards]
 

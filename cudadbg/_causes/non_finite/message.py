@@ -13,14 +13,16 @@ if TYPE_CHECKING:
 _TRACE = "run again with watch(trace_nan=True) or `cudadbg run --trace-nan`."
 _WIDER = "Try bfloat16 or float32."
 
+IF_COMPUTED = f"If it was computed, {_TRACE}"
 FIND_THE_OP = f"To find the op that made it, {_TRACE}"
+NOT_COMPILED = "The trace cannot see inside compiled code, so also set TORCH_COMPILE_DISABLE=1."
+ABOUT_THE_TRACE = (FIND_THE_OP, IF_COMPUTED, NOT_COMPILED)
 NO_LINES = "Call cudadbg.watch() before the forward pass to get the line."
 OVERFLOWED = f"This is a float16 overflow: float16 cannot hold more than 65504. {_WIDER}"
 MAY_HAVE_OVERFLOWED = (
     f"It was computed in float16, which may have overflowed: its limit is 65504. {_WIDER}"
 )
 OUT_OF_TIME = "The search for its cause stopped early, as there was too much to look through."
-IF_COMPUTED = f"If it was computed, {_TRACE}"
 UNSEEN_OPERAND = "It may instead have come in there with a tensor that needs no gradient."
 UNREAD_WEIGHTS = "The weights there could not be read, and may be ruined."
 IN_BACKWARD = "This check ran in the backward pass, where the forward pass cannot be examined."

@@ -49,7 +49,7 @@ _DOMAINS = {
 _ROOTS = {"Sqrt": "a negative number", "Rsqrt": "0 or a negative number", "Reciprocal": "0"}
 
 LAYERS = _PRODUCTS | _NORMS  # no mask is meant to reach one, and its unseen operand is a bias
-RISKY = _kinds("Div Pow Exp Std Var") | {*_DOMAINS, *_ROOTS}  # these often make NaN or infinity
+_RISKY = _kinds("Div Pow Exp Std Var") | {*_DOMAINS, *_ROOTS}
 _TAKE_DATA = SUMS | _kinds("Cat Stack Where IndexPut CopySlices Copy Maximum Minimum")
 _NAMES = {
     **dict.fromkeys(("Mm", "Addmm", "Bmm"), "a matrix product"),
@@ -97,6 +97,16 @@ def may_bring_data(op: Op) -> bool:
     return op.has_unseen_operand and (op.kind in _TAKE_DATA or is_hidden)
 
 
+def _is_whole_power(op: Op) -> bool:
+    power = op.setting("exponent") if op.kind == "Pow" else None
+    return type(power) in (int, float) and power >= 0 and not power % 1
+
+
+def is_risky(op: Op) -> bool:
+    """Whether it is of a kind that often makes NaN or infinity."""
+    return op.kind in _RISKY and not _is_whole_power(op)
+
+
 def only_brings(op: Op) -> bool:
     """Whether an operand that cannot be seen is far likelier to be at fault than the op."""
     return op.kind in _TAKE_DATA and op.has_unseen_operand
@@ -116,7 +126,8 @@ def only_moves(op: Op) -> bool:
 
 def may_overflow(op: Op) -> bool:
     """Whether it makes an infinity only by growing too large."""
-    return op.kind in SUMS | _PRODUCTS | _SQUARING or op.kind in ("Mul", "Sum", "Exp", "ToCopy")
+    growing = SUMS | _PRODUCTS | _SQUARING | {"Mul", "Sum", "Exp", "ToCopy"}
+    return op.kind in growing or _is_whole_power(op)
 
 
 class Extent(NamedTuple):
@@ -161,7 +172,7 @@ def _undefined(op: Op, reader: Reader) -> str | bool:
         return bool(reader.has_zero(total)) and (
             "Every target is ignore_index or has a weight of 0, so the mean is 0/0."
         )
-    return op.kind in RISKY and op.kind != "Exp"
+    return is_risky(op) and op.kind != "Exp"
 
 
 def _largest(op: Op, sizes: list[float], reader: Reader) -> float:

@@ -211,7 +211,7 @@ class Scope:
             self._keys.update(x for x in (*code.co_consts, *code.co_varnames) if type(x) is str)
 
     def is_unused_field(self, name: str) -> bool:
-        """Whether its dict was passed whole to code that names other keys of it, and not its own."""
+        """Whether its dict went whole to code that names other keys of it, and not its own."""
         if not (field := _FIELD.fullmatch(name)) or field[2] in self._keys | self.words:
             return False
         others = (_FIELD.fullmatch(other) for other, _ in self.tensors.values())

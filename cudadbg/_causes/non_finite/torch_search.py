@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from ..._bad_values.causes import Failure, Finding
+from ..._native import core
 from ..._torch import internals
 from ..._torch import state as torch_state
 from ..._torch.internals import private
@@ -40,9 +41,20 @@ def run(failure: Failure, *, only_samples: bool = False) -> tuple[Finding | None
                 variables = torch_inputs.candidates(evidence, evidence.bad)
                 return torch_inputs.in_samples(evidence, variables, is_sure=False), None
             found = _cause(evidence) if "float" in evidence.bad.dtype else _from_cast(evidence)
+            if found and not _would_trace_help(evidence):
+                parts = (part for part in found.parts if part not in message.ABOUT_THE_TRACE)
+                found = found._replace(parts=tuple(parts))
             return found, next(iter(evidence.models.roots), None)
         except OutOfTime:
             return finding([message.OUT_OF_TIME, message.FIND_THE_OP]), None
+
+
+def _would_trace_help(evidence: Evidence) -> bool:
+    """It follows only the ops that run on a GPU."""
+    if evidence.failure.bad_value.device != core.ON_HOST:
+        return True
+    tensors = [x for _, x in evidence.scope.tensors.values()]
+    return any(x.is_cuda for x in tensors + torch_modules.all_parameters(evidence.models.roots))
 
 
 def _from_cast(evidence: Evidence) -> Finding | None:
@@ -82,6 +94,9 @@ def _from_graph(evidence: Evidence, result: Tensor) -> Finding:
         return finding([*message.cut_short(place), message.FIND_THE_OP])
     if trail.is_mask:
         return finding(message.mask(evidence.place(trail.suspects[0])))
+    if torch_weights.are_hidden(evidence, trail):
+        for shard in torch_weights.ruined(evidence.used_modules(), evidence.reader):
+            return torch_weights.blame(evidence, shard)
     if trail.suspects:
         unseen = None if trail.is_proved else torch_inputs.behind_window(evidence, trail)
         return unseen or torch_windows.blame(evidence, trail)

@@ -178,7 +178,7 @@ class Walk:
             elif self._has_inf(lead):
                 suspects = []
             else:
-                suspects = [op for op in suspects if op.kind in torch_ops.RISKY]
+                suspects = [op for op in suspects if torch_ops.is_risky(op)]
             doubts += [Trail(bad, last, tuple(suspects))] if suspects else []
             return lead
 

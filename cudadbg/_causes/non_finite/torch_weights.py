@@ -17,6 +17,7 @@ from .. import live
 from . import message, torch_modules
 from .torch_evidence import Evidence, finding
 from .torch_values import OutOfTime, Reader
+from .torch_walk import Trail
 
 
 def ruined(modules: Iterable[Module], reader: Reader, *, frozen: bool = False) -> Iterator[Tensor]:
@@ -38,6 +39,12 @@ def ruined(modules: Iterable[Module], reader: Reader, *, frozen: bool = False) -
 def ruined_and_frozen(evidence: Evidence) -> Iterator[Tensor]:
     """Yields those that autograd does not follow, in the modules that were used."""
     return ruined(evidence.used_modules(), evidence.reader, frozen=True)
+
+
+def are_hidden(evidence: Evidence, trail: Trail) -> bool:
+    """Whether the window takes a weight that cannot be read, such as one that FSDP has freed."""
+    leaves = (x.leaf for op in trail.stretch for x, _ in op.inputs if x.leaf is not None)
+    return not all(map(evidence.reader.contents, leaves))
 
 
 def behind(evidence: Evidence, x: Tensor) -> Tensor | None:

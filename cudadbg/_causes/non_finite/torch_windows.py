@@ -7,7 +7,7 @@ from torch.nn import Module
 
 from ..._bad_values.causes import Finding
 from ..._text.layout import Part
-from . import message, torch_ops
+from . import message, torch_ops, torch_weights
 from .message import Place
 from .torch_evidence import Evidence, finding
 from .torch_graph import Op
@@ -33,16 +33,14 @@ def _half_note(trail: Trail) -> str | None:
     if has_inf and all(in_half) and not all(map(torch_ops.only_brings, makers)):
         return message.OVERFLOWED
     # In a short window that ends in NaN alone, a root or a division is the better guess.
-    is_explained = (
-        not has_inf and len(makers) < 8 and any(x.kind in torch_ops.RISKY for x in makers)
-    )
+    is_explained = not has_inf and len(makers) < 8 and any(torch_ops.is_risky(x) for x in makers)
     return None if is_explained else message.MAY_HAVE_OVERFLOWED
 
 
 def _one_line(
     evidence: Evidence, trail: Trail, holder: str | None, *, has_maker: bool
 ) -> list[Part]:
-    risky = [op for op in trail.suspects if op.kind in torch_ops.RISKY]
+    risky = [op for op in trail.suspects if torch_ops.is_risky(op)]
     names = dict.fromkeys(map(torch_ops.name, risky or trail.suspects))
     place = Place(" or ".join(names), holder, trail.suspects[0].origin)
     if not has_maker:
@@ -53,7 +51,8 @@ def _one_line(
 
 def _window(evidence: Evidence, trail: Trail, holder: str | None) -> list[Part]:
     first, last = evidence.place(trail.suspects[0]), evidence.place(trail.suspects[-1])
-    risky = [op for op in trail.suspects if op.kind in torch_ops.RISKY][:64]
+    risky = [op for op in trail.suspects if torch_ops.is_risky(op)]
+    risky = [op for op in risky if op.kind != "Rsqrt"][:64]  # which is nearly always a norm's
     likeliest = message.likeliest([Place(torch_ops.name(op), None, op.origin) for op in risky])
     return [*message.window(evidence.what, first, last, holder), likeliest]
 
@@ -63,11 +62,7 @@ def blame(evidence: Evidence, trail: Trail) -> Finding:
     holder = evidence.models.path(_holder(evidence, suspects))
     is_one_line = all(op.origin == origin for op in suspects) if origin else len(suspects) == 1
     has_maker = not all(map(torch_ops.only_brings, suspects))
-    # A weight that FSDP has freed may have been ruined.
-    leaves = (
-        source.leaf for op in trail.stretch for source, _ in op.inputs if source.leaf is not None
-    )
-    has_unread = not trail.is_proved and not all(map(evidence.reader.contents, leaves))
+    has_unread = torch_weights.are_hidden(evidence, trail)
     is_inside = has_maker and not trail.sources and not has_unread
     is_known = is_inside and is_one_line and not any(op.is_many for op in suspects)
 
@@ -87,6 +82,8 @@ def blame(evidence: Evidence, trail: Trail) -> Finding:
         parts.append(message.UNSEEN_OPERAND)
     parts.append(_half_note(trail))
     parts.append((None if origin else message.NO_LINES) if is_known else message.FIND_THE_OP)
+    if any(op.kind == "CompiledFunction" for op in suspects):
+        parts.append(message.NOT_COMPILED)
     return finding(
         parts, born_at=origin if is_known else None, born_in=holder if is_inside else None
     )
