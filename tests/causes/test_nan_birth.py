@@ -143,6 +143,16 @@ def test_a_branch_that_is_masked_out_is_no_cause():
     assert source(caught).startswith("ratio =")
 
 
+def test_an_infinity_that_was_clamped_does_not_take_the_blame_alone():
+    hidden = mlp()(data())
+    clamped = (hidden * 0).log().clamp(min=-100) * 1
+    result = (clamped.neg() - 200).sqrt()
+    del clamped
+    with fails() as caught:
+        check_finite(result)
+    assert caught.value.born_at is None and "and sqrt at" in str(caught.value)
+
+
 def test_an_unused_row_of_a_table_is_no_cause():
     table = nn.Embedding(5, 4).cuda()
     table.weight.data[4] = math.nan

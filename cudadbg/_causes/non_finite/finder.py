@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..._bad_values.causes import Failure, Finding
 from ..._gpu import streams
 from ..._native import core
+from ..._text.layout import Code
 from ..._torch import state as torch_state
 from . import message
 
@@ -41,7 +42,8 @@ def _is_non_finite(failure: Failure) -> bool:
 
 def _gist(finding: Finding | None) -> object:
     facts = finding.facts if finding else {}
-    return facts.get("born_at"), facts.get("born_in"), "batch" in facts
+    places = [part for part in finding.parts if isinstance(part, Code)] if finding else []
+    return places, facts.get("born_in"), "batch" in facts
 
 
 def find(failure: Failure) -> Finding | None:

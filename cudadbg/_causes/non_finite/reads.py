@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
@@ -27,6 +28,11 @@ class Statement(NamedTuple):
     block: range  # the lines that run only if it does
     computes: bool  # it does more than make, move or unpack tensors
     is_step: bool  # of an optimizer, by the look of it
+
+
+def _tree(text: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # Python has given those already
+        return ast.parse(text)
 
 
 def _path(node: ast.AST) -> Path | None:
@@ -102,7 +108,7 @@ def _parse(text: str, offset: int, is_function: bool) -> list[Statement]:
     # A function may be indented, and have a string that is not.
     is_indented = text[:1].isspace()
     try:
-        body = ast.parse("if 1:\n" + text if is_indented else text).body
+        body = _tree("if 1:\n" + text if is_indented else text).body
     except (SyntaxError, ValueError, RecursionError):
         return []
     for _ in range(is_indented + is_function):
@@ -138,7 +144,7 @@ def makers(listed: list[Statement], variable: object, line: int) -> tuple[list[S
 def largest_added_number(line: str) -> float | None:
     """Gives None unless each + and - in this line of source has a number written on one side."""
     try:
-        nodes = list(ast.walk(ast.parse(line)))
+        nodes = list(ast.walk(_tree(line)))
     except (SyntaxError, ValueError):
         return None
     if any(isinstance(x, ast.Attribute) and re.match("r?(add|sub)", x.attr) for x in nodes):

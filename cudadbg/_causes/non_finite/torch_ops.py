@@ -48,6 +48,10 @@ _DOMAINS = {
 }
 _ROOTS = {"Sqrt": "a negative number", "Rsqrt": "0 or a negative number", "Reciprocal": "0"}
 
+_ABSORBING = _BOUNDED - {"Sin", "Cos"} | _kinds(
+    "Clamp ClampMin ClampMax Maximum Minimum Amax Amin Softplus Elu Logaddexp Logsumexp"
+)
+
 LAYERS = _PRODUCTS | _NORMS  # no mask is meant to reach one, and its unseen operand is a bias
 _RISKY = _kinds("Div Pow Exp Std Var") | {*_DOMAINS, *_ROOTS}
 _TAKE_DATA = SUMS | _kinds("Cat Stack Where IndexPut CopySlices Copy Maximum Minimum")
@@ -82,6 +86,13 @@ def passage(op: Op) -> Passage:
     return Passage.LIKELY if op.kind in _PICK or op.kind in _PICKING_LOSSES else Passage.SURE
 
 
+def may_absorb(op: Op, infinite: torch.Tensor) -> bool:
+    """Whether the op may well turn that operand's infinities into finite numbers."""
+    if op.kind == "Div":
+        return infinite is op.saved.get("other")
+    return op.kind in _ABSORBING
+
+
 def name(op: Op) -> str:
     if op.kind == "ToCopy":
         return f"a cast to {str(op.dtype).removeprefix('torch.')}"
@@ -99,7 +110,7 @@ def may_bring_data(op: Op) -> bool:
 
 def _is_whole_power(op: Op) -> bool:
     power = op.setting("exponent") if op.kind == "Pow" else None
-    return type(power) in (int, float) and power >= 0 and not power % 1
+    return isinstance(power, int | float) and power >= 0 and not power % 1
 
 
 def is_risky(op: Op) -> bool:

@@ -124,11 +124,13 @@ class Walk:
             for tensor, value in [*tracked, *((x, None) for _, x in op.untracked)]:
                 if tensor is None or not (bad := self._reader.bad(tensor)):
                     continue
-                # No op can pick around a tensor that is all NaN, but many turn an infinity finite.
-                passage = Passage.SURE if bad.nans == math.prod(bad.shape) else onward
-                lead = _Lead(
-                    passage if bad.nans else min(passage, Passage.LIKELY), tensor, op, value
-                )
+                passage = onward
+                if bad.nans == math.prod(bad.shape):  # no op can pick around it
+                    passage = Passage.SURE
+                elif not bad.nans:
+                    is_absorbed = torch_ops.may_absorb(op, tensor)
+                    passage = min(passage, Passage.MASKED if is_absorbed else Passage.LIKELY)
+                lead = _Lead(passage, tensor, op, value)
                 if not (bad.is_mask_like and self._is_mask(lead, depth)):
                     leads.append(lead)
         return sorted(leads, key=lambda lead: (-lead.passage, lead.number))
@@ -168,7 +170,7 @@ class Walk:
         best = max(proved, key=stretch.__getitem__, default=None)
         # An infinity that came earlier is what led to it, as in 1 / (1 / inf).
         is_led_to = any(lead.passage > Passage.MASKED and self._has_inf(lead) for lead in leads)
-        if best and not is_led_to:
+        if best and not (is_led_to and torch_ops.is_risky(best)):
             return Trail(bad, last, (best,), reason=judged[best].proof, is_proved=True)
         if leads:
             lead = leads[0]
