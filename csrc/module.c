@@ -15,6 +15,7 @@
 #include "recorder/recorder.h"
 #include "reports/monitor.h"
 #include "reports/signals.h"
+#include "trace/trace.h"
 
 /* Every fork passes through these three. A library's constructor can launch while a scan waits for
  * it, so the recorder's locks are taken before those that a launch needs. */
@@ -39,6 +40,7 @@ static void after_fork_in_child(void)
     slots_after_fork();
     signals_after_fork();
     monitor_after_fork();
+    trace_after_fork();
 }
 
 static int add_functions(PyObject *module)
@@ -73,7 +75,7 @@ PyMODINIT_FUNC PyInit__core(void)
         (add_functions(module) < 0 || errors_init(module) < 0 || stacks_init(module) < 0 ||
          queries_init(module) < 0 || array_init(module) < 0 || sketch_init(module) < 0 ||
          recorder_init(module) < 0 || graph_operands_init(module) < 0 || check_init(module) < 0 ||
-         guard_kernel_init(module) < 0))
+         guard_kernel_init(module) < 0 || trace_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -1,12 +1,12 @@
 from collections.abc import Callable
-from types import NotImplementedType
-from typing import Any, ClassVar, Final, Self, TypeAlias, TypeVar, final, type_check_only
+from types import CodeType, NotImplementedType
+from typing import Any, ClassVar, Final, Literal, Self, TypeAlias, TypeVar, final, type_check_only
 
 from _typeshed import WriteableBuffer, structseq
 
 from ._bad_values.graph import GraphNotes
 from ._bad_values.spec import Wording
-from ._errors.types import Certainty
+from ._errors.types import Certainty, CheckError
 from ._guards.rows import Subject
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ class CheckSpec:
     high: float | None
     exempt: int | None
     function: str
-    wording: Callable[[BadValue], Wording]
+    wording: Callable[[BadValue], Wording | CheckError]
     name: str | None
     traced_stack: _Stack | None  # set in compiled code
     facts: object  # set by a guard
@@ -179,6 +179,68 @@ class Attribution(_Record):
     graph: GraphWindow | None
     has_unseen_library: bool
 
+@final
+class TracedOperand(_Record):
+    kind: Literal["surveyed", "unread", "host", "number", "other"]
+    place: int  # among the op's arguments; result n has -1 - n
+    item: int  # in a list, or -1
+    device: int
+    dtype: str | None
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    storage: int
+    start: int
+    end: int
+    nans: int
+    plus_infs: int
+    minus_infs: int
+    zeros: int
+    low: float | None  # of the finite values, or the number itself
+    high: float | None
+    first: int  # how many elements from `start` the first NaN is, or else the first infinity
+
+@final
+class TracedSite(_Record):
+    stack: object  # for traced_stack()
+    module: int  # ids, or 0
+    outermost_module: int
+    serial: int  # of the op that ran there
+
+@final
+class TracedOp(_Record):
+    name: str
+    before: tuple[TracedOperand, ...]
+    after: tuple[TracedOperand, ...]
+    site: TracedSite | None
+    forward: TracedSite | None
+    node: str | None  # in backward
+    is_from_python: bool
+    is_scaled: bool
+    thread: int
+    checks_made: int
+    serial: int
+
+def ask_for_judge() -> None: ...
+def next_traced_op(wants_all: bool, /) -> TracedOp | None: ...
+def note_scaled_loss(is_scaled: bool, /) -> None: ...
+def pause_trace(is_paused: bool, /) -> bool: ...
+def plan_traced_op(name: str, overload: str, reads: int, writes: int, is_view: bool, /) -> None: ...
+def set_up_trace(
+    run_probe: Callable[[], object],
+    number: float,
+    tensor: tuple[int, int, int, int],
+    gpu_keys: tuple[int, int],
+    host_keys: tuple[int, int],
+    wrapper_keys: int,
+    /,
+) -> str | None: ...
+def start_trace(judge: Callable[[str], object], module_call: CodeType, /) -> None: ...
+def stop_trace() -> None: ...
+def take_trace_trouble() -> int: ...
+def trace_has_met_capture() -> bool: ...
+def trace_storage(address: int, change: int, /) -> None: ...
+def trace_tensors(name: str, addresses: list[int], /) -> None: ...
+def traced_stack(stack: object, /) -> _Stack: ...
 def add_signal_stack() -> bool: ...
 def arm_signal_reports(
     path: bytes, header: bytes, written: bytes, not_written: bytes, reports_sigterm: bool, /

@@ -2,7 +2,7 @@
 #include "python/records.h"
 
 static PyTypeObject *bad_value_type;
-static u64 checks_made;
+static _Atomic u64 checks_made; /* the trace reads it without the GIL */
 
 int bad_value_init(PyObject *module)
 {

@@ -16,6 +16,7 @@ typedef struct Pool {
 } Pool;
 
 static Pool *pools;
+const OtherChecks *other_checks;
 
 static Pool *pool_of(const Slot *slot)
 {
@@ -170,7 +171,7 @@ Slot *slot_take(Device *device)
 /* collect(): also finds failures that stand behind an unfinished check, as after a fault. */
 static PyObject *collect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
-    if (slots_collect() < 0)
+    if (slots_collect() < 0 || (other_checks && other_checks->collect() < 0))
         return NULL;
     for (Pool *pool = pools; pool; pool = pool->next) {
         Slot *slot = pool->oldest;
@@ -216,7 +217,7 @@ static PyObject *wait_for_checks(PyObject *Py_UNUSED(module), PyObject *limit)
     if (PyErr_Occurred())
         return NULL;
     int64_t deadline_ns = deadline_after(seconds);
-    int done = 1;
+    int done = other_checks ? other_checks->wait(deadline_ns) : 1;
     for (Pool *pool = pools; pool && done == 1; pool = pool->next)
         done = drain(pool, deadline_ns);
     return done < 0 ? NULL : PyBool_FromLong(done);
@@ -242,7 +243,8 @@ bool slots_have_failures(void)
                 return true;
         }
     }
-    return graphs_have_failures() || verdicts_have_failures();
+    return graphs_have_failures() || verdicts_have_failures() ||
+           (other_checks && other_checks->has_news());
 }
 
 static PyObject *devices_with_failed_checks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))

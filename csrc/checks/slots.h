@@ -43,6 +43,15 @@ DeviceSet slots_devices_with_failed_checks(void);
 /* Whether some check has failed, collected or not, and nobody has taken it. It changes nothing. */
 bool slots_have_failures(void);
 
+/* Deferred checks that use no slot. They are waited for and collected along with those that do. */
+typedef struct {
+    int (*wait)(int64_t deadline_ns); /* 1 when done, 0 at the deadline, or -1 */
+    int (*collect)(void);
+    bool (*has_news)(void);
+} OtherChecks;
+
+extern const OtherChecks *other_checks;
+
 void slots_after_fork(void);
 
 extern PyMethodDef slots_methods[];

@@ -5,6 +5,7 @@
  * probe has a deadline. */
 #ifndef SMALL_KERNELS_ONLY
 
+#include "survey.h"
 #include "sweep.h"
 
 /* Where the blocks of one launch meet. The last block to arrive leaves it zeroed for the next. */
@@ -175,6 +176,75 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     cudadbg_check_64(CheckLaunch launch)
 {
     check<WideExtremes<i64>>(launch, meetings[launch.slot]);
+}
+
+template <typename Element>
+DEVICE_FUNCTION void survey(const Surveyed &array, unsigned block, Census &census)
+{
+    constexpr i64 BELOW_SIGN = (i64)(~0ULL >> (65 - 8 * sizeof(Element)));
+    const u64 threads = (u64)array.blocks * blockDim.x;
+    KEEP_ROLLED
+    for (u64 i = (u64)block * blockDim.x + threadIdx.x; i < array.count;
+         i += SURVEY_LOADS * threads) {
+        /* Loading them all first keeps several requests in flight. */
+        u64 offsets[SURVEY_LOADS];
+        Element loaded[SURVEY_LOADS];
+        for (int k = 0; k < SURVEY_LOADS; k++) {
+            u64 index = i + k * threads;
+            offsets[k] = surveyed_offset(&array, index < array.count ? index : i);
+            loaded[k] = in_global_memory<Element>(array.data)[offsets[k]];
+        }
+        for (int k = 0; k < SURVEY_LOADS; k++) {
+            if (i + k * threads < array.count)
+                census_add(&census, loaded[k], BELOW_SIGN, array.infinity, offsets[k]);
+        }
+    }
+}
+
+/* Each block writes its own census to the host, which adds them up. */
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) cudadbg_survey(SurveyLaunch launch)
+{
+    __shared__ Census total;
+    if (threadIdx.x == 0)
+        total = Census{};
+    __syncthreads();
+
+    /* NVRTC 12 never finishes compiling this as a `while` loop with no bound. */
+    unsigned which = 0, block = blockIdx.x;
+    for (unsigned i = 0; i + 1 < SURVEY_ARRAYS; i++) {
+        if (which == i && block >= launch.arrays[i].blocks) {
+            block -= launch.arrays[i].blocks;
+            which++;
+        }
+    }
+    const Surveyed &array = launch.arrays[which];
+    Census own = {};
+    if (array.bytes == 2)
+        survey<short>(array, block, own);
+    else if (array.bytes == 4)
+        survey<int>(array, block, own);
+    else
+        survey<i64>(array, block, own);
+    for (int i = 0; i < CENSUS_COUNTS; i++) {
+        if (own.counts[i])
+            atomicAdd(&total.counts[i], own.counts[i]);
+    }
+    for (int i = 0; i < CENSUS_PEAKS; i++) {
+        if (own.peaks[i])
+            atomicMax(&total.peaks[i], own.peaks[i]);
+    }
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+
+    u64 place = launch.first_place + blockIdx.x;
+    volatile CensusSlot *slot = (volatile CensusSlot *)launch.slots + place % CENSUS_SLOTS;
+    for (int i = 0; i < CENSUS_COUNTS; i++)
+        slot->census.counts[i] = total.counts[i];
+    for (int i = 0; i < CENSUS_PEAKS; i++)
+        slot->census.peaks[i] = total.peaks[i];
+    __threadfence_system();
+    slot->done = place + 1;
 }
 
 #endif /* SMALL_KERNELS_ONLY */

@@ -1,6 +1,6 @@
 #include "records.h"
 
-enum { MOST_FIELDS = 16 };
+enum { MOST_FIELDS = 24 };
 
 PyTypeObject *record_type(PyObject *module, const char *name, const char *const *field_names)
 {

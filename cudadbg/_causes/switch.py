@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from .._bad_values import causes
 from .._bad_values.causes import Failure, Finding
+from .._native import core
 from .._process import notices
 from .._torch import state as torch_state
 from .non_finite import finder as non_finite
 from .samples import finder as samples
+from .trace import finder as traced
 from .trace import switch as trace
 
 
@@ -36,12 +38,16 @@ def _find(failure: Failure) -> list[Finding]:
     if _this_thread.is_looking or not torch_state.is_loaded():
         return []
     _this_thread.is_looking = True
+    was_paused = core.pause_trace(True)
     try:
-        birth = _ask(non_finite.find, failure)
+        if traced.is_own(failure):
+            return list(filter(None, [_ask(traced.find_sample, failure)]))
+        birth = _ask(traced.find, failure) or _ask(non_finite.find, failure)
         # A NaN in the input data comes with its sample.
         sample = None if birth and "batch" in birth.facts else _ask(samples.find, failure)
         return [finding for finding in (birth, sample) if finding]
     finally:
+        core.pause_trace(was_paused)
         _this_thread.is_looking = False
 
 

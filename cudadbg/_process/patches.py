@@ -13,8 +13,10 @@ from .._torch import internals
 from . import notices
 from .lifecycle import Action
 
-# The first four end when watch() no longer needs them.
-Lifetime = Literal["watching", "guarding", "recording", "reporting", "for good", "in isolated()"]
+# The first five end when watch() no longer needs them.
+Lifetime = Literal[
+    "watching", "guarding", "recording", "reporting", "tracing", "for good", "in isolated()"
+]
 
 ALL: "list[Patch]" = []
 
@@ -132,6 +134,11 @@ NEXT_DATA = Patch(internals.NEXT_DATA, "for good", "follow a DataLoader's batche
 NEXT_DATA_OF_WORKERS = Patch(internals.NEXT_DATA_OF_WORKERS, "for good", "follow workers' batches")
 COLLATE = Patch(internals.ITERATORS_COLLATE, "watching", "see the samples before a collate_fn does")
 SYS_EXIT = Patch("sys:exit", "reporting", "rescue a run that a framework ends")
+STEP_GRADIENTS = Patch(
+    "torch.optim.optimizer:register_optimizer_step_pre_hook", "tracing", "check a step's gradients"
+)
+SCALER_SCALE = Patch("torch.amp:GradScaler.scale", "tracing", "allow for a scaled loss's overflows")
+SCALER_UPDATE = Patch("torch.amp:GradScaler.update", "tracing", "learn when a scaled step is over")
 NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")

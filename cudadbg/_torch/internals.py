@@ -113,6 +113,10 @@ class Names:
     loader_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_BaseDataLoaderIter")
     plain_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter")
     workers_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter")
+    all_schemas: Name[Callable[[], list[Any]]] = Name("torch._C:_jit_get_all_schemas")
+    foreach_add: Name[Any] = Name("torch:_foreach_add")
+    module_call: Name[FunctionType] = Name("torch.nn:Module._wrapped_call_impl")
+    no_dispatch_modes: Name[Block] = Name("torch._C:_DisableTorchDispatch")
     sink_tokens: Name[Any] = Name("torch:ops.prims._sink_tokens.default")
 
 

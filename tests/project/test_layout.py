@@ -12,7 +12,7 @@ from support import ROOT
 
 PACKAGE, CSRC = ROOT / "cudadbg", ROOT / "csrc"
 C_LAYERS = ["os", "kernels", "python", "gpu", "arrays", "recorder", "checks", "reports"]
-C_LAYERS += ["guards", "csrc"]
+C_LAYERS += ["guards", "trace", "csrc"]
 
 
 def python_files_with(pattern):

@@ -1,0 +1,95 @@
+"""Finding the module or the parameter that an address stands for. It runs only on failure."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch.nn import Module
+
+from ..._native import core
+from ..._torch import internals
+from ..._torch.internals import private
+from .. import live
+
+
+class Holder(NamedTuple):
+    kind: str  # "parameter", "buffer", "gradient" or "optimizer state"
+    path: str
+
+
+def storage_of(tensor: object) -> int | None:
+    if not isinstance(tensor, torch.Tensor):
+        return None
+    with private.no_torch_function():
+        try:
+            return tensor.untyped_storage().data_ptr() if tensor.is_cuda else None
+        except (RuntimeError, NotImplementedError):  # it is sparse, or a wrapper
+            return None
+
+
+def _modules() -> list[Module]:
+    found = core.instances_of(Module)
+    return [each for each in found if all(t in vars(each) for t in internals.MODULE_TABLES)]
+
+
+def _clean(path: str) -> str:
+    return ".".join(step for step in path.split(".") if step != internals.COMPILED_MODULE)
+
+
+def module_path(site: core.TracedSite | None) -> str | None:
+    """Names the innermost module that was running, within the outermost."""
+    if not site or not site.module:
+        return None
+    alive = _modules()
+    outermost = next((each for each in alive if id(each) == site.outermost_module), None)
+    if outermost is None:
+        return None
+    for path, module in Module.named_modules(outermost):
+        if id(module) == site.module:
+            return _clean(path) or type(internals.uncompiled(module)).__name__
+    return next((type(each).__name__ for each in alive if id(each) == site.module), None)
+
+
+def _held(model: Module, states: list[dict[int, object]]) -> Iterator[tuple[object, Holder]]:
+    for path, buffer in Module.named_buffers(model):
+        yield buffer, Holder("buffer", _clean(path))
+    for path, parameter in Module.named_parameters(model):
+        yield parameter, Holder("parameter", _clean(path))
+        if parameter.is_leaf:
+            yield parameter.grad, Holder("gradient", _clean(path))
+        for state in (each.get(id(parameter)) for each in states):
+            for value in state.values() if isinstance(state, dict) else ():
+                yield value, Holder("optimizer state", _clean(path))
+
+
+def holder_of(operands: Iterable[core.TracedOperand], *, is_in_step: bool) -> Holder | None:
+    """Finds the first of these that is part of a live model."""
+    alive = _modules()
+    children = {id(child) for module in alive for child in Module.children(module)}
+    optimizers = core.instances_of(torch.optim.Optimizer)
+    states = [{id(p): s for p, s in vars(each).get("state", {}).items()} for each in optimizers]
+    held: dict[int, list[tuple[range, Holder]]] = {}
+    with private.no_torch_function():
+        for model in (module for module in alive if id(module) not in children):
+            for tensor, holder in _held(model, states):
+                if isinstance(tensor, torch.Tensor) and (storage := storage_of(tensor)):
+                    span = range(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes)
+                    held.setdefault(storage, []).append((span, holder))
+    for operand in operands:
+        for span, holder in held.get(operand.storage, ()):
+            # A gradient or a state may be younger than the op, and have taken its operand's memory.
+            is_old = holder.kind in ("parameter", "buffer")
+            is_inside = operand.start in span and operand.end <= span.stop
+            if is_inside and (is_old or range(operand.start, operand.end) == span and is_in_step):
+                return holder
+    return None
+
+
+def live_tensor(operand: core.TracedOperand) -> torch.Tensor | None:
+    """Finds a variable of the program's that is in the operand's storage."""
+    seen: set[int] = set()
+    for frame in live.frames():
+        for _, tensor in live.tensors(live.variables(frame), seen):
+            if storage_of(tensor) == operand.storage:
+                return tensor
+    return None

@@ -1,0 +1,162 @@
+"""Connecting the trace to PyTorch: its ops' schemas, its optimizers and GradScaler."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+
+from ..._checks import deferred
+from ..._native import core
+from ..._process import after_import, notices, patches
+from ..._torch import internals
+from ..._torch.internals import private
+from . import flow, judge, op_kinds, torch_raising
+
+_EVERY_ARGUMENT = 2**64 - 1
+_WRAPPER_KEYS = ("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper")
+# These change only what a tensor is a view of, or do not touch its values.
+_NO_VALUES = frozenset(
+    "t transpose swapaxes swapdims squeeze unsqueeze as_strided detach set set_data rename "
+    "requires_grad record_stream retain_grad is_pinned is_set_to is_same_size is_floating_point "
+    "result_type _has_compatible_shallow_copy_type _has_same_storage_numel sym_size sym_stride "
+    "sym_numel sym_storage_offset _backward _unsafe_view type_as _debug_has_internal_overlap".split()
+)
+
+
+def _keys(*names: str) -> int:
+    sets = (torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names)
+    return int(functools.reduce(lambda a, b: a | b, sets).raw_repr())
+
+
+def _plain_keys(backend: str) -> tuple[int, int]:
+    others = ("ADInplaceOrView", f"Autograd{backend}", f"Autocast{backend}")
+    return _keys(backend), _keys(backend, *others)
+
+
+def _plan(schema: Any) -> tuple[int, int, bool]:
+    """Gives the arguments that an op reads, those that it writes, and whether it is a view."""
+    name = op_kinds.stem(schema.name)
+    aliases = [result.alias_info for result in schema.returns]
+    if name in _NO_VALUES or any(alias and not alias.is_write for alias in aliases):
+        return 0, 0, True
+    reads, writes = _EVERY_ARGUMENT, 0
+    takes_only_shapes = op_kinds.SHAPE_ONLY.fullmatch(name)
+    for place, argument in enumerate(schema.arguments if schema.is_mutable else ()):
+        if argument.alias_info and argument.alias_info.is_write:
+            writes |= 1 << place
+        if argument.is_out:
+            reads &= ~(1 << place)
+    return (
+        reads & ~3 if name.startswith("resize") else reads & ~bool(takes_only_shapes),
+        writes,
+        False,
+    )
+
+
+@functools.cache
+def _set_up() -> str | None:
+    """Returns what keeps the trace from working with this PyTorch, if anything does."""
+    number = 0.318359375
+    with private.no_torch_function(), private.no_dispatch_modes():
+        tensor = torch.ones(3, dtype=torch.float32, device="cpu")
+        storage, address = tensor.untyped_storage(), internals.storage_address
+        keys = private.dispatch_keys(tensor).raw_repr()
+        trouble = core.set_up_trace(
+            lambda: private.foreach_add([tensor], [tensor], alpha=number),
+            number,
+            (address(tensor), keys, address(storage), storage.data_ptr()),
+            _plain_keys("CUDA"),
+            _plain_keys("CPU"),
+            _keys(*_WRAPPER_KEYS),
+        )
+    for schema in () if trouble else private.all_schemas():
+        if schema.name.startswith("aten::"):
+            core.plan_traced_op(schema.name, schema.overload_name, *_plan(schema))
+    return trouble
+
+
+def _judge(occasion: str) -> None:
+    is_unasked = occasion == "between lines"
+    judge.read(is_final=occasion == "wait", may_wait=not is_unasked)
+    if is_unasked and core.failed:
+        torch_raising.arm()
+
+
+def _look_at_gradients(optimizer: Optimizer, args: tuple[object, ...], kwargs: Any) -> None:
+    """Surveys them for the gate, which comes next. Not all that writes a gradient is traced."""
+    # A closure makes new gradients, and a fused step skips itself if GradScaler tells it to.
+    has_closure = any(map(callable, (*args[1:], kwargs.get("closure"))))
+    if has_closure or getattr(optimizer, "found_inf", None) is not None:
+        return
+    with private.no_torch_function():
+        parameters = (each for group in optimizer.param_groups for each in group["params"])
+        gradients = [each.grad for each in parameters if each.is_leaf]
+        addresses = [internals.storage_address(each) for each in gradients if each is not None]
+    core.trace_tensors(flow.STEP, addresses)
+
+
+def _do_nothing(*_: object) -> None:
+    pass
+
+
+def _note_scaled_loss(is_scaled: bool) -> None:
+    core.note_scaled_loss(is_scaled)
+
+
+def _scale(scale: Callable[..., object], scaler: Any, /, *args: object, **kwargs: object) -> object:
+    if scaler.is_enabled():
+        _note_scaled_loss(patches.SCALER_SCALE.is_wanted)
+    return scale(scaler, *args, **kwargs)
+
+
+def _update(update: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    _note_scaled_loss(False)
+    return update(*args, **kwargs)
+
+
+def _say_what_is_compiled() -> None:
+    notices.say_once(
+        "trace_nan cannot see inside compiled code, so it finds a NaN from there only when eager "
+        "code uses it. To trace every op, run with TORCH_COMPILE_DISABLE=1."
+    )
+
+
+def _add_step_hook() -> None:
+    handle = register_optimizer_step_pre_hook(_look_at_gradients)
+    patches.STEP_GRADIENTS.install(_do_nothing, handle.remove)
+
+
+def start() -> None:
+    if torch.version.cuda is None:
+        return
+    try:
+        trouble = _set_up()
+    except (AttributeError, RuntimeError) as error:
+        trouble = str(error)
+    if trouble:
+        notices.say_once(f"trace_nan does not work with PyTorch {torch.__version__}: {trouble}.")
+        return
+    deferred.arm()
+    core.start_trace(_judge, private.module_call.__code__)
+    if not patches.STEP_GRADIENTS.is_installed:
+        core.trace_tensors(flow.START, [])
+        _add_step_hook()
+    patches.SCALER_SCALE.wrap(_scale)
+    patches.SCALER_UPDATE.wrap(_update)
+    after_import.call(internals.INDUCTOR, _say_what_is_compiled)
+
+
+def stop() -> None:
+    core.stop_trace()
+    patches.undo("tracing")
+    after_import.cancel(internals.INDUCTOR, _say_what_is_compiled)
+
+
+for _function in (_look_at_gradients, _note_scaled_loss):
+    internals.trace_instead(_function, _do_nothing)
+for _function in (_judge, _look_at_gradients, _note_scaled_loss):
+    internals.never_trace(_function)
+for _function in (_scale, _update):
+    internals.never_trace(_function, nor_its_callees=False)
