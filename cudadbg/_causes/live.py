@@ -50,13 +50,18 @@ def is_a(value: object, kind: type) -> bool:
     return issubclass(type(value), kind)
 
 
-def _parts(value: object) -> Iterable[tuple[str, object]]:
+def is_lazy(tensor: "Tensor") -> bool:
+    """Whether it belongs to a lazy module that has not run, and so has no shape."""
+    return bool(sys.modules["torch"].nn.parameter.is_lazy(tensor))
+
+
+def _parts(value: Any) -> Iterable[tuple[str, object]]:
     for kind in (list, tuple, collections.deque):
         if is_a(value, kind):
-            items = kind.__iter__(value)  # type: ignore[arg-type]
+            items = kind.__iter__(value)
             return [(f"[{n}]", item) for n, item in enumerate(itertools.islice(items, _MOST_ITEMS))]
     if is_a(value, dict):
-        pairs = list(itertools.islice(dict.items(value), _MOST_ITEMS))  # type: ignore[arg-type]
+        pairs = list(itertools.islice(dict.items(value), _MOST_ITEMS))
         return [(f"[{key!r}]" if type(key) in (str, int) else "[...]", x) for key, x in pairs]
     try:
         attributes = object.__getattribute__(value, "__dict__")

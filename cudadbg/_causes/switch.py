@@ -10,7 +10,9 @@ from .._native import core
 from .._process import notices
 from .._torch import state as torch_state
 from .non_finite import finder as non_finite
+from .rescue import switch as rescuing
 from .samples import finder as samples
+from .samples import switch as following
 from .trace import finder as traced
 from .trace import switch as trace
 
@@ -35,6 +37,7 @@ def _ask(finder: Callable[[Failure], Finding | None], failure: Failure) -> Findi
 
 
 def _find(failure: Failure) -> list[Finding]:
+    rescuing.note(failure.error)
     if _this_thread.is_looking or not torch_state.is_loaded():
         return []
     _this_thread.is_looking = True
@@ -55,7 +58,12 @@ def _find(failure: Failure) -> list[Finding]:
 causes.finders.append(_find)
 
 
-def start(*, trace_nan: bool) -> None:
+def start(*, defer: bool, trace_nan: bool, rescue: bool) -> None:
+    following.start(defers=defer, rescues=rescue)
+    if rescue:
+        rescuing.start()
+    else:
+        rescuing.stop()
     if trace_nan:
         trace.start()
     else:
@@ -63,4 +71,6 @@ def start(*, trace_nan: bool) -> None:
 
 
 def stop() -> None:
+    following.stop()
+    rescuing.stop()
     trace.stop()

@@ -10,11 +10,11 @@ import sys
 
 from .._process import notices
 from .._reports import membership, writer
+from .._reports.switch import DEFAULT_FOLDER
 from .._watch import inherited
 from .._watch.api import watch
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-_DEFAULT_FOLDER = "cudadbg-reports"
 _HELP = {
     "checks": "check labels and indices before PyTorch's kernels see them",
     "defer": "do not wait for those checks; a failure is raised a little later",
@@ -41,7 +41,7 @@ def add_options(command: argparse.ArgumentParser) -> None:
     folder.add_argument(
         "--report-dir",
         metavar="DIR",
-        help=f"where a process that fails leaves its report (default: {_DEFAULT_FOLDER})",
+        help=f"where a process that fails leaves its report (default: {DEFAULT_FOLDER})",
     )
     folder.add_argument("--no-reports", action="store_true", help="leave no reports")
     command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
@@ -69,11 +69,14 @@ def _target(options: argparse.Namespace) -> list[str]:
 def _environment(options: argparse.Namespace) -> dict[str, str]:
     chosen = {name: getattr(options, name) for name in _switches()}
     settings = {name: value for name, value in chosen.items() if value is not None}
-    if options.report_dir is not None:
-        settings["report_dir"] = writer.usable_folder(options.report_dir)
+    if options.rescue and options.no_reports:
+        raise ValueError("--rescue saves the run beside its report. Leave out --no-reports.")
+    if options.report_dir is not None or options.rescue:
+        folder = DEFAULT_FOLDER if options.report_dir is None else options.report_dir
+        settings["report_dir"] = writer.usable_folder(folder)
     elif not options.no_reports:
         # Not tried now: a read-only working folder must not stop a program that may not fail.
-        settings["report_dir"] = os.path.abspath(_DEFAULT_FOLDER)
+        settings["report_dir"] = os.path.abspath(DEFAULT_FOLDER)
     if os.pathsep in _STARTUP:
         raise ValueError(f"cudadbg is in {_STARTUP}, and PYTHONPATH cannot hold {os.pathsep!r}.")
     return {

@@ -25,7 +25,10 @@ lifecycle.on_reset.append(state.clear)
 
 # No listener may raise. A fault is announced when it is found, since the program may catch it.
 fault_listeners: list[Callable[[DeviceFault], None]] = []
-ending_listeners: list[Callable[[BaseException | None], None]] = []
+# These two are also told whether the error has been printed already.
+ending_listeners: list[Callable[[BaseException | None, bool], None]] = []
+# Each may save files whose paths begin with the given text. True: it has added to the message.
+rescuers: list[Callable[[BaseException, str, bool], bool]] = []
 # These hear of a guard's failure that has long been pending, and None once it no longer is.
 uncollected_listeners: list[Callable[[CheckError | None], None]] = []
 
@@ -47,9 +50,9 @@ def announce_fault(fault: DeviceFault) -> None:
         listener(fault)
 
 
-def announce_ending(error: BaseException | None) -> None:
+def announce_ending(error: BaseException | None, *, was_shown: bool = False) -> None:
     for listener in ending_listeners:
-        listener(error)
+        listener(error, was_shown)
 
 
 def announce_uncollected(error: CheckError | None) -> None:

@@ -11,6 +11,7 @@ from .._errors.types import CheckError, DeviceFault, Error
 _LONGEST_MESSAGE = 20_000
 _MOST_FRAMES = 256
 _MOST_SOURCES = 64
+_MOST_INDICES = 100_000  # which keeps a report within what the reader accepts
 
 # torchrun's own ways of ending, which say nothing that its ranks have not said.
 _FROM_LAUNCHER = ("ChildFailedError", "SignalException")
@@ -47,6 +48,15 @@ def _stack(origin: _origin.Origin | None) -> list[dict[str, object]]:
     return [frame._asdict() for frame in origin.stack[-_MOST_FRAMES:]] if origin else []
 
 
+def _cause(error: CheckError) -> dict[str, object]:
+    return {
+        "samples": list(error.samples[:_MOST_INDICES]),
+        "batch": list(error.batch[:_MOST_INDICES]),
+        "born_at": _place(error.born_at),
+        "born_in": error.born_in,
+    }
+
+
 def describe(error: BaseException) -> dict[str, Any] | None:
     """Gives the report's fields, or None for what is not this process's failure."""
     if isinstance(error, DeviceFault):
@@ -79,4 +89,5 @@ def describe(error: BaseException) -> dict[str, Any] | None:
     elif _blames_a_peer(error):
         error = next(each for each in errors if not _blames_a_peer(each))
     origin = (check and check.origin) or _origin.from_walk(traceback.walk_tb(error.__traceback__))
-    return {"kind": kind, "message": _text(error), "place": _place(origin), "stack": _stack(origin)}
+    facts = {"message": _text(error), "place": _place(origin), "stack": _stack(origin)}
+    return {"kind": kind, **facts, **(_cause(check) if check else {})}

@@ -4,6 +4,8 @@ from types import ModuleType
 
 from .._process import lifecycle
 
+DEFAULT_FOLDER = "cudadbg-reports"
+
 
 class _State(lifecycle.State):
     # `cudadbg run` sets this, as its reports must go on when the program calls watch() itself.
@@ -14,12 +16,17 @@ class _State(lifecycle.State):
 state = _State()
 
 
-def choose_folder(report_dir: object) -> str | None:
-    if report_dir is None:
+def choose_folder(report_dir: object, *, is_needed: bool) -> str | None:
+    if report_dir is None and (state.default_folder or not is_needed):
         return state.default_folder
     from .writer import usable_folder
 
-    return usable_folder(report_dir)
+    return usable_folder(DEFAULT_FOLDER if report_dir is None else report_dir)
+
+
+def rescue_cell(error: BaseException, *, was_shown: bool) -> None:
+    if state.triggers:
+        state.triggers.rescue(error, was_shown=was_shown)
 
 
 def send_to(folder: str | None) -> None:

@@ -70,14 +70,35 @@ def _mark(error: BaseException) -> object:
     return id(error), type(error), [(frame.f_code, line) for frame, line in innermost]
 
 
-def _report_end(error: BaseException | None = None) -> None:
-    """Reports the process's fault if it has one, and otherwise the error that is ending it."""
+def _folder_for(error: BaseException | None) -> str | None:
     has_escaped = _state.escaped_mark in map(_mark, raising.chain(error))
-    folder = _state.escaped_folder if has_escaped else _state.folder
+    return _state.escaped_folder if has_escaped else _state.folder
+
+
+def rescue(error: BaseException, *, was_shown: bool) -> bool:
+    """Has the run saved beside the report, if that was asked for. True: the message has grown."""
+    if (folder := _folder_for(error)) is None:
+        return False
+    stem = writer.path_for(folder, membership.describe()).removesuffix(".json")
+    return any(rescuer(error, stem, was_shown) for rescuer in latest.rescuers)
+
+
+def _report_end(error: BaseException | None = None, was_shown: bool = False) -> None:
+    """Reports the process's fault if it has one, and otherwise the error that is ending it."""
+    folder, had_report = _folder_for(error), _state.written is not None
     if folder is not None and _state.written != "fault" and not isinstance(error, DeviceFault):
         with contextlib.suppress(Exception):
             error = investigate.examine(error) or error
     _write(error, folder)
+    # After the report, which a process that is killed as it saves must still leave.
+    if (
+        error
+        and _state.written != "fault"
+        and rescue(error, was_shown=was_shown)
+        and not had_report
+    ):
+        _state.written = None
+        _write(error, folder)
 
 
 def leaving_block(error: BaseException) -> None:
@@ -137,7 +158,7 @@ def _withdraw_if_only_stopped(folder: str) -> None:
 
 
 def _at_exit() -> None:
-    _report_end(_error_that_ended_the_program())
+    _report_end(_error_that_ended_the_program(), was_shown=True)
     if _state.folder is not None:
         _withdraw_if_only_stopped(_state.folder)
 
@@ -151,7 +172,7 @@ def _run_child(process: Any, run: Callable[[], None], was_own: bool) -> None:
     except SystemExit as leaving:
         # torch.multiprocessing.spawn catches the error, and exits from the except clause.
         has_failed = leaving.code and isinstance(leaving.__context__, Exception)
-        _report_end(leaving.__context__ if has_failed else None)
+        _report_end(leaving.__context__ if has_failed else None, was_shown=True)
         raise
     except BaseException as error:
         _report_end(error)

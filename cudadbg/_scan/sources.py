@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from . import places
 from .targets import (
     USUAL_KEYS,
     BatchReader,
@@ -35,17 +35,13 @@ class Source(NamedTuple):
     locate: Callable[[Any], str | None] = lambda number: None
 
 
-def _is_torch(x: object, name: str) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch.utils.data"), name, ()))
-
-
 def _is_indexed(dataset: object) -> bool:
     has_both = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-    return has_both and not _is_torch(dataset, "IterableDataset")
+    return has_both and not places.is_torch(dataset, "IterableDataset")
 
 
 def open_source(dataset: Any, key: Any) -> Source:
-    if _is_torch(dataset, "DataLoader"):
+    if places.is_torch(dataset, "DataLoader"):
         return _from_loader(dataset, key)
     if isinstance(dataset, Mapping) or (is_array(dataset) and hasattr(dataset, "columns")):
         return open_source(_column(dataset, key), None)
@@ -64,7 +60,7 @@ def open_source(dataset: Any, key: Any) -> Source:
         )
     if _is_indexed(dataset):
         blocks = _indexed_blocks(dataset, key)
-        return Source(blocks, len(dataset), [], lambda number: _locate(dataset, number))
+        return Source(blocks, len(dataset), [], lambda number: places.locate(dataset, number))
     notes = [_POSITIONS]
     return Source(_streamed_blocks(([read(s, key)] for s in dataset), notes), None, notes)
 
@@ -115,7 +111,7 @@ def _from_loader(loader: Any, key: Any) -> Source:
 
     reader = BatchReader(key, torch_loaders.own_collate(loader), loader.batch_sampler is not None)
     dataset = loader.dataset
-    if _is_torch(dataset, "IterableDataset"):
+    if places.is_torch(dataset, "IterableDataset"):
         notes = [_POSITIONS]
         batches = torch_loaders.stream(torch_loaders.copy(loader, reader))
         return Source(_streamed_blocks(batches, notes), None, notes)
@@ -132,18 +128,4 @@ def _from_loader(loader: Any, key: Any) -> Source:
     # The loader runs ahead of us through one copy, and we follow through the other.
     ahead, behind = itertools.tee(map(list, order) if reader.is_batched else order)
     blocks = torch_loaders.blocks(torch_loaders.copy(loader, reader, ahead), behind, reader)
-    return Source(blocks, size, notes, lambda number: _locate(dataset, number))
-
-
-def _locate(dataset: Any, number: Any) -> str | None:
-    """Names the index behind any Subsets, and the file if the dataset lists its files."""
-    if not isinstance(number, int):
-        return None
-    places = []
-    while _is_torch(dataset, "Subset"):
-        dataset, number = dataset.dataset, int(dataset.indices[number])
-        places = [f"sample {number} of the full dataset"]
-    folder = getattr(sys.modules.get("torchvision.datasets"), "DatasetFolder", ())
-    if isinstance(dataset, folder) and number < len(dataset.samples):
-        places.append(str(dataset.samples[number][0]))
-    return ", ".join(places) or None
+    return Source(blocks, size, notes, lambda number: places.locate(dataset, number))

@@ -33,9 +33,11 @@ REGISTER_KERNEL = "torch._C:_DispatchModule.impl"
 GRAPH_REPLAY = "torch._C:_CUDAGraph.replay"
 LOADER_ITERATORS = "torch.utils.data.dataloader"
 NEXT_INDEX = f"{LOADER_ITERATORS}:_BaseDataLoaderIter._next_index"
-ITERATORS_COLLATE = f"{LOADER_ITERATORS}:_BaseDataLoaderIter._collate_fn"
+COLLATE_ATTRIBUTE = "_collate_fn"
+ITERATORS_COLLATE = f"{LOADER_ITERATORS}:_BaseDataLoaderIter.{COLLATE_ATTRIBUTE}"
 NEXT_DATA = f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter._next_data"
 NEXT_DATA_OF_WORKERS = f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter._next_data"
+FSDP_MARKS = ("_fsdp_flattened", "_is_flat_param")  # attributes of its parameters
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 
@@ -129,11 +131,12 @@ forward_pre_hooks = operator.attrgetter("_forward_pre_hooks")
 untyped_storage = operator.attrgetter("_untyped_storage")
 # Of a DataLoader's iterator. Only one with workers has tasks.
 dataset_of = operator.attrgetter("_dataset")
-collate_of = operator.attrgetter("_collate_fn")
+collate_of = operator.attrgetter(COLLATE_ATTRIBUTE)
 makes_batches = operator.attrgetter("_auto_collation")
 batches_given = operator.attrgetter("_num_yielded")
 next_task = operator.attrgetter("_send_idx")
 open_tasks = operator.attrgetter("_task_info")
+unsaved_buffers = operator.attrgetter("_non_persistent_buffers_set")
 
 
 def typed_storage(untyped: object, dtype: object) -> object:
@@ -228,6 +231,17 @@ def count_step_hooks(optimizer: Any) -> int:
     from torch.optim.optimizer import _global_optimizer_pre_hooks
 
     return len(_global_optimizer_pre_hooks) + len(optimizer._optimizer_step_pre_hooks)
+
+
+def has_state_hooks(owner: object) -> bool:
+    """Whether a module's or an optimizer's state_dict() would run any hook."""
+    endings = ("state_dict_hooks", "state_dict_pre_hooks", "state_dict_post_hooks")
+    tables = (x for name, x in vars(owner).items() if name.endswith(endings) and "load" not in name)
+    return any(tables)
+
+
+def inner_schedulers(scheduler: object) -> Sequence[object]:
+    return getattr(scheduler, "_schedulers", ())
 
 
 def forget_unscaled_gradients(scaler: Any) -> None:

@@ -98,7 +98,7 @@ def _apply() -> None:
         guards.stop()
     if settings:
         _sources.keep_script()
-        causes.start(trace_nan=settings.trace_nan)
+        causes.start(defer=settings.defer, trace_nan=settings.trace_nan, rescue=settings.rescue)
         monitor.start(is_recording=settings.record or settings.sync)
         monitor.expect_block_end(any(layer._is_block for layer in _layers))
         excepthooks.start()
@@ -142,7 +142,7 @@ def watch(
     trace_nan: check the result of every op, which is slow, and raise for the one that makes a NaN.
     rescue: save the model, the optimizer and the batch before an uncaught CheckError ends the run.
     """
-    folder = reports.choose_folder(report_dir)
+    folder = reports.choose_folder(report_dir, is_needed=rescue is True)
     settings = Settings(checks, defer, record, sync, folder, trace_nan, rescue)
     for name, value in vars(settings).items():
         if name != "report_dir" and not isinstance(value, bool):

@@ -12,6 +12,7 @@ from .._faults import investigate, message
 from .._faults.api import last_error
 from .._native import core
 from .._process import cells, lifecycle, notices, patches
+from .._reports import switch as reports
 from .._text import error_card, layout
 
 _RECOVERY = (
@@ -79,6 +80,8 @@ def _show_failures(result: object) -> None:
         _show_error(failure)
     fault = _own_fault(error)
     is_own = bool(fault) and isinstance(error, DeviceFault) and not latest.came_from_child(error)
+    if error is not None and not fault:
+        reports.rescue_cell(error, was_shown=not (isinstance(error, Error) and _shows_html()))
     if isinstance(error, Error) and _shows_html():
         _show_error(error, *[_RECOVERY] * is_own)
     if fault is None:

@@ -35,8 +35,9 @@ def test_every_target_exists():
         if patch is patches.COMPILE_GRAPH and versions.torch_is_before((2, 10)):
             continue
         pytest.importorskip(patch.target.partition(":")[0])
-        # IPython makes this attribute for each shell.
-        assert pkgutil.resolve_name(patch.target.removesuffix(".events")), patch.target
+        # Each shell, and each iterator, makes this attribute for itself.
+        target = patch.target.removesuffix(".events").removesuffix("._collate_fn")
+        assert pkgutil.resolve_name(target), patch.target
 
 
 @child

@@ -80,7 +80,7 @@ def holder_of(operands: Iterable[core.TracedOperand], *, is_in_step: bool) -> Ho
             # A gradient or a state may be younger than the op, and have taken its operand's memory.
             is_old = holder.kind in ("parameter", "buffer")
             is_inside = operand.start in span and operand.end <= span.stop
-            if is_inside and (is_old or range(operand.start, operand.end) == span and is_in_step):
+            if is_inside and (is_old or (range(operand.start, operand.end) == span and is_in_step)):
                 return holder
     return None
 

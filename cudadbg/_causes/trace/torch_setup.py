@@ -18,10 +18,7 @@ _EVERY_ARGUMENT = 2**64 - 1
 _WRAPPER_KEYS = ("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper")
 # These change only what a tensor is a view of, or do not touch its values.
 _NO_VALUES = frozenset(
-    "t transpose swapaxes swapdims squeeze unsqueeze as_strided detach set set_data rename "
-    "requires_grad record_stream retain_grad is_pinned is_set_to is_same_size is_floating_point "
-    "result_type _has_compatible_shallow_copy_type _has_same_storage_numel sym_size sym_stride "
-    "sym_numel sym_storage_offset _backward _unsafe_view type_as _debug_has_internal_overlap".split()
+    ["t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze", "as_strided", "detach", "set", "set_data", "rename", "requires_grad", "record_stream", "retain_grad", "is_pinned", "is_set_to", "is_same_size", "is_floating_point", "result_type", "_has_compatible_shallow_copy_type", "_has_same_storage_numel", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset", "_backward", "_unsafe_view", "type_as", "_debug_has_internal_overlap"]
 )
 
 

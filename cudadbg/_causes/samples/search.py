@@ -1,0 +1,149 @@
+"""Searching the batches that were kept for the array that failed a check."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy
+
+from ..._bad_values.causes import Failure, Finding
+from ..._native import core
+from .. import live
+from . import history, message, rows, sketches, usage, views
+from .alive import Alive, Values
+from .history import Batch
+from .sketches import Array, Field, Path
+
+_MOST_SECONDS = 2.0
+# The fewest values that must agree, for a batch that did not seem to be in use.
+_FEWEST_FOR_RECENT, _FEWEST_FOR_OLDER = 2, 8
+
+Marker = Callable[[Array], Array | None]  # marks the bad values of a field, if they are the cause
+
+
+class Match(NamedTuple):
+    batch: Batch
+    path: Path | None  # of the field, unless only a small part of it was checked
+    samples: list[int]
+
+
+class _Search:
+    def __init__(self, failure: Failure) -> None:
+        bad_value = failure.bad_value
+        self.failure = failure
+        # A check on the host never waits for the GPU, which may be waiting for the host.
+        self.alive = Alive(live.frames(), reads_gpu=bad_value.device != core.ON_HOST)
+        self.candidates = usage.candidates(bad_value)
+        self.is_current = not failure.is_late or bool(
+            bad_value.graph and bad_value.graph.is_awaited
+        )
+        self._deadline = time.monotonic() + _MOST_SECONDS
+
+    def in_use(self) -> list[Batch]:
+        likely, recent, _ = self.candidates
+        if self.is_current and (len(likely) != 1 or recent):
+            return self.alive.in_use(likely) or likely or self.alive.in_use(recent)
+        return likely
+
+    def matches(self, size: int, mark: Marker, is_bad: rows.Test) -> list[Match]:
+        """Looks for a field with at least `size` values, in the likeliest batches first."""
+        likely, recent, older = self.candidates
+        for batches, fewest in (
+            (likely, 1),
+            (recent, _FEWEST_FOR_RECENT),
+            (older, _FEWEST_FOR_OLDER),
+        ):
+            if size >= fewest and (found := list(self._matches(batches, size, mark, is_bad))):
+                return self._narrowed(found)
+        return []
+
+    def _matches(
+        self, batches: Sequence[Batch], size: int, mark: Marker, is_bad: rows.Test
+    ) -> Iterable[Match]:
+        for batch in batches:
+            if time.monotonic() > self._deadline:
+                return
+            found = []
+            for path, field in sketches.fields(batch.sketch):
+                contents = self._contents(field, batch, batches) if field.size >= size else None
+                if contents is not None and (holds := mark(contents)) is not None:
+                    samples = rows.holders(batch, contents, holds, is_bad)
+                    found.append(Match(batch, path if 2 * size > field.size else None, samples))
+            # Labels are often a copy of the inputs, and only one of the two may be traceable.
+            yield from sorted(found, key=lambda match: not match.samples)[:1]
+
+    def _contents(self, field: Field, batch: Batch, among: Sequence[Batch]) -> Array | None:
+        contents = self.alive.contents(field)
+        if contents is None or field.whole() is not None or not isinstance(field.data, bytes):
+            return contents
+        # Masks that are mostly background have the same probes, so another field must tell.
+        rivals = [
+            other
+            for other in among
+            if any(twin == field for _, twin in sketches.fields(other.sketch))
+        ]
+        is_its_own = len(rivals) == 1 or [*map(id, self.alive.in_use(rivals))] == [id(batch)]
+        return contents if is_its_own else None
+
+    def _narrowed(self, found: list[Match]) -> list[Match]:
+        if len(found) > 1 and self.is_current:
+            held = {id(batch) for batch in self.alive.in_use([match.batch for match in found])}
+            return [match for match in found if id(match.batch) in held] or found
+        return found
+
+    def finding(self, matches: list[Match], *advice: str | None) -> Finding:
+        batches = [match.batch for match in matches]
+        named = [(match.batch, match.samples) for match in matches if match.samples]
+        samples = tuple(dict.fromkeys(index for _, indices in named for index in indices))
+        text = message.came_from(named) if named else message.in_use(batches, is_in_its_data=True)
+        return Finding((text, *advice), {"samples": samples, "batch": self.note(batches)})
+
+    def note(self, batches: list[Batch]) -> tuple[int, ...]:
+        """Gives their indices, and keeps them for a rescue."""
+        if history.state.rescues:
+            history.failed_on[self.failure.error] = batches
+        return tuple(index for batch in batches for index in rows.indices(batch))
+
+
+def for_bad_value(failure: Failure) -> Finding | None:
+    search, bad_value = _Search(failure), failure.bad_value
+    values = None if failure.values is None else search.alive.read(failure.values)
+    checked = views.Checked(bad_value, values)
+
+    def is_bad(array: Array) -> Array:
+        return sketches.same(sketches.cast(array, bad_value.dtype), bad_value.value)
+
+    if matches := search.matches(checked.size, lambda field: views.find(checked, field), is_bad):
+        advice = message.how_to_find_the_rest(failure.error, matches[0].path, bad_value.spec.exempt)
+        return search.finding(matches, advice)
+    if batches := search.in_use():
+        return Finding((message.in_use(batches),), {"batch": search.note(batches)})
+    return None
+
+
+def for_non_finite(failure: Failure, tensor: object) -> Finding | None:
+    search = _Search(failure)
+    search.alive = Alive(live.frames())
+    if (values := search.alive.read(tensor)) is None or not values.array.size:
+        return None
+
+    def is_bad(array: Array) -> Array:
+        return numpy.asarray(~numpy.isfinite(array))
+
+    def mark(field: Array) -> Array | None:
+        holds = is_bad(field)
+        return holds if holds.any() and _has_the_same_holes(values, holds) else None
+
+    matches = search.matches(values.array.size, mark, is_bad)
+    return search.finding(matches) if matches else None
+
+
+def _has_the_same_holes(values: Values, holds: Array) -> bool:
+    """Whether it is not finite just where the field is. It may have been scaled or turned since."""
+    holes = ~numpy.isfinite(values.array)
+    if holes.size == holds.size and (holes.reshape(-1) == holds.reshape(-1)).all():
+        return True
+    if not (holes.ndim and holds.ndim) or len(holes) != len(holds):
+        return False
+    bad_rows = [each.reshape(len(each), -1).any(1) for each in (holes, holds)]
+    return bool(holes.sum() == holds.sum() and (bad_rows[0] == bad_rows[1]).all())
