@@ -13,7 +13,7 @@ import cudadbg
 
 from ._harness import Figure, best_samples
 
-NEEDS = "torch"
+NEEDS = "host"
 _BATCHES = 20
 
 

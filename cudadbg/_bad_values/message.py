@@ -44,7 +44,8 @@ def _summary(bad_value: core.BadValue, wording: Wording, passed: Passed) -> str:
 
 
 def has_changed_weights(bad_value: core.BadValue) -> bool:
-    return bool(bad_value.graph and bad_value.graph.steps_after_check)
+    is_steps_own = getattr(bad_value.spec.facts, "has_changed_weights", False)
+    return is_steps_own or bool(bad_value.graph and bad_value.graph.steps_after_check)
 
 
 def _closing(
@@ -71,6 +72,8 @@ def _closing(
 def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
     """Words it. A `late` error is not raised on the line that made the check, so it names that."""
     wording = bad_value.spec.wording(bad_value)
+    if isinstance(wording, CheckError):  # the trace of NaNs words its failures whole
+        return wording
     passed = wording.passed or Passed(unravel(bad_value.position, bad_value.shape), bad_value.shape)
     index = passed.first_bad
     element = f"{wording.name}[{', '.join(map(str, index))}]" if index else wording.name
@@ -124,7 +127,8 @@ def also_failed(bad_values: list[core.BadValue]) -> list[str | layout.Code]:
 def advice(bad_values: list[core.BadValue], *, at_gate: bool) -> list[str]:
     """Says how to go on from the error that reports these, the first of them in full."""
     if any(map(has_changed_weights, bad_values)):
-        return [] if has_changed_weights(bad_values[0]) else [_WEIGHTS_CHANGED]
+        is_untold = not has_changed_weights(bad_values[0]) and any(b.graph for b in bad_values)
+        return [_WEIGHTS_CHANGED] * is_untold
     if identity.has_other_ranks():
         return [_STEP_STOPPED, _SKIP_TOGETHER] if at_gate else [_SKIP_TOGETHER]
     if at_gate:

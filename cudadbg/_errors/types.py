@@ -68,8 +68,8 @@ class CheckError(Error, ValueError):
 class DeviceFault(Error, RuntimeError):
     """A CUDA context is dead. `certainty` says how sure `origin` is.
 
-    `origin` is the line that launched the work. Where that is the replay of a graph or a compiled
-    call, `sources` has the lines that wrote the work.
+    `origin` is the line that launched the work. Where that is backward(), the replay of a graph or
+    a compiled call, `sources` has the lines that wrote the work.
     """
 
     __module__ = "cudadbg"

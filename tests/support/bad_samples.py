@@ -108,8 +108,11 @@ def _accelerate(model, records, size):
 def _trainer(model, records, size):
     import transformers
 
+    class OnOneGpu(transformers.TrainingArguments):
+        n_gpu = 1  # the simulator has two, and no NCCL between them
+
     with tempfile.TemporaryDirectory() as folder:
-        arguments = transformers.TrainingArguments(
+        arguments = OnOneGpu(
             folder,
             per_device_train_batch_size=size,
             gradient_accumulation_steps=3,

@@ -18,8 +18,7 @@ from .sketches import Array
 IGNORED = -100  # what losses take for no label, and programs put in or take out on the way
 _FEWEST_IN_ANY_ORDER = 3
 _MOST_PARTS = 10_000
-# A few values may agree with one of a field's many parts by chance.
-_ENOUGH_VALUES, _MOST_CHANCE = 16, 0.001
+_ENOUGH_VALUES = 16  # fewer may agree with one of a field's many parts by chance
 
 
 class Checked:
@@ -65,17 +64,22 @@ class Checked:
             good = min(good[0], recorded[0]), good[1]  # as by a start token, or by padding
         return good == recorded and _range(flat[is_bad & (flat == flat)]) == bad_value.bad_range
 
-    def chance(self, field: Array) -> float:
-        """Estimates how often values drawn at random from the field would seem to be these."""
+    def may_agree_by_chance(self, field: Array, parts: int) -> bool:
+        """Whether one of that many parts might seem to be it, were the field's values shuffled."""
 
         def share(value: object) -> float:
             return float(sketches.same(field, value).mean())
 
+        if self.size >= _ENOUGH_VALUES or self.size == 1:
+            return self.size == 1
         if self.values is not None:
-            return math.prod(share(value) for value in self.values if value != IGNORED)
-        ends = {*(self.bad_value.good_range or ())}
-        of_ends = (min((self.size - 1 - n) * share(end), 1) for n, end in enumerate(ends))
-        return share(self.value) * math.prod(of_ends)
+            return (
+                parts * math.prod(map(share, self.values[~_equals(self.values, IGNORED)])) > 0.001
+            )
+        low, high = ends = self.bad_value.good_range or (self.value, self.value)
+        others, inside = self.size - 1, float(((field >= low) & (field <= high)).mean())
+        has_ends = math.prod(min(others * share(end) / (inside or 1), 1) for end in {*ends})
+        return parts * share(self.value) * inside**others * has_ends > 0.01
 
     def is_made_of(self, field: Array) -> bool:
         """Whether it has the field's values in another order, or without the field's padding."""
@@ -134,8 +138,7 @@ def find(checked: Checked, field: Array) -> Array | None:
     else:
         for view, marks in turns:
             cuts = list(itertools.islice(_slices(view.shape, checked.size), _MOST_PARTS))
-            is_few = checked.size < _ENOUGH_VALUES
-            if checked.size == 1 or (is_few and len(cuts) * checked.chance(field) > _MOST_CHANCE):
+            if checked.may_agree_by_chance(field, len(cuts)):
                 break
             for cut in cuts:
                 if checked.is_like(view[cut]):
