@@ -175,14 +175,14 @@ static PyObject *learn_node_layout(PyObject *Py_UNUSED(module), PyObject *make_n
         PyGC_Enable();
     if (!node)
         return NULL;
-    uint64_t words[NODE_WORDS];
-    if (read_node(node, sizeof(PyObject), words))
-        number_word = only_word_with(words, 1, NODE_WORDS, PLANTED_NUMBER);
-    else
-        number_word = 0;
-    int next = number_word + 1;
-    if (number_word)
-        thread_word = only_word_with(words, next, next + MOST_WORDS_BETWEEN, current_thread_id());
+    uint64_t words[NODE_WORDS] = {0};
+    bool is_read = read_node(node, sizeof(PyObject), words);
+    int word = is_read ? only_word_with(words, 1, NODE_WORDS, PLANTED_NUMBER) : 0;
+    if (word) {
+        number_word = word;
+        thread_word =
+            only_word_with(words, word + 1, word + 1 + MOST_WORDS_BETWEEN, current_thread_id());
+    }
     Py_DECREF(node);
     return PyBool_FromLong(thread_word);
 }

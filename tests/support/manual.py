@@ -182,6 +182,23 @@ def _a_log_of_a_negative_number():
     return _as_raised(cudadbg.CheckError, names["step"], model)
 
 
+def _a_fault_in_backward():
+    source = """\
+    def step(scores, ids):
+        picked = scores.gather(1, ids)
+        loss = picked.sum()
+        ids.data.fill_(3)
+        loss.backward()
+    """
+    step = runpy.run_path(str(jobs.write(os.getcwd(), source)))["step"]
+
+    def run():
+        with cudadbg.watch(checks=False):
+            step(torch.ones(2, 3).cuda().requires_grad_(), torch.zeros(2, 1).long().cuda())
+
+    return _as_raised(cudadbg.DeviceFault, run)
+
+
 OUTPUTS = {
     "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
@@ -189,5 +206,6 @@ OUTPUTS = {
     "jobs.md": _a_failed_job,
     "nan.md": _a_log_of_a_negative_number,
     "notebooks.md": _a_global_on_a_dead_gpu,
+    "recorder.md": _a_fault_in_backward,
     "scan.md": _a_stray_label,
 }
