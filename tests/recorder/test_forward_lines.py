@@ -148,6 +148,7 @@ def anomaly_mode():
 
 
 @pytest.mark.slow
+@pytest.mark.unsanitized("it takes long there, and the tests of faults reach the same code")
 def test_every_node_has_anomaly_modes_stack():
     cudadbg.watch()
     count = 0
