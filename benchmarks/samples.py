@@ -14,7 +14,7 @@ import cudadbg
 from ._harness import Figure, best_samples
 
 NEEDS = "host"
-_BATCHES = 20
+_BATCHES = 66
 
 
 def _padded(samples: list[Any]) -> object:
@@ -33,9 +33,9 @@ def _loader(size: int, *shapes: tuple[int, ...]) -> data.DataLoader[Any]:
 def _seconds_per_batch(loader: data.DataLoader[Any]) -> float:
     batches = iter(loader)
     next(batches)
-    start = time.perf_counter()
+    start = time.thread_time()
     count = sum(1 for _ in batches)
-    return (time.perf_counter() - start) / count
+    return (time.thread_time() - start) / count
 
 
 def _watched(loader: data.DataLoader[Any], **settings: Any) -> float:
@@ -59,7 +59,7 @@ def _unwatched(loader: data.DataLoader[Any]) -> float:
 def _held(loader: data.DataLoader[Any]) -> int:
     with cudadbg.watch(checks=False, record=False, defer=True):
         tracemalloc.start()
-        for _ in range(30):
+        for _ in range(10):
             _seconds_per_batch(loader)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

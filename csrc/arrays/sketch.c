@@ -5,6 +5,7 @@
 enum {
     SKETCH_PROBES = 32, /* the elements that are kept of an array too large to copy */
     MAX_DEPTH = 6,
+    MAX_DTYPES = 24,
     MAX_BYTES_OF_PARTS = 2 << 20,
     BYTES_PER_PART = 96, /* about what Python needs for one, besides its data */
     BYTES_PER_ARRAY = 192,
@@ -84,6 +85,24 @@ static PyObject *read_elements(Sketcher *sketcher, const View *view)
     return bytes;
 }
 
+/* Makes each name once. They are literals, so an address stands for its text. */
+static PyObject *name_of(const char *dtype)
+{
+    static struct {
+        const char *text;
+        PyObject *name;
+    } known[MAX_DTYPES];
+    for (int i = 0; i < MAX_DTYPES; i++) {
+        if (!known[i].name) {
+            known[i].name = PyUnicode_InternFromString(dtype);
+            known[i].text = dtype;
+        }
+        if (known[i].text == dtype)
+            return Py_XNewRef(known[i].name);
+    }
+    return PyUnicode_FromString(dtype);
+}
+
 /* (dtype, shape, data). It takes over the reference to `data`, which may be NULL. */
 static PyObject *new_field(Sketcher *sketcher, const char *dtype, const i64 *sizes, int rank,
                            PyObject *data)
@@ -91,7 +110,7 @@ static PyObject *new_field(Sketcher *sketcher, const char *dtype, const i64 *siz
     sketcher->of_parts += BYTES_PER_ARRAY;
     if (sketcher->rows < 0 && rank > 0)
         sketcher->rows = sizes[0];
-    PyObject *name = data ? PyUnicode_FromString(dtype) : NULL;
+    PyObject *name = data ? name_of(dtype) : NULL;
     PyObject *shape = name ? sizes_to_python(sizes, rank) : NULL;
     PyObject *field = shape ? PyTuple_Pack(3, name, shape, data) : NULL;
     Py_XDECREF(name);
@@ -262,23 +281,25 @@ static PyObject *link_sketches(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-/* sketch(value, largest_integers, largest_floats, room, refers_to_gpu) -> (sketch, bytes, rows)
+/* sketch(value, (largest_integers, largest_floats, room, refers_to_gpu)) -> (sketch, bytes, rows)
  *
  * The sketch has the value's structure in lists and dicts. Each array is (dtype, shape, data),
  * where `data` is all its elements, or some probes, or a weak reference to a GPU's tensor. What is
  * left out is `...`. */
-static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    PyObject *value = NULL;
-    int refers_to_gpu = 0;
-    Sketcher sketcher = {.rows = -1};
-    if (!PyArg_ParseTuple(args, "OLLLp", &value, &sketcher.largest_integers,
-                          &sketcher.largest_floats, &sketcher.room, &refers_to_gpu))
-        return NULL;
-    if (!tensor_type || (sketcher.largest_integers | sketcher.largest_floats | sketcher.room) < 0)
-        return PyErr_Format(PyExc_ValueError, "sketch needs link_sketches(), and sizes from 0");
-    sketcher.refers_to_gpu = refers_to_gpu;
-    PyObject *parts = sketch_of(&sketcher, value, 0);
+    enum { SIZES = 3 };
+    if (!tensor_type || count != 2 || !PyTuple_Check(args[1]) ||
+        PyTuple_GET_SIZE(args[1]) != SIZES + 1)
+        return PyErr_Format(PyExc_TypeError, "sketch needs link_sketches(), a value and limits");
+    Sketcher sketcher = {.refers_to_gpu = PyTuple_GET_ITEM(args[1], SIZES) == Py_True, .rows = -1};
+    i64 *sizes[SIZES] = {&sketcher.largest_integers, &sketcher.largest_floats, &sketcher.room};
+    for (int i = 0; i < SIZES; i++) {
+        *sizes[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(args[1], i));
+        if (*sizes[i] < 0)
+            return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "a limit is negative");
+    }
+    PyObject *parts = sketch_of(&sketcher, args[0], 0);
     return parts ? Py_BuildValue("(NLL)", parts, sketcher.copied + sketcher.of_parts, sketcher.rows)
                  : NULL;
 }
@@ -290,6 +311,6 @@ int sketch_init(PyObject *module)
 
 PyMethodDef sketch_methods[] = {
     {"link_sketches", link_sketches, METH_VARARGS, NULL},
-    {"sketch", sketch, METH_VARARGS, NULL},
+    {"sketch", (PyCFunction)(void (*)(void))sketch, METH_FASTCALL, NULL},
     {0},
 };

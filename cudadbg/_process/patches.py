@@ -44,6 +44,13 @@ class Patch:
 
     def wrap(self, wrapper: Callable[..., object], owner: object = None) -> None:
         """Replaces the target by a call of wrapper(original, ...), if its module is loaded."""
+        self._put(lambda found, is_method: _wrapped(wrapper, found, is_method=is_method), owner)
+
+    def replace(self, make: Callable[[Any], Callable[..., object]]) -> None:
+        """Replaces the target by the function make(original), which saves a call on a hot path."""
+        self._put(lambda found, _: functools.update_wrapper(make(found), found), None)
+
+    def _put(self, make: Callable[[Any, bool], object], owner: object) -> None:
         module, _, path = self.target.partition(":")
         *holders, name = path.split(".")
         self.is_wanted = True
@@ -55,7 +62,7 @@ class Patch:
                 owner = functools.reduce(getattr, holders, sys.modules[module])
             ours = getattr(owner, name)
             if ours is None or ours is not self._wrapper():  # or another library has put it back
-                ours = _wrapped(wrapper, ours, is_method=isinstance(owner, type))
+                ours = make(ours, isinstance(owner, type))
             self._wrapper, self.is_installed = weakref.ref(ours), False
             self.install(lambda: setattr(owner, name, ours), lambda: self._unwrap(owner, name))
 

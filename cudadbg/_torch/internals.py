@@ -112,6 +112,7 @@ class Names:
     python_dispatcher: Name[Block] = Name("torch._dispatch.python:enable_python_dispatcher")
     unsafe_index: Name[Any] = Name("torch:ops.aten._unsafe_index.Tensor")
     assert_async: Name[Callable[["Tensor"], None]] = Name("torch:_assert_async")
+    pin_batch: Name[Any] = Name("torch.utils.data._utils.pin_memory:pin_memory")
     loader_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_BaseDataLoaderIter")
     plain_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter")
     workers_iterator: Name[type] = Name(f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter")

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from .. import _sources
 from .._causes import switch as causes
@@ -84,6 +84,8 @@ class Watch:
 # order.
 _layers: list[Watch] = []
 _state = lifecycle.State()
+# What `cudadbg run` was told to add, which a watch() in the program must not take away.
+asked_of_the_command: dict[str, Any] = {}
 
 
 def _apply() -> None:
@@ -147,7 +149,7 @@ def watch(
     for name, value in vars(settings).items():
         if name != "report_dir" and not isinstance(value, bool):
             raise TypeError(f"{name} must be True or False, not {value!r:.60}.")
-    return _push(settings)
+    return _push(dataclasses.replace(settings, **asked_of_the_command))
 
 
 def unwatch() -> None:

@@ -4,7 +4,7 @@ import json
 import os
 
 from .._reports import switch as reports
-from .api import watch
+from .api import asked_of_the_command, watch
 
 SETTINGS = "CUDADBG_RUN"
 
@@ -13,4 +13,5 @@ def watch_as_told() -> None:
     if SETTINGS in os.environ:
         settings = json.loads(os.environ[SETTINGS])
         reports.state.default_folder = settings.pop("report_dir", None)
+        asked_of_the_command.update({x: True for x in ("trace_nan", "rescue") if settings.get(x)})
         watch(**settings)

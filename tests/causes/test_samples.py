@@ -406,6 +406,7 @@ def test_what_is_held_is_bounded():
     rows = torch.zeros(1, 2**17, dtype=torch.int64).expand(120, -1)
     with cudadbg.watch(defer=True):
         collections.deque(DataLoader(rows), maxlen=0)
+        history.file_inbox()
         kept = [batch.sketch[2] for trail in history.trails for batch in trail.batches]
         assert 32 << 20 < sum(map(len, kept)) <= history.state.size <= 64 << 20
 
@@ -426,7 +427,7 @@ def test_a_sketch_is_made_of_anything_and_runs_none_of_its_code():
     odd = [torch.ones(2).to_sparse(), torch.ones(2, device="meta"), freed, numpy.array(["a"]), len]
     batch = {"odd": odd, "object": Touchy(), (): endless, "numbers": [numpy.int8(1), 2**70, None]}
     batch |= {"ints": [1, 2], "mixed": [1, 2.5], "large": torch.arange(4096).reshape(64, 64).T}
-    sketch, _, _ = core.sketch(batch, 1024, 1024, 4096, False)
+    sketch, _, _ = core.sketch(batch, (1024, 1024, 4096, False))
     assert sketch["odd"] == [...] * 5
     assert sketch["object"] == {"field": ("int8", (3,), b"\2\1\0")}
     assert sketch["numbers"] == [1, 2**70, None] and sketch["mixed"] == [1, 2.5]

@@ -10,6 +10,7 @@ from . import history
 
 def _has_batches() -> bool:
     """Whether a batch may be in use. A check inside a dataset is about one that is yet to come."""
+    history.file_inbox()
     if not history.trails:
         return False
     callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))

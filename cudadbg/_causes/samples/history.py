@@ -3,13 +3,13 @@
 import collections
 import threading
 import weakref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._checks import deferred
 from ..._native import core
 from ..._process import lifecycle
 
-MOST_BYTES = 48 << 20
+MOST_BYTES = 44 << 20
 _MOST_BATCHES = 512  # of one loader
 _SPARE_BATCHES = 8  # besides those that it is known to fetch ahead
 _MOST_TRAILS = 16
@@ -40,16 +40,46 @@ class Trail:
         self.dataset = weakref.ref(dataset) if type(dataset).__weakrefoffset__ else lambda: None
         self.kind = type(dataset).__name__
         self.is_stream = is_stream
-        self.generation = state.generation
         self.batches: collections.deque[Batch] = collections.deque()
         self.size = 0
-        self.drawn: dict[int, object] = {}  # by task
         self.position = 0  # of a stream's next sample
         # Batches that come with no check in between were fetched before any of them was used.
         self.burst = self.ahead = 0
         self.longest_gap = 0
         self.order = -1
         self.ended_at: int | None = None
+        self.set_limits()
+
+    def set_limits(self) -> None:
+        """Sets how much of a batch is copied."""
+        floats = _FOR_A_RESCUE if state.rescues else _SMALL
+        integers = max(floats, _WHILE_DEFERRING if _is_late() else 0)
+        room = max(MOST_BYTES // (self.ahead + 4), _WHILE_DEFERRING)
+        self.limits = integers, floats, room, True
+
+    def positions(self, number: int, keys: object, rows: int) -> range | int | None:
+        """Numbers a stream's samples. None: the stream began before it was followed."""
+        start = self.position if number else 0
+        if number and not start:
+            return None
+        if type(keys) is not list:
+            self.position = start + 1
+            return start
+        self.position = start + min(max(rows, 1), len(keys))
+        return range(start, self.position)
+
+    def append(self, batch: Batch) -> None:
+        if batch.order == self.order:
+            self.burst += 1
+        else:
+            if self.burst and batch.number:
+                self.longest_gap = max(self.longest_gap, batch.order - self.order)
+            self.order, self.burst = batch.order, 1
+        if self.burst > self.ahead:
+            self.ahead = self.burst
+        self.ended_at = None
+        self.batches.append(batch)
+        self.size += batch.size
 
     def is_open(self, order: int) -> bool:
         """Whether the program could still draw from it when that check was made."""
@@ -58,13 +88,15 @@ class Trail:
 
 class _State(lifecycle.State):
     is_on = defers = rescues = False
-    generation = 0  # a trail from before the last stop has missed some batches
+    generation = 0  # an iterator from before the last stop has missed some batches
     size = 0
     latest: Trail | None = None
 
 
 state = _State()
 trails: list[Trail] = []  # the one that gave a batch last is last
+# The batches that are not yet in their trails. Filing many at once costs less than one at a time.
+inbox: collections.deque[tuple[Any, ...]] = collections.deque()
 # The batches of each error that a rescue may yet have to save.
 failed_on: "weakref.WeakKeyDictionary[BaseException, list[Batch]]" = weakref.WeakKeyDictionary()
 
@@ -74,6 +106,7 @@ def forget() -> None:
         for trail in trails:
             trail.batches.clear()
         trails.clear()
+        inbox.clear()
         state.size, state.latest = 0, None
         state.generation += 1
 
@@ -81,49 +114,38 @@ def forget() -> None:
 lifecycle.in_forked_child.append(forget)
 
 
-def add(trail: Trail, batch: object, number: int, keys: object, samples: object, size: int) -> None:
-    """Keeps a sketch of the batch. `size` is that of `samples`."""
-    is_late = state.defers or deferred.state.has_deferred
-    floats = _FOR_A_RESCUE if state.rescues else _SMALL
-    integers = _WHILE_DEFERRING if is_late and not state.rescues else floats
-    room = max(MOST_BYTES // (trail.ahead + 4), _WHILE_DEFERRING)
-    sketch, own_size, rows = core.sketch(batch, integers, floats, room, True)
-    if trail.is_stream:
-        start = trail.position if number else 0
-        if type(keys) is list:
-            rows = len(samples) if type(samples) is list else min(max(rows, 1), len(keys))
-        trail.position = start + (rows if type(keys) is list else 1)
-        keys = range(start, trail.position) if type(keys) is list else start
-        keys = keys if start or not number else None  # the stream began before watch()
-        trail.position *= keys is not None
-    size += (
-        own_size + _BYTES_PER_BATCH + (len(keys) * _BYTES_PER_INDEX if type(keys) is list else 0)
-    )
-    order, thread = core.latest_order(), threading.get_ident()
+def file_inbox() -> None:
     with state.lock:
-        if order == trail.order:
-            trail.burst += 1
-        else:
-            if trail.burst and number:
-                trail.longest_gap = max(trail.longest_gap, order - trail.order)
-            trail.order, trail.burst = order, 1
-        if trail.burst > trail.ahead:
-            trail.ahead = trail.burst
-        trail.ended_at = None
-        batches = trail.batches
-        batches.append(Batch(trail, number, keys, sketch, samples, order, thread, size))
-        trail.size += size
-        state.size += size
-        if state.latest is not trail:
-            _put_last(trail)
-        # A thread of the program's may run any distance ahead.
-        is_unpaced = is_late or thread != threading.main_thread().ident
-        if len(batches) > _MOST_BATCHES or (
-            len(batches) > trail.ahead + _SPARE_BATCHES and not is_unpaced
-        ):
-            _drop_oldest(trail)
+        is_late, main = _is_late(), threading.main_thread().ident
+        while inbox:
+            trail, number, keys, (sketch, size, rows), (samples, more), order, thread = (
+                inbox.popleft()
+            )
+            size += (
+                more
+                + _BYTES_PER_BATCH
+                + (len(keys) * _BYTES_PER_INDEX if type(keys) is list else 0)
+            )
+            if trail.is_stream:
+                keys = trail.positions(
+                    number, keys, len(samples) if type(samples) is list else rows
+                )
+            trail.append(Batch(trail, number, keys, sketch, samples, order, thread, size))
+            state.size += size
+            if state.latest is not trail:
+                _put_last(trail)
+            # A thread of the program's may run any distance ahead.
+            most = _MOST_BATCHES if is_late or thread != main else trail.ahead + _SPARE_BATCHES
+            if len(trail.batches) > most or len(trail.batches) > _MOST_BATCHES:
+                _drop_oldest(trail)
         while state.size > MOST_BYTES:
             _drop_oldest(max(trails, key=lambda each: each.size * (1 + (not each.iterator()))))
+        for trail in trails[-2:]:
+            trail.set_limits()
+
+
+def _is_late() -> bool:
+    return state.defers or deferred.state.has_deferred
 
 
 def _drop_oldest(trail: Trail) -> None:

@@ -1,9 +1,11 @@
 """Standing in a DataLoader's iterators, to learn each batch and the indices that it was made of."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from threading import get_ident
+from typing import Any
 
 import torch
 from torch.utils import data
@@ -14,12 +16,16 @@ from ..._process import notices, patches
 from ..._torch import internals
 from ..._torch.internals import private
 from . import history
-from .history import Trail, state
+from .history import Trail, inbox, state
 
-_TRAIL = "_cudadbg_trail"
+_Method = Callable[[Any], Any]
+
+_FOLLOWED = "_cudadbg_followed"
 _PACKAGE = __name__.partition(".")[0] + "."
 # For one batch's samples, which may have to cross from a worker.
-_LARGEST_INTEGERS, _LARGEST_FLOATS, _ROOM = 32 << 10, 1 << 10, 1 << 20
+_LIMITS_FOR_SAMPLES = (32 << 10, 1 << 10, 1 << 20, False)
+_IN_ORDER, _UNSEEN = (history.IN_ORDER, 0), (None, 0)
+_MOST_UNFILED, _MOST_BYTES_UNFILED = 32, 128 << 10
 
 
 def _export(tensor: torch.Tensor) -> object:
@@ -31,16 +37,14 @@ core.link_sketches(torch.Tensor, _export, collections.UserDict)
 core.enable_numpy()
 
 
-class _Sealed:
-    """Keeps the thread that pins a batch from going through the sketches too."""
+class _Witnessed:
+    """A batch on its way to the iterator, with a sketch of its samples and the size of that."""
 
-    def __init__(self, samples: object, size: int) -> None:
-        self.samples, self.size = samples, size
+    def __init__(self, batch: object, samples: tuple[object, int]) -> None:
+        self.batch, self.samples = batch, samples
 
-
-class _Witnessed(NamedTuple):
-    batch: object
-    before: _Sealed
+    def pin_memory(self) -> "_Witnessed":
+        return _Witnessed(private.pin_batch(self.batch), self.samples)
 
 
 class _Witness:
@@ -50,13 +54,12 @@ class _Witness:
         self.collate = collate
 
     def __call__(self, samples: Any) -> _Witnessed:
-        before = _Sealed(history.IN_ORDER, 0)  # the dataset has made the batch itself
+        before: tuple[object, int] = _IN_ORDER  # the dataset has made the batch itself
         if type(samples) is list:
             try:
-                limits = _LARGEST_INTEGERS, _LARGEST_FLOATS, _ROOM
-                before = _Sealed(*core.sketch(tuple(samples), *limits, False)[:2])
+                before = core.sketch(tuple(samples), _LIMITS_FOR_SAMPLES)[:2]
             except MemoryError:
-                before = _Sealed(None, 0)
+                before = _UNSEEN
         try:
             return _Witnessed(self.collate(samples), before)
         except Exception as error:
@@ -85,27 +88,43 @@ def _leave_out_this_frame(error: BaseException) -> None:
     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
-def _trail_of(iterator: object) -> Trail:
-    trail: Trail | None = iterator.__dict__.get(_TRAIL)
-    if trail is None or trail.generation != state.generation:
+class _Followed:
+    """What is kept in an iterator."""
+
+    def __init__(self, iterator: object) -> None:
         dataset = internals.dataset_of(iterator)
-        is_stream = isinstance(dataset, data.IterableDataset)
-        trail = vars(iterator)[_TRAIL] = Trail(iterator, dataset, is_stream=is_stream)
-    return trail
+        self.trail = Trail(iterator, dataset, is_stream=isinstance(dataset, data.IterableDataset))
+        self.generation = state.generation
+        # A stream's tasks are all alike.
+        self.has_tasks = isinstance(iterator, private.workers_iterator) and not self.trail.is_stream
+        self.drawn: dict[int, object] = {}  # by task
+        self.keys: object = None  # of the batch that is being given
+        self.samples = _IN_ORDER if _keeps_the_order(internals.collate_of(iterator)) else _UNSEEN
 
 
-def _draw(original: Callable[[Any], Any], iterator: Any, /) -> object:
-    try:
-        keys = original(iterator)
-    except Exception as error:
-        _leave_out_this_frame(error)
-        raise
-    if state.is_on:
-        trail = _trail_of(iterator)
-        has_tasks = isinstance(iterator, private.workers_iterator) and not trail.is_stream
-        task = internals.next_task(iterator) if has_tasks else 0
-        trail.drawn[task] = keys.copy() if type(keys) is list else _copy_of(keys)
-    return keys
+def _follow(iterator: object) -> _Followed:
+    followed: _Followed | None = iterator.__dict__.get(_FOLLOWED)
+    if followed is None or followed.generation != state.generation:
+        followed = vars(iterator)[_FOLLOWED] = _Followed(iterator)
+    return followed
+
+
+def _drawing(original: _Method) -> _Method:
+    def draw(iterator: Any) -> object:
+        try:
+            keys = original(iterator)
+        except Exception as error:
+            _leave_out_this_frame(error)
+            raise
+        if state.is_on:
+            followed = _follow(iterator)
+            followed.keys = keys.copy() if type(keys) is list else _copy_of(keys)
+            if followed.has_tasks:
+                followed.drawn[internals.next_task(iterator)] = followed.keys
+        return keys
+
+    internals.never_trace(draw, nor_its_callees=False)
+    return draw
 
 
 def _copy_of(keys: Any) -> object:
@@ -117,51 +136,54 @@ def _copy_of(keys: Any) -> object:
     return keys.tolist() if type(keys).__module__ == "numpy" else keys
 
 
-def _give(original: Callable[[Any], Any], iterator: Any, /) -> object:
-    try:
-        batch = original(iterator)
-    except Exception as error:
-        _note_error(iterator, error)
-        _leave_out_this_frame(error)
-        raise
-    return _note(iterator, batch, 0)
+def _giving(original: _Method, *, has_workers: bool) -> _Method:
+    def give(iterator: Any) -> object:
+        tasks = set(internals.open_tasks(iterator)) if has_workers else None
+        try:
+            batch = original(iterator)
+        except Exception as error:
+            _note_error(iterator, error)
+            _leave_out_this_frame(error)
+            raise
+        return _note(iterator, batch, tasks)
 
-
-def _give_from_workers(original: Callable[[Any], Any], iterator: Any, /) -> object:
-    tasks = set(internals.open_tasks(iterator))
-    try:
-        batch = original(iterator)
-    except Exception as error:
-        _note_error(iterator, error)
-        _leave_out_this_frame(error)
-        raise
-    # With in_order=False, any task may be the one that has finished.
-    tasks -= internals.open_tasks(iterator).keys()
-    return _note(iterator, batch, tasks.pop() if len(tasks) == 1 else -1)
+    internals.never_trace(give, nor_its_callees=False)
+    return give
 
 
 def _note_error(iterator: object, error: Exception) -> None:
     if state.is_on and isinstance(error, StopIteration):
-        trail = _trail_of(iterator)
+        history.file_inbox()
+        trail = _follow(iterator).trail
         trail.ended_at = core.latest_order() if trail.ended_at is None else trail.ended_at
 
 
-def _note(iterator: object, batch: Any, task: int) -> object:
-    samples, size = None, 0
+def _note(iterator: object, batch: Any, tasks: set[int] | None) -> object:
+    """Keeps a sketch of the batch, and unwraps it. `tasks` are those that were open before."""
+    samples = None
     if type(batch) is _Witnessed:
-        batch, samples, size = batch.batch, batch.before.samples, batch.before.size
-    elif _keeps_the_order(internals.collate_of(iterator)):
-        samples = history.IN_ORDER
-    if state.is_on:
-        try:
-            trail = _trail_of(iterator)
-            keys = trail.drawn.get(0) if trail.is_stream else trail.drawn.pop(task, None)
-            history.add(trail, batch, internals.batches_given(iterator), keys, samples, size)
-        except Exception as trouble:
-            if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
-                raise
-            history.forget()  # or an older batch would be taken for this one
-            notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
+        batch, samples = batch.batch, batch.samples
+    if not state.is_on:
+        return batch
+    try:
+        followed = _follow(iterator)
+        trail, keys, number = followed.trail, followed.keys, internals.batches_given(iterator)
+        if tasks is not None and followed.has_tasks:
+            tasks -= internals.open_tasks(iterator).keys()  # with in_order=False, it may be any
+            keys = followed.drawn.pop(tasks.pop(), None) if len(tasks) == 1 else None
+        sketch, samples = core.sketch(batch, trail.limits), samples or followed.samples
+        inbox.append((trail, number, keys, sketch, samples, core.latest_order(), get_ident()))
+        if (
+            number < 2
+            or len(inbox) >= _MOST_UNFILED
+            or sketch[1] + samples[1] > _MOST_BYTES_UNFILED
+        ):
+            history.file_inbox()
+    except Exception as trouble:
+        if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+            raise
+        history.forget()  # or an older batch would be taken for this one
+        notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
     return batch
 
 
@@ -173,21 +195,15 @@ def _unset_collate() -> None:
     delattr(private.loader_iterator, internals.COLLATE_ATTRIBUTE)
 
 
-def _keep_dynamo_out(*functions: Callable[..., object], nor_its_callees: bool) -> None:
-    for function in functions:
-        internals.never_trace(function, nor_its_callees=nor_its_callees)
-
-
-_keep_dynamo_out(_draw, _give, _give_from_workers, _Witness.__call__, nor_its_callees=False)
-_keep_dynamo_out(
-    _note, _note_error, _trail_of, _copy_of, _export, _CollateSetter.__set__, nor_its_callees=True
-)
+internals.never_trace(_Witness.__call__, nor_its_callees=False)
+for _function in (_note, _note_error, _follow, _copy_of, _export, _CollateSetter.__set__):
+    internals.never_trace(_function)
 
 
 def install() -> None:
-    patches.NEXT_DATA.wrap(_give)
-    patches.NEXT_DATA_OF_WORKERS.wrap(_give_from_workers)
-    patches.NEXT_INDEX.wrap(_draw)
+    patches.NEXT_DATA.replace(functools.partial(_giving, has_workers=False))
+    patches.NEXT_DATA_OF_WORKERS.replace(functools.partial(_giving, has_workers=True))
+    patches.NEXT_INDEX.replace(_drawing)
     # Only those two unwrap what a witness gives.
     if patches.NEXT_DATA.remove and patches.NEXT_DATA_OF_WORKERS.remove:
         patches.COLLATE.install(_set_collate, _unset_collate)
