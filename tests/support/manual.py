@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import sys
 import textwrap
 import traceback
 from pathlib import Path
@@ -199,6 +200,37 @@ def _a_fault_in_backward():
     return _as_raised(cudadbg.DeviceFault, run)
 
 
+def _train_on_a_stray_label():
+    class Pictures:
+        samples = tuple((f"img_{n}.png", 10 if n == 1777 else n % 10) for n in range(2000))
+
+        def __len__(self):
+            return len(self.samples)
+
+        def __getitem__(self, n):
+            return torch.ones(4), self.samples[n][1]
+
+    model = torch.nn.Linear(4, 10).cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+    for x, y in torch.utils.data.DataLoader(Pictures(), 8):
+        F.cross_entropy(model(x.cuda()), y.cuda())
+    return optimizer
+
+
+def _a_sample_with_a_stray_label():
+    cudadbg.watch()
+    return _as_raised(cudadbg.CheckError, _train_on_a_stray_label)
+
+
+def _a_rescued_run():
+    cudadbg.watch(rescue=True)
+    try:
+        _train_on_a_stray_label()
+    except cudadbg.CheckError as error:
+        sys.excepthook(*sys.exc_info())
+        return str(error)
+
+
 OUTPUTS = {
     "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
@@ -207,5 +239,7 @@ OUTPUTS = {
     "nan.md": _a_log_of_a_negative_number,
     "notebooks.md": _a_global_on_a_dead_gpu,
     "recorder.md": _a_fault_in_backward,
+    "rescue.md": _a_rescued_run,
+    "samples.md": _a_sample_with_a_stray_label,
     "scan.md": _a_stray_label,
 }
