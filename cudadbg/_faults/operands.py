@@ -65,9 +65,9 @@ def _site(launch: core.RecordedLaunch) -> Code:
     return Code("\n".join([*(call_sites.call_site(line).text for line in lines), what]))
 
 
-def _of_another_launch(lead: str, launch: core.RecordedLaunch, *, was_running: bool) -> Finding:
+def _of_another_launch(lead: str, launch: core.RecordedLaunch) -> Finding:
     parts = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
-    return Finding(parts, replaces_guesses=was_running, ends_search=was_running)
+    return Finding(parts, replaces_guesses=True, ends_search=True)
 
 
 def _with_strays(launches: Iterable[core.RecordedLaunch]) -> core.RecordedLaunch | None:
@@ -81,10 +81,7 @@ def _in_a_stream(found: core.Attribution) -> Finding | None:
         return Finding(parts, replaces_guesses=True, ends_search=True)
     if launch := _with_strays(found.suspects):
         lead = "One unfinished launch was given a bad pointer, so it is the likeliest:"
-        return _of_another_launch(lead, launch, was_running=True)
-    if found.certainty != "exact" and (launch := _with_strays(found.earlier + found.elsewhere)):
-        lead = "An earlier launch seems to have finished, but it was given a bad pointer:"
-        return _of_another_launch(lead, launch, was_running=False)
+        return _of_another_launch(lead, launch)
     return None
 
 
@@ -120,10 +117,11 @@ def _in_a_graph(found: core.Attribution, graph: core.GraphWindow, code: int) -> 
     serials = {serial for serial, _ in window} | {launch.graph for launch in found.suspects}
     graphs = {serial: core.graph_operands(serial) for serial in sorted(serials)}
     launches = [each.launch for operands in graphs.values() for each in operands]
-    stray = _with_strays(launch for launch in launches if (launch.graph, launch.number) in window)
+    running = {(launch.graph, launch.number) for launch in graph.suspects}
+    stray = _with_strays(launch for launch in launches if (launch.graph, launch.number) in running)
     if stray and code == error_codes.ILLEGAL_ADDRESS:
         lead = "One of the graph's suspect launches was given a bad pointer:"
-        return _of_another_launch(lead, stray, was_running=True)
+        return _of_another_launch(lead, stray)
     uses = [use for serial, operands in graphs.items() for use in freed.uses(serial, operands)]
     return _freed(uses, window) if uses else None
 
@@ -133,6 +131,6 @@ def find(code: int, found: core.Attribution) -> Finding:
     finding = _in_a_stream(found) if code == error_codes.ILLEGAL_ADDRESS else None
     # Whatever takes the place of a freed index is likely to fail an assert.
     reads_memory = code in (error_codes.ILLEGAL_ADDRESS, error_codes.ASSERT)
-    if found.graph and reads_memory and not (finding and finding.ends_search):
-        finding = _in_a_graph(found, found.graph, code) or finding
+    if found.graph and reads_memory and not finding:
+        finding = _in_a_graph(found, found.graph, code)
     return finding or Finding([])

@@ -17,6 +17,8 @@ KINDS = (
 )
 # The same inside a graph, which is captured with the default settings or with sync=True.
 GRAPH_KINDS = ("graph:bad_id", "graph:far_write", "sync_graph:bad_id", "sync_graph:far_write")
+# Functions in operand_trials.py. Their answers do not depend on timing, so two trials are enough.
+OPERAND_KINDS = ("operands:host", "operands:freed", "operands:other_gpu", "operands:pinned")
 _FACTS = ("verdict", "certainty", "code", "among_candidates", "among_sources", "queued_in_time")
 
 
@@ -53,3 +55,7 @@ def stage(options, deadline):
 
 def graphs_stage(options, deadline):
     return run(GRAPH_KINDS, options.trials, processes.environment(), deadline)
+
+
+def operands_stage(options, deadline):
+    return run(OPERAND_KINDS, min(options.trials, 2), processes.environment(), deadline)

@@ -3,7 +3,8 @@
 python -m hardware.blame_trials TRIALS KIND...
 
 Each kind returns a function whose one line is guilty, a good operand for it, and a bad one. With
-"graph:" or "sync_graph:" before its name, the fault is inside a replay.
+"graph:" or "sync_graph:" before its name, the fault is inside a replay. With "operands:", it is one
+of operand_trials.py's.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ import cudadbg
 from cudadbg._recorder import suspects
 from support import SIMULATED, faults
 
+from . import operand_trials
 from .processes import alone, record
 
 ROUNDS = 24
@@ -182,6 +184,8 @@ def _graph_trial(kind, number, turn, *, sync):
 def trial(kind, number=0, turn=contextlib.nullcontext):
     """Kills this process's context, and returns the facts. `turn` is held while it measures."""
     where, _, kind = kind.rpartition(":")
+    if where == "operands":
+        return operand_trials.trial(kind, turn)
     if where:
         return _graph_trial(kind, number, turn, sync=where == "sync_graph")
     cudadbg.watch(checks=False)

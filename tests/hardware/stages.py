@@ -35,6 +35,7 @@ STAGES = (
     Stage("models", "benchmarks", partial(topics.stage, topics.on_models), share=90, least=75),
     Stage("gpu_tests", "tests", partial(suite.stage, "gpu"), share=190, least=60),
     Stage("graphs", "experiments", blame.graphs_stage, share=25, least=15),
+    Stage("operands", "experiments", blame.operands_stage, share=10, least=12),
     Stage("compiled", "benchmarks", _compiled, share=110, least=100),
     Stage("driver_experiments", "experiments", _driver, share=25, least=20, needs_build=False),
     Stage("benchmarks", "benchmarks", partial(topics.stage, topics.others), share=40, least=25),

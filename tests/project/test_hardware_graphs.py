@@ -34,6 +34,13 @@ def test_the_trial_shows_a_wrong_window_when_markers_overshoot():
     assert (facts["verdict"], facts["among_sources"]) == ("wrong", True), facts["report"]
 
 
+@pytest.mark.parametrize("kind", blame.OPERAND_KINDS)
+def test_a_real_bad_pointer_is_told_for_what_it_is(kind):
+    facts = children.call(_trial, kind, 0)
+    cannot_be_tried = () if SIMULATED else ("needs two GPUs", "reachable")
+    assert facts["verdict"] in ("right", *cannot_be_tried), facts
+
+
 def tiny(layers):
     from benchmarks._language_model import Size
 

@@ -65,6 +65,31 @@ extern "C" int load()
     return (int)cudaGetLastError();
 }
 
+template <class T>
+__global__ void copy_first(int count, T *__restrict__ to, const T *from)
+{
+    if (count)
+        *to = *from;
+}
+
+/* Launches it in each of the runtime's ways, by `way` from 0 to 3. Returns the CUDA error. */
+extern "C" int launch_copy(int way, float *to, const float *from, cudaStream_t stream)
+{
+    int count = 1;
+    void *arguments[] = {&count, &to, &from};
+    const void *kernel = (const void *)copy_first<float>;
+    cudaLaunchConfig_t config = {dim3(1), dim3(1), 0, stream, nullptr, 0};
+    if (way == 0)
+        copy_first<<<1, 1, 0, stream>>>(count, to, from);
+    if (way == 1)
+        cudaLaunchKernel(kernel, 1, 1, arguments, 0, stream);
+    if (way == 2)
+        cudaLaunchCooperativeKernel(kernel, 1, 1, arguments, 0, stream);
+    if (way == 3)
+        cudaLaunchKernelExC(&config, kernel, arguments);
+    return (int)cudaGetLastError();
+}
+
 /* Returns the launch's CUDA error, or -1 if there is no such kernel. */
 extern "C" int launch(const char *name, cudaStream_t stream)
 {

@@ -4,6 +4,7 @@
 #include "calls.h"
 #include "capture.h"
 #include "identity.h"
+#include "memory.h"
 
 using namespace sim;
 
@@ -233,6 +234,12 @@ bool cudasim_settle()
     const Lock lock;
     settle();
     return open_captures != 0;
+}
+
+bool cudasim_is_allocated(uintptr_t address)
+{
+    const Lock lock;
+    return find_region(address) != nullptr;
 }
 
 void cudasim_expect_assert(const char *pattern, int code)

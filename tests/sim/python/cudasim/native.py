@@ -37,6 +37,7 @@ _PROTOTYPES = {
     "set_health": (c_bool, c_int, POINTER(c_int64)),
     "report_xid": (c_bool, c_int, c_uint64),
     "settle": (c_bool,),
+    "is_allocated": (c_bool, c_void_p),
     "expect_assert": (None, c_char_p, c_int),
     "expect_readback": (None, c_int),
     "capture_step": (c_bool, c_void_p, c_uint64, StepCallback),

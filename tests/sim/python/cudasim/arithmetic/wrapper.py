@@ -18,6 +18,7 @@ from .. import native
 from . import steps
 from .aliases import PlainDispatch, alias, each_tensor, on_host, store, to_device
 from .reference import Reference
+from .rules import Failure
 
 # The real op needs a vendor library that is not simulated, or reads back what a bare kernel
 # found. It is replaced by one launch under the op's name.
@@ -151,7 +152,8 @@ class _Call:
         return {name: on_host(value) for name, value in self._arguments.items()}
 
     def start(self):
-        steps.perform(functools.partial(self.sums.compute, self._aliases()), self._device)
+        compute = functools.partial(self.sums.compute, self._aliases())
+        steps.perform(compute, self._device, self._arguments, self.sums.meet_freed_memory)
         _enclosing.call = self
 
     def abandon(self):
@@ -173,12 +175,14 @@ class _Call:
                 name: each_tensor(_only_on_device, self._arguments.get(name))
                 for name in schema.reference.written
             }
-            steps.perform(functools.partial(self.sums.store, returned, written), self._device)
+            keep = functools.partial(self.sums.store, returned, written)
+            steps.perform(keep, self._device, self._arguments, self.sums.disarm)
         return result
 
     def finish_direct(self, result):
         with PlainDispatch():
-            steps.perform(functools.partial(self._schema.op, **self._aliases()), self._device)
+            step = functools.partial(self._schema.op, **self._aliases())
+            steps.perform(step, self._device, self._arguments)
         return result
 
     def start_replaced(self):
@@ -237,6 +241,10 @@ class _Sums:
             self.error = error.with_traceback(None)
         if self._schema.base == "nonzero" and self.values:
             native.expect_readback(len(self.values[0]))
+
+    def meet_freed_memory(self):
+        self.failure, self.error, self.values = Failure("", 700), None, None
+        native.expect_assert(b"", self.failure.code)
 
     def disarm(self):
         if self.failure:
