@@ -132,8 +132,10 @@ static void visit_parameter(Visitor *visitor, const Function *function, const Va
     size_t bytes = sizeof(CUdeviceptr);
     if ((kind != WORD_IS_POINTER || !values->each) && !measure(function, index, &offset, &bytes))
         return;
-    const char *value = values->each ? values->each[index] : values->buffer + offset;
-    if (!value || (!values->each && offset + bytes > values->buffer_bytes))
+    const char *value = values->each ? values->each[index] : NULL;
+    if (values->buffer && offset + bytes <= values->buffer_bytes)
+        value = values->buffer + offset;
+    if (!value)
         return;
     if (kind == WORD_IS_UNTYPED && bytes != sizeof(CUdeviceptr)) {
         if (!visitor->wants_every_word)

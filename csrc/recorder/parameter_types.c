@@ -50,10 +50,10 @@ static char *end_of_type(char *type)
     return round || other ? NULL : type;
 }
 
+/* A reference is not counted: PyTorch passes empty functors so, from the host's stack. */
 static bool is_pointer(const char *type)
 {
     const char *last = strrchr(type, '*');
-    last = strrchr(last ?: type, '&') ?: last;
     if (!last || (last > type && last[-1] == ':')) /* a pointer to a member is an offset */
         return false;
     /* Only qualifiers may follow. A pointer to a function ends with a bracket. */

@@ -11,7 +11,7 @@ typedef struct {
     bool is_untyped; /* the name holds no types, as for extern "C", Triton and Numba */
     int count;       /* or -1 if the name does not tell */
     /* One bit for each of the first parameters. */
-    uint64_t pointers;       /* to data, and references */
+    uint64_t pointers;       /* to data */
     uint64_t pointer_arrays; /* std::array<T *, N> */
 } ParameterTypes;
 

@@ -66,7 +66,7 @@ def _site(launch: core.RecordedLaunch) -> Code:
 
 
 def _of_another_launch(lead: str, launch: core.RecordedLaunch) -> Finding:
-    parts = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
+    parts: list[Part] = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
     return Finding(parts, replaces_guesses=True, ends_search=True)
 
 

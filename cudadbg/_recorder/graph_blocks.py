@@ -3,6 +3,7 @@
 import array
 import bisect
 import contextlib
+import functools
 import inspect
 import os
 import sys
@@ -67,6 +68,12 @@ lifecycle.on_reset.append(_state.clear)
 _at_capture: weakref.WeakKeyDictionary[object, tuple[int, Blocks]] = weakref.WeakKeyDictionary()
 
 
+@functools.lru_cache(maxsize=1)
+def _without_traces(snapshot: Callable[..., object]) -> dict[str, bool]:
+    has_option = "include_traces" in inspect.signature(snapshot).parameters
+    return {"include_traces": False} if has_option else {}
+
+
 def _list(*, is_invisible: bool) -> Blocks | None:
     cuda = sys.modules["torch.cuda"]
     # A snapshot would show in the history, and resolving the history's stacks can take seconds.
@@ -74,8 +81,7 @@ def _list(*, is_invisible: bool) -> Blocks | None:
         is_invisible and internals.private.has_history()
     ):
         return None
-    has_option = "include_traces" in inspect.signature(cuda.memory_snapshot).parameters
-    return Blocks(cuda.memory_snapshot(**{"include_traces": False} if has_option else {}))
+    return Blocks(cuda.memory_snapshot(**_without_traces(cuda.memory_snapshot)))
 
 
 def _try_to_list(*, is_invisible: bool) -> Blocks | None:

@@ -150,11 +150,12 @@ def test_only_an_illegal_access_is_put_down_to_a_pointer():
 
 # The third parameter of each, as C++ has it.
 NAMES = {
-    "_Z4copyiPfRKf": True,  # const float &
+    "_Z4copyiPfPVf": True,  # volatile float *
     "_Z4copyIfEviPT_PKS0_": True,  # const T *
     "_Z4copyIJEEviDpT_PfS2_": True,  # after an empty pack
     "_Z4copy1AIiS_IfPiEEPfS3_": True,  # after A<int, A<float, int *>>
     "_ZN12_GLOBAL__N_14copyEiPfS0_": True,  # in an unnamed namespace
+    "_Z4copyiPfRKS_": False,  # float *const &
     "_Z4copyiPfm": False,  # unsigned long
     "_Z4copyiPf3BoxIS_E": False,  # Box<float *>
     "_Z4copyiPfPFvS_E": False,  # void (*)(float *)
@@ -167,6 +168,13 @@ NAMES = {
 @pytest.mark.parametrize("name", NAMES)
 def test_only_a_pointer_by_its_type_can_be_to_the_host(name):
     assert (ON_HOST in injected(torch.ones(4), name)) == NAMES[name]
+
+
+def test_pytorch_passes_an_empty_functor_from_the_host_by_reference():
+    resize, x = torch.nn.functional.interpolate, ones(1, 1, 8, 8)
+    cudasim.fault_on("upsample")
+    report = report_of(lambda: resize(x, 4, mode="bilinear", antialias=True))
+    assert "upsample" in report and "host memory" not in report
 
 
 def test_a_kernel_that_pytorch_compiles_at_run_time():

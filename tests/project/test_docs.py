@@ -56,6 +56,7 @@ def test_an_example_prints_what_is_shown_and_leaves_nothing_wrong(code, output, 
 
 NEEDS = {"guards.md": versions.needs_guards, "compiled.md": versions.needs_compiled_guards}
 NEEDS |= dict.fromkeys(["rescue.md", "samples.md"], versions.needs_guards)
+NEEDS["operands.md"] = pytest.mark.simulator
 SHOWN_OUTPUTS = [
     pytest.param(page.name, text, id=page.name, marks=NEEDS.get(page.name, ()))
     for page in PAGES

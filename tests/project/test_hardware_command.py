@@ -100,7 +100,7 @@ def test_a_budget_out_of_range_is_refused(arguments, capsys):
     [
         ("build", ["build"]),
         ("tests", ["recorder_tests", "gpu_tests", "tests"]),
-        ("experiments", ["experiments", "recorder", "graphs", "driver_experiments"]),
+        ("experiments", ["experiments", "recorder", "graphs", "operands", "driver_experiments"]),
         ("benchmarks", ["models", "compiled", "benchmarks"]),
         ("recorder", ["recorder"]),
     ],

@@ -231,6 +231,39 @@ def _a_rescued_run():
         return str(error)
 
 
+def _bad_pointers():
+    """Two faults in one process, so it needs the simulator."""
+    from . import pointer_kernels
+
+    source = """\
+    def capture(graph, shards):
+        whole = torch.cat(shards)
+        hidden @ whole.T
+        with torch.cuda.graph(graph):
+            scores = hidden @ whole.T
+
+    hidden, graph = torch.ones(1, 2**12, device="cuda"), torch.cuda.CUDAGraph()
+    capture(graph, [torch.empty(2**10, 2**12, device="cuda")] * 2)
+    torch.cuda.empty_cache()
+    graph.replay()
+    """
+
+    def on_host():
+        with cudadbg.watch(checks=False):
+            pointer_kernels.load()(torch.ones(4, device="cuda"), torch.ones(4))
+
+    def freed():
+        with cudadbg.watch(checks=False):
+            exec(compile(path.read_text(), str(path), "exec"), {"torch": torch})
+
+    path = jobs.write(os.getcwd(), source, "draft.py")
+    os.utime(path, (0, 0))
+    torch.ones(1, device="cuda")
+    first = _as_raised(cudadbg.DeviceFault, on_host)
+    faults.revive()
+    return f"{first}\n{_as_raised(cudadbg.DeviceFault, freed)}"
+
+
 OUTPUTS = {
     "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
@@ -238,6 +271,7 @@ OUTPUTS = {
     "jobs.md": _a_failed_job,
     "nan.md": _a_log_of_a_negative_number,
     "notebooks.md": _a_global_on_a_dead_gpu,
+    "operands.md": _bad_pointers,
     "recorder.md": _a_fault_in_backward,
     "rescue.md": _a_rescued_run,
     "samples.md": _a_sample_with_a_stray_label,
