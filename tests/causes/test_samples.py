@@ -435,3 +435,28 @@ def test_a_sketch_is_made_of_anything_and_runs_none_of_its_code():
     large = Field(*sketch["large"])
     assert large.whole() is None and large.agrees_with(batch["large"].numpy(), "int64")
     assert not large.agrees_with(batch["large"].T.numpy(), "int64")
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_count_that_no_sample_holds_names_this_ranks_batch(rank):
+    records = [torch.arange(12) < 4 + 4 * (n in (4, 5)) for n in range(8)]
+    sampler = data.DistributedSampler(records, num_replicas=2, rank=rank, shuffle=False)
+
+    def step(holes):
+        torch.zeros(2, 12).cuda().masked_scatter(holes.cuda(), torch.ones(8).cuda())
+
+    error = failure(DataLoader(records, 2, sampler=sampler), step)
+    assert (error.samples, error.batch) == ((), (4 + rank, 6 + rank))
+    assert f"in use was batch 1 (samples {4 + rank} and {6 + rank})." in str(error)
+
+
+@pytest.mark.parametrize("side", [4, 128])
+@pytest.mark.parametrize("collate", [None, lambda samples: data.default_collate(samples[::-1])])
+def test_a_nan_in_the_data_is_traced_to_its_sample_though_the_data_was_scaled(side, collate):
+    images = torch.rand(12, 1, side, side)
+    images[6, 0, 1, 2] = torch.nan
+    model = torch.nn.Conv2d(1, 1, 1).cuda()
+    loader = DataLoader(images, 4, collate_fn=collate)
+    error = failure(loader, lambda x: cudadbg.check_finite(model(x.cuda() * 2 - 1).mean()))
+    assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7))
+    assert str(error).count("sample 6") == 1
