@@ -96,6 +96,21 @@ def test_a_tensor_that_is_added_on_the_line_before_stays_in_the_window():
     assert "between an addition at" in str(caught.value) and "and sqrt at" in str(caught.value)
 
 
+def test_a_line_that_only_takes_it_in_is_not_where_it_was_born():
+    noise = [torch.zeros(1).cuda().div(0)]
+    with fails() as caught:
+        check_finite((mlp()(data()) + noise.pop()).sum())
+    assert facts(caught) == (None, None) and "first shows in" in str(caught.value)
+
+
+def test_a_log_of_0_is_not_taken_for_the_mask_that_follows_it():
+    logs = (mlp()(data()) * 0).log()
+    logs = logs.masked_fill(torch.arange(6).cuda().view(6, 1) > 3, 0)
+    with fails() as caught:
+        check_finite(logs)
+    assert "born in log" in str(caught.value)
+
+
 def test_the_infinity_that_led_to_it_is_named():
     p = mlp()(data()) * 0
     logs = p.log()

@@ -155,4 +155,4 @@ def behind_window(evidence: Evidence, trail: Trail) -> Finding | None:
             return torch_weights.blame(evidence, weight)
     variables = candidates(evidence, trail.first_bad)
     variables = [x for x in variables if any(_could_take(op, x.bad.shape) for op in bringers)]
-    return among(evidence, variables, is_sure=all(map(torch_ops.only_brings, trail.suspects)))
+    return among(evidence, variables, is_sure=not torch_ops.has_maker(trail.suspects))

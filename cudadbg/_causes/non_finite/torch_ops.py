@@ -3,6 +3,7 @@
 import enum
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -51,6 +52,8 @@ _ROOTS = {"Sqrt": "a negative number", "Rsqrt": "0 or a negative number", "Recip
 _ABSORBING = _BOUNDED - {"Sin", "Cos"} | _kinds(
     "Clamp ClampMin ClampMax Maximum Minimum Amax Amin Softplus Elu Logaddexp Logsumexp"
 )
+
+_HUGE = 1e30
 
 LAYERS = _PRODUCTS | _NORMS  # no mask is meant to reach one, and its unseen operand is a bias
 _RISKY = _kinds("Div Pow Exp Std Var") | {*_DOMAINS, *_ROOTS}
@@ -121,6 +124,17 @@ def is_risky(op: Op) -> bool:
 def only_brings(op: Op) -> bool:
     """Whether an operand that cannot be seen is far likelier to be at fault than the op."""
     return op.kind in _TAKE_DATA and op.has_unseen_operand
+
+
+def has_maker(suspects: Sequence[Op]) -> bool:
+    """Whether any is a suspect in its own right, and not just for following an unseen operand."""
+    is_size_known = True
+    for op in suspects:
+        is_size_known &= not only_brings(op)
+        only_grows = may_overflow(op) and not is_risky(op) and op.dtype != torch.float16
+        if not only_brings(op) and (is_size_known or not only_grows):
+            return True
+    return False
 
 
 def is_first_layer(op: Op) -> bool:
@@ -238,7 +252,7 @@ def _normed(sizes: list[float], terms: int) -> float:
 def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
     is_masked = any(operand.is_masked for operand in operands)
     if op.kind == "NanToNum":
-        return Judgement(Extent())
+        return Judgement(Extent(torch.finfo(op.dtype).max))
     sizes = [operand.largest for operand in operands]
     sizes += [] if op.added_number is None else [op.added_number]
     brings_data = may_bring_data(op)
@@ -252,6 +266,7 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
     )
     is_bounded = op.kind in _BOUNDED or op.kind in _SOFTMAXES or op.kind in _GENTLE
     overflows = not largest < limit and (is_narrowing or not (only_moves(op) or is_bounded))
+    overflows |= op.kind == "Mean" and _HUGE < largest < math.inf  # it sums first
     # Scaling by a number leaves a mask as it is.
     scales = op.kind in ("Mul", "Div") and any(
         not x.dim() and reader.has_zero(x) is False for _, x in op.untracked

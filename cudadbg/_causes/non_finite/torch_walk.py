@@ -185,8 +185,10 @@ class Walk:
             return lead
 
         if bad.is_mask_like and judged[last].extent.is_masked:
-            fillers = (op for op in stretch if judged[op].extent.is_masked)
-            return Trail(bad, last, (next(fillers),), stretch=tuple(stretch), is_mask=True)
+            filler = next(op for op in stretch if judged[op].extent.is_masked)
+            casts = (op for op in suspects if op.kind == "ToCopy" and op.number < filler.number)
+            if not (any(judged[op].proof for op in suspects) or any(casts)):
+                return Trail(bad, last, (filler,), stretch=tuple(stretch), is_mask=True)
         movers = [op for op in stretch if torch_ops.only_moves(op)]
         suspects = suspects or [op for op in stretch if op not in movers] or movers
         reason = None

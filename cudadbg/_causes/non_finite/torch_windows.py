@@ -61,9 +61,9 @@ def blame(evidence: Evidence, trail: Trail) -> Finding:
     suspects, origin = trail.suspects, trail.suspects[0].origin
     holder = evidence.models.path(_holder(evidence, suspects))
     is_one_line = all(op.origin == origin for op in suspects) if origin else len(suspects) == 1
-    has_maker = not all(map(torch_ops.only_brings, suspects))
+    has_maker = torch_ops.has_maker(suspects)
     has_unread = torch_weights.are_hidden(evidence, trail)
-    is_inside = has_maker and not trail.sources and not has_unread
+    is_inside = (has_maker or not is_one_line) and not trail.sources and not has_unread
     is_known = is_inside and is_one_line and not any(op.is_many for op in suspects)
 
     if is_one_line:
