@@ -212,6 +212,21 @@ def test_input_data(mode):
     assert facts(caught) == (None, None) and not suggests_the_trace(caught)
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.parametrize("field", [0, 1])
+def test_the_sample_is_named_and_not_one_whose_unused_field_is_bad(mode, field):
+    model, fields = mlp(), [torch.randn(12, 4), torch.ones(12, 1), torch.ones(12)]
+    fields[field][7, 0] = fields[2][6] = math.nan
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*fields), batch_size=3)
+    with fails() as caught, mode():
+        for x, y, _ in loader:
+            scaled = (x.cuda() - 1) / 2
+            loss = ((model(scaled) - y.cuda()) ** 2).mean()
+            check_finite(loss)
+    assert (caught.value.samples, caught.value.batch) == ((7,), (6, 7, 8))
+    assert "with the input data" in str(caught.value) and not suggests_the_trace(caught)
+
+
 def test_a_target_that_autograd_did_not_keep():
     y = torch.ones(6, 1)
     y[4] = math.nan

@@ -56,7 +56,7 @@ def test_the_line_or_the_window_holds_the_true_one():
 @pytest.mark.slow
 def test_after_backward_the_window_is_wider_but_still_true():
     with cudadbg.watch():
-        for seed in range(planted_nans.COUNT // 3):
+        for seed in range(planted_nans.COUNT // 2):
             step = planted_nans.make(seed)
             loss = step.loss()
             loss.backward()

@@ -266,7 +266,7 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
     )
     is_bounded = op.kind in _BOUNDED or op.kind in _SOFTMAXES or op.kind in _GENTLE
     overflows = not largest < limit and (is_narrowing or not (only_moves(op) or is_bounded))
-    overflows |= op.kind == "Mean" and _HUGE < largest < math.inf  # it sums first
+    overflows |= op.kind in ("Mean", "Gelu") and _HUGE < largest < math.inf  # on the way
     # Scaling by a number leaves a mask as it is.
     scales = op.kind in ("Mul", "Div") and any(
         not x.dim() and reader.has_zero(x) is False for _, x in op.untracked

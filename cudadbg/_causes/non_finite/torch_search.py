@@ -11,6 +11,7 @@ from ..._torch import internals
 from ..._torch import state as torch_state
 from ..._torch.internals import private
 from .. import live
+from ..trace import switch as trace
 from . import (
     message,
     torch_caches,
@@ -51,6 +52,8 @@ def run(failure: Failure, *, only_samples: bool = False) -> tuple[Finding | None
 
 def _would_trace_help(evidence: Evidence) -> bool:
     """It follows only the ops that run on a GPU."""
+    if trace.state.is_on:
+        return False
     if evidence.failure.bad_value.device != core.ON_HOST:
         return True
     tensors = [x for _, x in evidence.scope.tensors.values()]

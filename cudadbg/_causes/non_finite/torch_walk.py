@@ -177,7 +177,7 @@ class Walk:
             if lead.passage == Passage.MASKED:
                 others = leads[1:_MOST_BRANCHES] if depth < _DEEPEST else []
                 doubts += [self._trail_of(other, depth) for other in others]
-            elif self._has_inf(lead):
+            elif self._has_inf(lead) or _is_used_weight(lead):
                 suspects = []
             else:
                 suspects = [op for op in suspects if torch_ops.is_risky(op)]
@@ -204,6 +204,12 @@ class Walk:
     def _has_inf(self, lead: _Lead) -> bool:
         bad = self._reader.bad(lead.tensor)
         return bool(bad and not bad.nans)
+
+
+def _is_used_weight(lead: _Lead) -> bool:
+    """Whether it is a weight that its op takes whole, which spoils any row that is picked."""
+    is_leaf = lead.value is not None and lead.value[0].leaf is not None
+    return is_leaf and torch_ops.passage(lead.reader) == Passage.SURE
 
 
 def _joined(trail: Trail, doubts: list[Trail]) -> Trail:
