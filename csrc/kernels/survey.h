@@ -65,7 +65,8 @@ RULE_FUNCTION void census_add(Census *census, i64 bits, i64 below_sign, i64 infi
 {
     i64 magnitude = bits & below_sign;
     if (magnitude < infinity) {
-        i64 key = RULE_KEY(bits, 0, below_sign, 63);
+        /* NVRTC 12 compiles RULE_KEY wrongly for a constant mask: it drops the shift's sign. */
+        i64 key = bits < 0 ? ~magnitude : magnitude;
         census_raise(census, CENSUS_MIN, peak_of_min(key));
         census_raise(census, CENSUS_MAX, peak_of_max(key));
         census->counts[COUNT_ZEROS] += magnitude == 0;

@@ -131,14 +131,32 @@ static void op_starts(const Record *record)
         start_op(call, arguments, plan ? *plan : (Plan){.reads = ~0ULL});
 }
 
+/* An op returns the arguments that it wrote. It may have resized one, and freed its old memory. */
+static void merge_returned(Operands *after, int written)
+{
+    Operand *items = after->items;
+    for (int argument = 0; argument < written; argument++) {
+        for (int result = written; result < after->count; result++) {
+            if (items[result].tensor != items[argument].tensor)
+                continue;
+            items[result].place = items[argument].place;
+            items[argument] = items[result];
+            items[result] = items[--after->count];
+            break;
+        }
+    }
+}
+
 static void end_op(const Call *call)
 {
     Op *op = call->op;
     Values results = {0};
     if (!record_results(call->record, &results))
         op->after.count = 0;
+    int written = op->after.count;
     for (size_t i = 0; i < results.count; i++)
         operands_add_value(&op->after, &results.items[i], -1 - (int)i);
+    merge_returned(&op->after, written);
     survey(&op->after);
     if (!has_surveys(&op->before) && !has_surveys(&op->after)) {
         sites_note_nodes(call->first_node, NULL);

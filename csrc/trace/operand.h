@@ -19,6 +19,7 @@ typedef struct Operand {
     int place; /* among the op's arguments; result n has -1 - n */
     int item;  /* in a list, or -1 */
     double number;
+    const void *tensor; /* an address to compare */
     const Dtype *dtype;
     int device, rank;
     u64 storage, data; /* addresses; 0 if there are no elements to read */

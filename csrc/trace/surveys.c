@@ -48,7 +48,8 @@ static Status make_ring(Device *device)
 
 static void collect_ring(Ring *ring)
 {
-    for (Operand *operand; (operand = ring->oldest) && operand->stage == LAUNCHED;) {
+    while (ring->oldest && ring->oldest->stage == LAUNCHED) {
+        Operand *operand = ring->oldest;
         for (; operand->next_place < operand->end_place; operand->next_place++) {
             const CensusSlot *slot = &ring->slots[operand->next_place % CENSUS_SLOTS];
             if (__atomic_load_n(&slot->done, __ATOMIC_ACQUIRE) != operand->next_place + 1)

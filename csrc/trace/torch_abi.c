@@ -2,7 +2,7 @@
 #include "os/libraries.h"
 #include "os/system.h"
 
-enum { SCOPE_OP, SCOPE_NODE, SCOPES = 10 };
+enum { SCOPE_OP = 0, SCOPE_NODE = 1, SCOPES = 10 };
 
 /* at::RecordFunctionCallback */
 typedef struct {
@@ -21,6 +21,7 @@ static struct {
     void (*remove_callback)(u64 handle);
     const char *(*name)(const Record *record);
     const char *(*overload)(const Record *record);
+    size_t (*count_arguments)(const Record *record);
     size_t (*count_results)(const Record *record);
     u64 (*thread)(void);
     u64 (*next_number)(void);
@@ -41,7 +42,7 @@ static struct {
     int data;               /* in a StorageImpl */
 } field;
 enum { KIND_BEFORE_ARGUMENTS = 2, NUMBER_BEFORE_ARGUMENTS = 1, THREAD_AFTER_RESULTS = 3 };
-enum { LIST_START = 2, LIST_END };
+enum { LIST_START = 2 };
 
 static struct {
     uint32_t tensor, list, number;
@@ -55,7 +56,7 @@ typedef struct {
 static Plain on_gpu, on_host;
 static u64 wrapper_keys;
 
-enum { TYPE_INT64 = 4, TYPE_FLOAT32 = 6, TYPE_FLOAT64, SCALAR_TYPES = 16 };
+enum { TYPE_INT64 = 4, TYPE_FLOAT32 = 6, TYPE_FLOAT64 = 7, SCALAR_TYPES = 16 };
 static const Dtype *dtypes[SCALAR_TYPES];
 static bool is_set_up;
 static _Atomic(const Observer *) observer;
@@ -156,20 +157,23 @@ const char *record_overload(const Record *record)
     return has_schema ? torch.overload(record) : NULL;
 }
 
+/* TorchScript and torch.func leave the rest of their stack in front of an op's own values. */
+static Values top_of(Values stack, size_t count)
+{
+    return stack.count > count ? (Values){stack.items + stack.count - count, count} : stack;
+}
+
 Values record_arguments(const Record *record)
 {
-    return (Values){pointer(record, field.arguments), word(record, field.arguments + 1)};
+    Values stack = {pointer(record, field.arguments), word(record, field.arguments + 1)};
+    return top_of(stack, torch.count_arguments(record));
 }
 
 bool record_results(const Record *record, Values *results)
 {
-    /* TorchScript leaves the rest of its stack in front of them. */
-    Values stack = vector_at(record, field.results);
     size_t count = torch.count_results(record);
-    if (stack.count < count)
-        return false;
-    *results = (Values){count ? stack.items + stack.count - count : NULL, count};
-    return true;
+    *results = top_of(vector_at(record, field.results), count);
+    return results->count == count;
 }
 
 NodeId abi_next_node(void)
@@ -254,6 +258,8 @@ void operands_add_tensor(Operands *operands, const void *tensor, int place, int 
 {
     u64 keys = word(tensor, field.keys);
     Operand *operand = keys ? add(operands, OPERAND_OTHER, place, item) : NULL;
+    if (operand)
+        operand->tensor = tensor;
     bool is_on_gpu = is_plain(keys, on_gpu);
     if (!operand || !(is_on_gpu || is_plain(keys, on_host)))
         return;
@@ -314,6 +320,7 @@ static const char *find_functions(void)
         FUNCTION(remove_callback, "_ZN2at14removeCallbackEm"),
         FUNCTION(name, "_ZNK2at14RecordFunction4nameEv"),
         FUNCTION(overload, "_ZNK2at14RecordFunction13overload_nameEv"),
+        FUNCTION(count_arguments, "_ZNK2at14RecordFunction10num_inputsEv"),
         FUNCTION(count_results, "_ZNK2at14RecordFunction11num_outputsEv"),
         FUNCTION(thread, "_ZN2at14RecordFunction15currentThreadIdEv"),
         FUNCTION(next_number, "_ZN2at15sequence_number4peekEv"),
@@ -355,7 +362,7 @@ static _Thread_local struct {
     bool has_passed;
 } probe;
 
-enum { PROBE_ARGUMENTS = 3, RECORD_WORDS = 40, TENSOR_WORDS = 22, STORAGE_WORDS = 6 };
+enum { PROBE_ARGUMENTS = 3, RECORD_WORDS = 40, TENSOR_WORDS = 26, STORAGE_WORDS = 6 };
 
 /* Reads no pointer before it is known to lead into this thread's stack, or to a list of one. */
 static void probe_starts(const Record *record)

@@ -37,6 +37,8 @@ static void ask_main_thread(void)
 
 static int collect(void)
 {
+    if (sticky_error_seen && (ops_have_news() || ops_are_all_wanted()))
+        return call_judge("wait"); /* no later op will remove a NaN */
     return ops_have_news() || surveys_trouble ? call_judge("collect") : 0;
 }
 

@@ -18,6 +18,8 @@ Lifetime = Literal[
     "watching", "guarding", "recording", "reporting", "tracing", "for good", "in isolated()"
 ]
 
+SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler"
+
 ALL: "list[Patch]" = []
 
 
@@ -146,6 +148,12 @@ STEP_GRADIENTS = Patch(
 )
 SCALER_SCALE = Patch("torch.amp:GradScaler.scale", "tracing", "allow for a scaled loss's overflows")
 SCALER_UPDATE = Patch("torch.amp:GradScaler.update", "tracing", "learn when a scaled step is over")
+SHARDED_SCALE = Patch(
+    f"{SHARDED_SCALER}:ShardedGradScaler.scale", "tracing", "allow for FSDP's scaled overflows"
+)
+SHARDED_UPDATE = Patch(
+    f"{SHARDED_SCALER}:ShardedGradScaler.update", "tracing", "learn when FSDP's step is over"
+)
 NEW_OPTIMIZER = Patch(internals.SET_UP_OPTIMIZER, "for good", "learn that the program trains")
 OPTIMIZER_STEP = Patch("torch.optim:Optimizer.step", "for good", "stop a step after a bad value")
 SCALER_UNSCALE = Patch("torch.amp:GradScaler.unscale_", "for good", "stop a scaled step in time")

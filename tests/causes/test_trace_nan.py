@@ -8,10 +8,12 @@ import threading
 import pytest
 
 import cudadbg
+from cudadbg._process import lifecycle
 from support import children, next_line, versions
 from support.errors import failure
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
+import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -58,6 +60,7 @@ def test_the_error_names_the_op_its_line_and_its_inputs():
     assert error.to_dict()["born_at"]["lineno"] == line
 
 
+@pytest.mark.shipped_ptx
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_a_large_array_with_gaps_is_counted_exactly(dtype):
     x = torch.ones(300, 130, dtype=getattr(torch, dtype))
@@ -121,7 +124,7 @@ def test_a_custom_backward_gets_both_lines():
     line = next_line()
     error = caught(lambda: Broken.apply(x).sum().backward())
     assert error.born_at.lineno == Broken.line
-    assert f"backward pass of this line:\n    File" in str(error)
+    assert "backward pass of this line:\n    File" in str(error)
     assert f"line {line}," in str(error)
 
 
@@ -166,6 +169,54 @@ def test_a_nan_from_the_host_is_the_datas():
     error = caught(lambda: model(torch.tensor([[1, math.nan]]).cuda().clone()))
     assert headline(error) == "a NaN came in with the data, from the host"
     assert (error.born_at, error.born_in, error.index) == (None, None, (0, 1))
+
+
+@pytest.mark.parametrize("keeps_the_copy", [True, False])
+def test_a_nan_in_a_batch_gets_its_sample(keeps_the_copy):
+    data, model = torch.ones(12, 3), nn.Linear(3, 2).cuda()
+    data[7, 1] = math.nan
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def run():
+        for x in torch.utils.data.DataLoader(data, batch_size=4, shuffle=True):
+            x = x.cuda() if keeps_the_copy else x
+            model(x.cuda()).sum().backward()
+            optimizer.step()
+
+    assert caught(run).samples == (7,)
+
+
+def test_a_weight_that_was_bad_before_is_named_at_every_use():
+    model = nn.Sequential(nn.Linear(2, 2))
+    model[0].weight.data[1, 0] = math.nan
+    with cudadbg.watch(trace_nan=True):
+        model.cuda()
+        for _ in range(2):
+            model(gpu(1.0, 2.0))
+            error = failure(cudadbg.CheckError, cudadbg.flush)
+            assert headline(error) == "the parameter 0.weight already held a NaN"
+            assert (error.born_in, error.born_at) == ("0.weight", None)
+
+
+def test_an_out_argument_is_read_where_it_lies_after_its_resize():
+    x, out = gpu(*[-1.0] * 300), gpu(1.0)[:0]
+    assert caught(lambda: torch.log(x, out=out)).count == 300
+
+
+@pytest.mark.simulator
+@pytest.mark.child(unless_simulated=True)
+def test_a_fault_that_the_nan_caused_carries_it():
+    import cudasim
+
+    x = gpu(-1.0, 1.0)
+    try:
+        fault = failure(
+            cudadbg.DeviceFault, traced, lambda: torch.multinomial(x.log(), 1).item(), checks=False
+        )
+    finally:
+        cudasim.revive()
+        lifecycle.reset()
+    assert headline(fault.check) == "`log` made a NaN"
 
 
 @versions.needs_guards
@@ -315,6 +366,7 @@ def test_the_ops_under_a_wrapper_are_traced():
     x = gpu(-1.0, 1.0)
     assert caught(lambda: TwoTensor(x.abs(), x).log()).op == "log"
     assert caught(torch.vmap(torch.log), x).op == "log"
+    assert caught(torch.func.grad(lambda y: y.square().sum().sqrt()), x * 0).op == "div"
 
 
 def _scaled_steps(loss_of, **options):

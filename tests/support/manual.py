@@ -264,6 +264,23 @@ def _bad_pointers():
     return f"{first}\n{_as_raised(cudadbg.DeviceFault, freed)}"
 
 
+def _an_overflow_in_float16():
+    source = """\
+    import torch
+
+    class Scores(torch.nn.Module):
+        def forward(self, x):
+            weights = x.exp()
+            return weights / weights.sum()
+    """
+    Path("model.py").write_text(textwrap.dedent(source))
+    model = torch.nn.Sequential()
+    model.scores = runpy.run_path("model.py")["Scores"]()
+    cudadbg.watch(trace_nan=True)
+    model(torch.tensor([1.0, 2.0, 12.0]).half().cuda())
+    return _as_raised(cudadbg.CheckError, cudadbg.flush)
+
+
 OUTPUTS = {
     "compiled.md": _a_request_past_a_compiled_table,
     "graphs.md": _a_fault_in_a_graph,
@@ -276,4 +293,5 @@ OUTPUTS = {
     "rescue.md": _a_rescued_run,
     "samples.md": _a_sample_with_a_stray_label,
     "scan.md": _a_stray_label,
+    "trace-nan.md": _an_overflow_in_float16,
 }

@@ -1,6 +1,7 @@
 """Giving the trace's answer to a check or guard that has failed on a NaN or an infinity."""
 
 import math
+import sys
 
 from ..._bad_values import pending
 from ..._bad_values.causes import Failure, Finding
@@ -34,7 +35,7 @@ def _mark_of(values: object) -> flow.Mark | None:
         return None
     with private.no_torch_function():
         start = private.tensor_base.data_ptr(values)
-    marks = judge.nans.marks_in(storage, start, math.inf)
+    marks = judge.nans.marks_in(storage, start, sys.maxsize)
     return max(marks, key=lambda mark: mark.birth.source, default=None)
 
 
@@ -62,7 +63,7 @@ def find(failure: Failure) -> Finding | None:
     # The search of what is left behind can do better than "no traced op made it".
     if not story or (story.birth.source is flow.Source.FOUND and not story.born_in):
         return None
-    facts = {"born_at": story.born_at, "born_in": story.born_in}
+    facts: dict[str, object] = {"born_at": story.born_at, "born_in": story.born_in}
     parts = (f"The trace found where it began: {story.headline}.", *story.parts)
     if sample := find_sample(failure, story):
         parts, facts = (*parts, *sample.parts), facts | dict(sample.facts)

@@ -10,6 +10,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ... import _origin
 from ..._native import core
@@ -59,6 +60,7 @@ class Mark:
     birth: Birth
     op: core.TracedOp  # which wrote it
     first_nan: core.TracedOp | None = None  # the op that first computed a NaN from the birth
+    story: Any = None  # its words, if they were made while its modules were sure to be alive
     ops_left: int = OPS_TO_REMOVE_A_NAN
 
 
@@ -149,7 +151,9 @@ class Flow:
         if saved and (saved.operand.nans or not operand.nans):
             mark = Mark(operand, saved.birth, op, saved.first_nan)
         else:
-            source = Source.SCALED if op.is_scaled and may_be_unseen() else Source.FOUND
+            # A scaled gradient may come from a compiled or custom kernel, or from another rank.
+            is_gradient = op.node is not None or not (op.site and op.site.module)
+            source = Source.SCALED if op.is_scaled and is_gradient else Source.FOUND
             mark = Mark(operand, Birth(source, op, inputs, operand, operand.nans > 0), op)
         self._write(operand, mark, is_new=False)
         return [mark]
@@ -255,7 +259,7 @@ def _explain(
         parents = [mark for x, mark in read if not _is_mask(name, x, mark, result)]
     if parents:
         parent = max(parents, key=_rank)
-        return Mark(result, parent.birth, op, parent.first_nan)
+        return Mark(result, parent.birth, op, parent.first_nan, parent.story)
     source = _source_of(op, name, inputs, result)
     is_by_product = result.place < -1 and not op.node
     return Mark(result, Birth(source, op, inputs, result, is_nan, is_by_product), op)

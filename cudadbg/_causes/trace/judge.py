@@ -11,12 +11,14 @@ from ..._process import lifecycle, notices
 from . import flow, message
 
 _MOST_PENDING = 20
+_MOST_TOLD_EARLY = 4  # each searches the heap, and a healthy program removes NaNs at every step
 # Another thread may be between the op that made a NaN and the one that removes it.
 _SECONDS_FOR_OTHER_THREADS = 0.25
 
 
 class _State(lifecycle.State):
     is_reading = False
+    told_early = 0
 
 
 _state = _State()
@@ -37,7 +39,7 @@ def _report(mark: flow.Mark) -> None:
     mark.birth.is_reported = mark.birth.source is flow.Source.MADE
     if mark.birth in births or len(births) >= _MOST_PENDING:
         return
-    story, op, operand = message.tell(mark), mark.op, mark.birth.operand
+    story, op, operand = mark.story or message.tell(mark), mark.op, mark.birth.operand
     spec = core.CheckSpec(
         core.KIND_FLOAT, None, None, None, "trace_nan", story.to_error, None, None, story
     )
@@ -49,6 +51,7 @@ def _report(mark: flow.Mark) -> None:
     what = (operand.dtype, operand.shape, operand.first, count, operand.nans)
     core.failed.append(core.BadValue((*where, *what, message.value_of(operand), None, None, None)))
     core.ask_for_judge()
+    _state.told_early = 0
 
 
 nans = flow.Flow(_report)
@@ -79,6 +82,10 @@ def _read(is_final: bool) -> None:
             _read_ops()
         nans.settle(lambda mark: mark.op.thread not in others or mark.birth in awaited)
         _read_ops()
+    # The program may be about to end, and its model to be freed, before this is known to fail.
+    if nans.open and not nans.open[0].story and _state.told_early < _MOST_TOLD_EARLY:
+        _state.told_early += 1
+        nans.open[0].story = message.tell(nans.open[0])
 
 
 def read(*, is_final: bool, may_wait: bool = True) -> None:

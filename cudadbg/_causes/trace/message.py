@@ -136,6 +136,12 @@ def _is_in_step(op: core.TracedOp) -> bool:
     return False
 
 
+def _loads_a_model(op: core.TracedOp) -> bool:
+    loaders = ("_apply", "load_state_dict")
+    frames = (f for f in flow.stack_of(op.site) if f.filename.endswith("/nn/modules/module.py"))
+    return any(frame.function in loaders for frame in frames)
+
+
 def _made(mark: Mark) -> Story:
     from . import torch_names
 
@@ -178,6 +184,8 @@ def _written(mark: Mark, headline: str, note: str) -> Story:
     birth, line = mark.birth, _line(mark.birth.op)
     parts = (*_places(birth.op, "That was at:"), _operands(birth), _use(mark, "computed with it"))
     module = torch_names.module_path(birth.op.site)
+    if holder := torch_names.holder_of([birth.operand], is_in_step=False):
+        module, headline = holder.path, f"{headline}, in the {holder.kind} {holder.path}"
     return Story(birth, headline, (*parts, note), line, module, False, line)
 
 
@@ -199,6 +207,9 @@ def _came_in(mark: Mark) -> Story:
         kind = f"{holder.kind} of" if holder.kind == "optimizer state" else holder.kind
         headline = f"the {kind} {holder.path} already held {what}"
         note = "No traced op made it. Check the checkpoint, or trace from the program's start."
+    elif birth.source is Source.HOST and _loads_a_model(op):
+        headline = f"a model's weights already held {what} when they were copied to the GPU"
+        places = _places(op, "That was at:")
     elif birth.source is Source.HOST:
         headline = f"{what} came in with the data, from the host"
         places = [*_places(op, "It was copied to the GPU at:"), _use(mark, "computed with it")]
@@ -214,7 +225,7 @@ def _came_in(mark: Mark) -> Story:
     was_narrowed = birth.source is Source.HOST and birth.operand.dtype == "float16"
     if was_narrowed and not birth.is_nan and all(x.dtype != "float16" for x in birth.inputs[-1:]):
         note = "The copy converted it to float16, in which any value above 65,504 overflows."
-    parts: tuple[layout.Part, ...] = (*places, layout.Code(_describe(birth.operand)), note)
+    parts: tuple[layout.Part, ...] = (*places, f"The tensor is {_describe(birth.operand)}.", note)
     is_stepped = user.name != flow.STEP and _is_in_step(user)
     parts += (_WEIGHTS_CHANGED,) * is_stepped
     return Story(birth, headline, parts, None, holder and holder.path, is_stepped, _line(user))

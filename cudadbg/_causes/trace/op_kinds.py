@@ -11,7 +11,7 @@ from ..._native import core
 # These give memory that nothing has written.
 BLANK = re.compile(r"(new_)?empty(_like|_strided|_permuted)?|resize(_as)?|_resize_output")
 # These take only the shape of their tensors, whose memory may even be gone.
-SHAPE_ONLY = re.compile(r"\w+_like|new_\w+|resize(_as)?|_resize_output|type_as")
+SHAPE_ONLY = re.compile(r"\w+_like|new_\w+|resize(_as)?|_resize_output")
 # These never read what they write over.
 OVERWRITES = re.compile(r"copy|fill|zero|uniform|normal|bernoulli|random|exponential")
 # These move values without computing with them.

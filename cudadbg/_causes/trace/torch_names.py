@@ -86,10 +86,16 @@ def holder_of(operands: Iterable[core.TracedOperand], *, is_in_step: bool) -> Ho
 
 
 def live_tensor(operand: core.TracedOperand) -> torch.Tensor | None:
-    """Finds a variable of the program's that is in the operand's storage."""
+    """Finds a variable of the program's that is the operand, or else its original on the host."""
     seen: set[int] = set()
-    for frame in live.frames():
-        for _, tensor in live.tensors(live.variables(frame), seen):
-            if storage_of(tensor) == operand.storage:
-                return tensor
-    return None
+    found = [x for f in live.frames() for _, x in live.tensors(live.variables(f), seen)]
+    counts = operand.nans, operand.plus_infs + operand.minus_infs
+    with private.no_torch_function():
+        plain = [x for x in found if type(x) is torch.Tensor and x.layout == torch.strided]
+        own = [x for x in plain if storage_of(x) == operand.storage]
+        originals = [x for x in plain if x.is_cpu and x.shape == operand.shape]
+        # Memory is used again, and the loader's next batch has the same shape.
+        alike = (
+            x for x in own + originals if (int(x.isnan().sum()), int(x.isinf().sum())) == counts
+        )
+        return next(alike, None)

@@ -18,7 +18,37 @@ _EVERY_ARGUMENT = 2**64 - 1
 _WRAPPER_KEYS = ("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper")
 # These change only what a tensor is a view of, or do not touch its values.
 _NO_VALUES = frozenset(
-    ["t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze", "as_strided", "detach", "set", "set_data", "rename", "requires_grad", "record_stream", "retain_grad", "is_pinned", "is_set_to", "is_same_size", "is_floating_point", "result_type", "_has_compatible_shallow_copy_type", "_has_same_storage_numel", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset", "_backward", "_unsafe_view", "type_as", "_debug_has_internal_overlap"]
+    [
+        "t",
+        "transpose",
+        "swapaxes",
+        "swapdims",
+        "squeeze",
+        "unsqueeze",
+        "as_strided",
+        "detach",
+        "set",
+        "set_data",
+        "rename",
+        "requires_grad",
+        "record_stream",
+        "retain_grad",
+        "is_pinned",
+        "is_set_to",
+        "is_same_size",
+        "is_floating_point",
+        "result_type",
+        "_has_compatible_shallow_copy_type",
+        "_has_same_storage_numel",
+        "sym_size",
+        "sym_stride",
+        "sym_numel",
+        "sym_storage_offset",
+        "_backward",
+        "_unsafe_view",
+        "type_as",
+        "_debug_has_internal_overlap",
+    ]
 )
 
 
@@ -38,18 +68,15 @@ def _plan(schema: Any) -> tuple[int, int, bool]:
     aliases = [result.alias_info for result in schema.returns]
     if name in _NO_VALUES or any(alias and not alias.is_write for alias in aliases):
         return 0, 0, True
-    reads, writes = _EVERY_ARGUMENT, 0
-    takes_only_shapes = op_kinds.SHAPE_ONLY.fullmatch(name)
+    # Such an op's tensors come first, and their memory may be gone.
+    unread = 0b11 if name == "resize_as" else 1 if op_kinds.SHAPE_ONLY.fullmatch(name) else 0
+    writes = 0
     for place, argument in enumerate(schema.arguments if schema.is_mutable else ()):
+        unread |= argument.is_out << place
+        # An `out` may be resized, and where it then lies is known only if it is returned.
         if argument.alias_info and argument.alias_info.is_write:
-            writes |= 1 << place
-        if argument.is_out:
-            reads &= ~(1 << place)
-    return (
-        reads & ~3 if name.startswith("resize") else reads & ~bool(takes_only_shapes),
-        writes,
-        False,
-    )
+            writes |= bool(aliases or not argument.is_out) << place
+    return _EVERY_ARGUMENT & ~unread, writes, False
 
 
 @functools.cache
@@ -120,6 +147,11 @@ def _say_what_is_compiled() -> None:
     )
 
 
+def _patch_sharded_scaler() -> None:
+    patches.SHARDED_SCALE.wrap(_scale)
+    patches.SHARDED_UPDATE.wrap(_update)
+
+
 def _add_step_hook() -> None:
     handle = register_optimizer_step_pre_hook(_look_at_gradients)
     patches.STEP_GRADIENTS.install(_do_nothing, handle.remove)
@@ -142,15 +174,18 @@ def start() -> None:
         _add_step_hook()
     patches.SCALER_SCALE.wrap(_scale)
     patches.SCALER_UPDATE.wrap(_update)
+    after_import.call(patches.SHARDED_SCALER, _patch_sharded_scaler)
     after_import.call(internals.INDUCTOR, _say_what_is_compiled)
 
 
 def stop() -> None:
     core.stop_trace()
     patches.undo("tracing")
+    after_import.cancel(patches.SHARDED_SCALER, _patch_sharded_scaler)
     after_import.cancel(internals.INDUCTOR, _say_what_is_compiled)
 
 
+_function: Callable[..., object]
 for _function in (_look_at_gradients, _note_scaled_loss):
     internals.trace_instead(_function, _do_nothing)
 for _function in (_judge, _look_at_gradients, _note_scaled_loss):
