@@ -5,7 +5,7 @@ import ctypes  # noqa: F401  # loaded now, so that it can be patched
 from .._gpu import xid
 from .._native import core
 from .._process import after_import, notices, patches
-from . import forward_lines
+from . import forward_lines, graph_blocks
 
 _FALLBACKS = {
     core.MARK_BY_KERNEL: (
@@ -29,6 +29,7 @@ def _on_marking(way: int) -> None:
 def _hook_torch() -> None:
     patches.BACKWARD.wrap(core.call_as_backward)
     forward_lines.start()
+    graph_blocks.start()
 
 
 def start(*, sync: bool) -> None:
