@@ -16,9 +16,15 @@ pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.slow]
 FREED = "freed after capture"
 
 
-@pytest.mark.parametrize("compiler", ["triton", "numba", "cupy"])
+COMPILERS = [
+    "triton",
+    pytest.param("numba", marks=versions.needs_cuda_core),
+    pytest.param("cupy", marks=versions.needs_cupy),
+]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_freed_table(compiler):
-    pytest.importorskip("numba.cuda" if compiler == "numba" else compiler)
     cudadbg.watch(checks=False)
     table, out = torch.ones(2**23, device="cuda"), torch.ones(4, device="cuda")
     ids, look_up = torch.arange(4, device="cuda"), getattr(launchers, compiler)(asserts=False)
@@ -40,7 +46,6 @@ def test_a_freed_table(compiler):
     assert f"uses a block of 32.0 MiB that was {FREED}" in str(fault_after(graph.replay))
 
 
-@versions.needs_guards
 def test_inductors_graphs_pass_blocks_to_one_another_and_are_not_accused():
     cudadbg.watch(checks=False)
 

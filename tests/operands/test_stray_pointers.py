@@ -6,7 +6,7 @@ import mmap
 import pytest
 
 import cudadbg
-from support import children, faults, ptx_kernels
+from support import children, faults, ptx_kernels, versions
 
 torch = pytest.importorskip("torch")
 cudasim = pytest.importorskip("cudasim")
@@ -105,9 +105,10 @@ def test_a_peer_is_in_reach_only_while_it_is_enabled():
 
 
 def _managed_on_the_other_gpu():
+    driver = ptx_kernels.driver()
     with torch.cuda.device(1):
         ones()
-        return ptx_kernels.driver().get("cuMemAllocManaged", 64, 1)
+        return driver.get("cuMemAllocManaged", 64, 1)
 
 
 def _reserved():
@@ -177,6 +178,7 @@ def test_pytorch_passes_an_empty_functor_from_the_host_by_reference():
     assert "upsample" in report and "host memory" not in report
 
 
+@versions.needs_torch(2, 11, "_compile_kernel's headers")
 def test_a_kernel_that_pytorch_compiles_at_run_time():
     source = "__global__ void copy(int n, float *to, const float *from) { *to = *from; }"
     kernel = torch.cuda._compile_kernel(source, "copy", nvcc_options=["-lineinfo"])
@@ -230,6 +232,22 @@ def test_a_kernel_whose_pointers_have_been_seen_costs_no_query():
         x + x
     assert "cuLaunchKernel" in calls
     assert [name for name in calls if "Pointer" in name or "Param" in name] == []
+
+
+def test_a_handle_that_is_used_again_does_not_keep_its_old_types():
+    x = ones()
+    cudadbg.unwatch()
+    unload_unseen = ctypes.CDLL("libcuda.so.1")["cuModuleUnload"]
+    cudadbg.watch(checks=False)
+    first = copy = pointer_kernels.load()
+    first(x, x)
+    torch.cuda.synchronize()
+    for _ in range(1000):
+        assert unload_unseen(ctypes.c_void_p(copy.module)) == 0
+        if (copy := pointer_kernels.load("_Z4copyiPfm")).kernel == first.kernel:
+            break
+    assert copy.kernel == first.kernel
+    assert_no_accusation(report_of(copy, x, torch.ones(4)))
 
 
 def test_a_driver_that_will_not_say():

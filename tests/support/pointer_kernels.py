@@ -43,8 +43,8 @@ def load(name=TYPED, way="plain"):
     """Returns copy(to, from), which takes tensors or addresses, and uses PyTorch's stream."""
     driver = ptx_kernels.driver()
     if way == "library":
-        library = driver.get("cuLibraryLoadData", _ptx(name), 0, 0, 0, 0, 0, 0)
-        kernel = driver.get("cuLibraryGetKernel", library, name.encode())
+        module = driver.get("cuLibraryLoadData", _ptx(name), 0, 0, 0, 0, 0, 0)
+        kernel = driver.get("cuLibraryGetKernel", module, name.encode())
     else:
         module = driver.get("cuModuleLoadData", _ptx(name))
         kernel = driver.get("cuModuleGetFunction", module, name.encode())
@@ -65,4 +65,5 @@ def load(name=TYPED, way="plain"):
         else:
             driver.call("cuLaunchKernel", kernel, *shape, stream, each, 0)
 
+    copy.module, copy.kernel = module, kernel
     return copy
