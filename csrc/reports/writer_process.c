@@ -71,6 +71,14 @@ static void put_launch(Json *out, const Entry *launch)
     json_raw(out, ", \"stack\": [");
     put_recorded_frames(out, launch->backward[0], STACK_MAX_DEPTH);
     put_recorded_frames(out, launch->stack, STACK_MAX_DEPTH);
+    if (launch->strays[0].argument)
+        json_raw(out, "], \"strays\": [");
+    for (int i = 0; i < MOST_STRAYS && launch->strays[i].argument; i++) {
+        json_item(out, "");
+        json_number(out, "{\"argument\": ", launch->strays[i].argument);
+        json_number(out, ", \"on\": ", launch->strays[i].device);
+        json_raw(out, "}");
+    }
     json_raw(out, "]}");
 }
 

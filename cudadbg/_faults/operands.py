@@ -10,6 +10,7 @@ from .._text import call_sites, layout
 from .._text.layout import Code, Part
 from . import sources_message
 
+Strays = Sequence[tuple[int, int]]  # each argument's number, and the GPU that has its memory
 _ON_HOST = -1
 _FATES: dict[freed.Fate, str] = {
     "released": "That memory has been given back to the driver.",
@@ -32,10 +33,10 @@ def _listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def _strays(launch: core.RecordedLaunch) -> str:
+def describe(strays: Strays) -> str:
     """Writes "argument 3 points to host memory, which ..."."""
     numbers: dict[int, list[str]] = {}
-    for number, device in launch.strays:
+    for number, device in strays:
         numbers.setdefault(device, []).append(str(number))
     clauses = [
         (f"arguments {_listed(each)} point" if each[1:] else f"argument {each[0]} points")
@@ -45,8 +46,8 @@ def _strays(launch: core.RecordedLaunch) -> str:
     return f"{', and '.join(clauses)}, which the GPU that ran it cannot reach"
 
 
-def _advice(launch: core.RecordedLaunch) -> str:
-    if all(device == _ON_HOST for _, device in launch.strays):
+def advice(strays: Strays) -> str:
+    if all(device == _ON_HOST for _, device in strays):
         return (
             "One of that op's tensors is probably still on the CPU: print each one's .device. "
             "model.to() moves only parameters and buffers, so keep a module's other tensors with "
@@ -66,7 +67,12 @@ def _site(launch: core.RecordedLaunch) -> Code:
 
 
 def _of_another_launch(lead: str, launch: core.RecordedLaunch) -> Finding:
-    parts: list[Part] = [lead, _site(launch), f"Its {_strays(launch)}.", _advice(launch)]
+    parts: list[Part] = [
+        lead,
+        _site(launch),
+        f"Its {describe(launch.strays)}.",
+        advice(launch.strays),
+    ]
     return Finding(parts, replaces_guesses=True, ends_search=True)
 
 
@@ -77,7 +83,7 @@ def _with_strays(launches: Iterable[core.RecordedLaunch]) -> core.RecordedLaunch
 def _in_a_stream(found: core.Attribution) -> Finding | None:
     if (culprit := suspects.culprit(found)) and culprit.strays:
         kind = "kernel" if culprit.is_kernel else "call"
-        parts: list[Part] = [f"That {kind}'s {_strays(culprit)}.", _advice(culprit)]
+        parts: list[Part] = [f"That {kind}'s {describe(culprit.strays)}.", advice(culprit.strays)]
         return Finding(parts, replaces_guesses=True, ends_search=True)
     if launch := _with_strays(found.suspects):
         lead = "One unfinished launch was given a bad pointer, so it is the likeliest:"

@@ -16,6 +16,7 @@ KINDS = get_args(Kind)
 
 _LARGEST_FILE = 8 * 2**20
 _MOST_DEVICES = 64
+_MOST_STRAYS = 4
 
 
 class Unreadable(Exception):
@@ -26,6 +27,7 @@ class StoredLaunch(NamedTuple):
     name: str
     stack: tuple[Frame, ...]
     is_forward: bool = False  # the stack is that of a backward kernel's forward op
+    strays: tuple[tuple[int, int], ...] = ()  # as in core.RecordedLaunch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +89,11 @@ def _stack(record: object) -> tuple[Frame, ...]:
     return tuple(map(_frame, _optional(record, "stack", list) or ()))
 
 
+def _strays(launch: object) -> tuple[tuple[int, int], ...]:
+    strays = (_optional(launch, "strays", list) or ())[:_MOST_STRAYS]
+    return tuple((_required(each, "argument", int), _required(each, "on", int)) for each in strays)
+
+
 def parse(data: bytes) -> Report:
     if not data.strip():
         raise Unreadable("is empty")
@@ -127,7 +134,7 @@ def _report(record: object) -> Report:
         stack=_stack(record),
         other_devices=tuple(_optional(record, "other_devices", list) or ()),
         launches=tuple(
-            StoredLaunch(_required(launch, "name", str), _stack(launch))
+            StoredLaunch(_required(launch, "name", str), _stack(launch), strays=_strays(launch))
             for launch in _optional(record, "launches", list) or ()
         ),
         sources=tuple(

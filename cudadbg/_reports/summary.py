@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import _origin
 from .._catalog import error_codes
-from .._faults import message
+from .._faults import message, operands
 from .._origin import Frame
 from .._process import notices, terminal
 from .._text import call_sites, kernel_names, layout
@@ -137,14 +137,18 @@ def _details(report: Report) -> list[str]:
     leads = {"exact": "Launched by:", "likely": "Most likely launched by:"}
     lead = leads.get(report.certainty or "", "Any of these unfinished launches may be it:")
     lines = [lead] if report.launches else ["The launch that caused it was not recorded."]
+    advice = None
     for launch in report.launches[:_MOST_GROUPS]:
         lines.append(_launch_row(_own_frame(launch.stack), launch.name, report))
+        if launch.strays and report.code == error_codes.ILLEGAL_ADDRESS:
+            lines.append(f"    Its {operands.describe(launch.strays)}.")
+            advice = advice or operands.advice(launch.strays)
     lines += _sources(report)
     if report.unseen_libraries and report.certainty != "exact":
         paths = report.unseen_libraries[:_MOST_GROUPS]
         lines.append(message.unseen_libraries([os.path.basename(x)[:200] for x in paths]))
     known = error_codes.fatal(report.code or 0)
-    meaning = known.meaning
+    meaning = advice or known.meaning
     if known.hardware:  # no launch is to blame
         lines, meaning = [known.meaning], error_codes.HARDWARE_ADVICE
     doubt = error_codes.other_gpus(report.other_devices)
