@@ -14,6 +14,7 @@ enum {
 typedef struct {
     i64 largest_integers, largest_floats; /* the sizes of the arrays that are copied whole */
     i64 room;                             /* for further copies */
+    bool sums_all;                        /* and not only the arrays that may be labels */
     bool refers_to_gpu;
     i64 copied, of_parts; /* bytes */
     i64 rows;             /* the length of the first array, or -1 */
@@ -85,6 +86,44 @@ static PyObject *read_elements(Sketcher *sketcher, const View *view)
     return bytes;
 }
 
+/* Adds up each block, and mixes the sums, so that it runs at the speed of memory. */
+static u64 checksum(const char *bytes, u64 size)
+{
+    enum { WORDS = 64 };
+    const u64 odd = 0x9E3779B97F4A7C15ULL;
+    u64 mixed = 0;
+    for (; size >= WORDS * sizeof(u64); size -= WORDS * sizeof(u64)) {
+        u64 sum = 0;
+        for (int i = 0; i < WORDS; i++, bytes += sizeof(u64)) {
+            u64 word = 0;
+            memcpy(&word, bytes, sizeof word);
+            sum += word;
+        }
+        mixed = ((mixed << 1 | mixed >> 63) + sum) * odd;
+    }
+    while (size--)
+        mixed = (mixed + (unsigned char)*bytes++) * odd;
+    return mixed;
+}
+
+static bool is_colour_image(const View *view)
+{
+    int rank = view->rank;
+    return view->dtype->bytes == 1 && rank >= 3 &&
+           (view->shape[rank - 1] == 3 || (rank > 3 && view->shape[rank - 3] == 3));
+}
+
+/* Gives the checksum of an array that was only probed, or None. Pictures are not worth the time. */
+static PyObject *checksum_of(const Sketcher *sketcher, const View *view, PyObject *kept)
+{
+    u64 size = view->count * (u64)view->dtype->bytes;
+    bool may_be_labels = view->dtype->kind != KIND_FLOAT && !is_colour_image(view);
+    if (!kept || !PyBytes_Check(kept) || (u64)PyBytes_GET_SIZE(kept) == size ||
+        !is_row_major(view) || !(may_be_labels || sketcher->sums_all))
+        Py_RETURN_NONE;
+    return PyLong_FromUnsignedLongLong(checksum((const char *)(uintptr_t)view->data, size));
+}
+
 /* Makes each name once. They are literals, so an address stands for its text. */
 static PyObject *name_of(const char *dtype)
 {
@@ -103,19 +142,20 @@ static PyObject *name_of(const char *dtype)
     return PyUnicode_FromString(dtype);
 }
 
-/* (dtype, shape, data). It takes over the reference to `data`, which may be NULL. */
+/* (dtype, shape, data, checksum). It takes over the last two references, which may be NULL. */
 static PyObject *new_field(Sketcher *sketcher, const char *dtype, const i64 *sizes, int rank,
-                           PyObject *data)
+                           PyObject *data, PyObject *sum)
 {
     sketcher->of_parts += BYTES_PER_ARRAY;
     if (sketcher->rows < 0 && rank > 0)
         sketcher->rows = sizes[0];
-    PyObject *name = data ? name_of(dtype) : NULL;
+    PyObject *name = data && sum ? name_of(dtype) : NULL;
     PyObject *shape = name ? sizes_to_python(sizes, rank) : NULL;
-    PyObject *field = shape ? PyTuple_Pack(3, name, shape, data) : NULL;
+    PyObject *field = shape ? PyTuple_Pack(4, name, shape, data, sum) : NULL;
     Py_XDECREF(name);
     Py_XDECREF(shape);
     Py_XDECREF(data);
+    Py_XDECREF(sum);
     return field;
 }
 
@@ -133,13 +173,15 @@ static PyObject *sketch_array(Sketcher *sketcher, PyObject *array, bool is_tenso
         PyErr_Clear(); /* it has no values that can be read */
         viewed = 0;
     }
-    if (!viewed || (viewed > 0 && view.swapped) ||
-        (viewed > 0 && view.device != ON_HOST && !sketcher->refers_to_gpu))
+    if (!viewed ||
+        (viewed > 0 && (view.swapped || (view.device != ON_HOST && !sketcher->refers_to_gpu)))) {
         field = left_out();
-    else if (viewed > 0)
-        field = new_field(sketcher, view.dtype->name, view.shape, view.rank,
-                          view.device == ON_HOST ? read_elements(sketcher, &view)
-                                                 : PyWeakref_NewRef(array, NULL));
+    } else if (viewed > 0) {
+        PyObject *data =
+            view.device == ON_HOST ? read_elements(sketcher, &view) : PyWeakref_NewRef(array, NULL);
+        field = new_field(sketcher, view.dtype->name, view.shape, view.rank, data,
+                          checksum_of(sketcher, &view, data));
+    }
     Py_XDECREF(exported);
     return field;
 }
@@ -163,7 +205,7 @@ static PyObject *sketch_integers(Sketcher *sketcher, PyObject *sequence)
         memcpy(PyBytes_AS_STRING(bytes) + (i * 8), &value, sizeof value);
     }
     has_room(sketcher, (u64)count * 8);
-    return new_field(sketcher, "int", &count, 1, bytes);
+    return new_field(sketcher, "int", &count, 1, bytes, Py_NewRef(Py_None));
 }
 
 /* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it. */
@@ -219,7 +261,8 @@ static PyObject *sketch_dict(Sketcher *sketcher, PyObject *dict, int depth)
 /* Reads its attributes directly, so that none of the program's code runs. */
 static PyObject *sketch_object(Sketcher *sketcher, PyObject *object, int depth)
 {
-    if (PyType_Check(object) || PyModule_Check(object) || PyCallable_Check(object))
+    if (PyType_Check(object) || PyModule_Check(object) || PyFunction_Check(object) ||
+        PyMethod_Check(object))
         return left_out();
     PyObject *attributes = PyObject_GenericGetDict(object, NULL);
     if (!attributes) {
@@ -281,18 +324,21 @@ static PyObject *link_sketches(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-/* sketch(value, (largest_integers, largest_floats, room, refers_to_gpu)) -> (sketch, bytes, rows)
+/* sketch(value, (largest_integers, largest_floats, room, sums_all, refers_to_gpu))
+ *     -> (sketch, bytes, rows)
  *
- * The sketch has the value's structure in lists and dicts. Each array is (dtype, shape, data),
- * where `data` is all its elements, or some probes, or a weak reference to a GPU's tensor. What is
- * left out is `...`. */
+ * The sketch has the value's structure in lists and dicts. Each array is (dtype, shape, data,
+ * checksum), where `data` is all its elements, or some probes, or a weak reference to a GPU's
+ * tensor. What is left out is `...`. */
 static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
     enum { SIZES = 3 };
     if (!tensor_type || count != 2 || !PyTuple_Check(args[1]) ||
-        PyTuple_GET_SIZE(args[1]) != SIZES + 1)
+        PyTuple_GET_SIZE(args[1]) != SIZES + 2)
         return PyErr_Format(PyExc_TypeError, "sketch needs link_sketches(), a value and limits");
-    Sketcher sketcher = {.refers_to_gpu = PyTuple_GET_ITEM(args[1], SIZES) == Py_True, .rows = -1};
+    Sketcher sketcher = {.sums_all = PyTuple_GET_ITEM(args[1], SIZES) == Py_True,
+                         .refers_to_gpu = PyTuple_GET_ITEM(args[1], SIZES + 1) == Py_True,
+                         .rows = -1};
     i64 *sizes[SIZES] = {&sketcher.largest_integers, &sketcher.largest_floats, &sketcher.room};
     for (int i = 0; i < SIZES; i++) {
         *sizes[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(args[1], i));

@@ -38,7 +38,8 @@ def variables(frame: FrameType) -> dict[str, Any]:
     copied = dict(snapshot)
     # Before Python 3.13 the frame keeps that snapshot, and so this step's tensors, until it ends.
     is_snapshot = frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict
-    if is_snapshot and sys.getrefcount(snapshot) <= 3:  # or the program has it, from locals()
+    # The program may have it from locals(), and a debugger writes it back to the frame.
+    if is_snapshot and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
         code = frame.f_code
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             snapshot.pop(name, None)

@@ -38,7 +38,7 @@ def _wait(seconds: float) -> bool:
     return True
 
 
-def _collect(seconds: float) -> None:
+def _collect(seconds: float) -> bool:
     finished = False
     with contextlib.suppress(KeyboardInterrupt):  # it ends the wait, and the process is ending
         finished = _wait(seconds)
@@ -47,13 +47,14 @@ def _collect(seconds: float) -> None:
             "the GPU has not finished some deferred checks, so their result is unknown."
         )
     core.collect()
+    return finished
 
 
 def _report(seconds: float = _SECONDS_TO_WAIT) -> None:
-    _collect(seconds)
+    is_idle = _collect(seconds)  # or the search for a cause could wait for ever
     if failed := pending.peek(lambda _: True):
         core.fail_at_exit()
-        uncollected.show(failed, _ENDED, ADVICE)
+        uncollected.show(failed, _ENDED, ADVICE, with_causes=is_idle)
         pending.take(lambda _: True)
         latest.announce_ending(latest.record(message.to_error(failed[0], late=True)))
 

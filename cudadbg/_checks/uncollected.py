@@ -2,7 +2,7 @@
 
 import time
 
-from .._bad_values import message, pending
+from .._bad_values import causes, message, pending
 from .._native import core
 from .._process import lifecycle, notices
 from .._text import layout
@@ -37,7 +37,9 @@ def of_guards(*, older_than: float | None = None) -> list[core.BadValue]:
     return [note.bad_value for note in notes if owners.is_guard(note.bad_value.spec)]
 
 
-def show(failed: list[core.BadValue], circumstance: str, advice: str) -> None:
+def show(
+    failed: list[core.BadValue], circumstance: str, advice: str, *, with_causes: bool = False
+) -> None:
     """Prints the failures, but for those that have been printed before, under one headline."""
     new = [bad_value for bad_value in failed if not _note(bad_value).is_printed]
     for bad_value in new:
@@ -45,6 +47,8 @@ def show(failed: list[core.BadValue], circumstance: str, advice: str) -> None:
     checks = "a deferred check" if len(failed) == 1 else f"{len(failed):,} deferred checks"
     above = " See above." * (len(new) < len(failed))
     errors = [message.to_error(b, late=True) for b in new[:_MOST_SHOWN_IN_FULL]]
+    if with_causes and errors:
+        causes.add(causes.Failure(errors[0], new[0], is_late=True))
     lines = [
         f"cudadbg: {checks} failed, and {circumstance}.{above}",
         *(f"cudadbg.CheckError: {error}" for error in errors),

@@ -3,14 +3,17 @@
 import bisect
 import dis
 import inspect
+import numbers
 import operator
 import os
 import re
 import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from .._arrays import adapt
+from .._torch import state as torch_state
 
 _FILE_NAME = re.compile(r"[^\n]{0,400}[^\s.]\.[A-Za-z][A-Za-z0-9]{0,7}")
 _MOST_FILES = 2  # an image and its mask
@@ -44,12 +47,38 @@ def _files(dataset: Any, number: int) -> Iterator[str]:
     """Yields the file names in that row of each list or table that has a row for every sample."""
     owners = [*reversed(type(dataset).__mro__), dataset]
     attributes = {name: x for each in owners for name, x in getattr(each, "__dict__", {}).items()}
+    read = {name for code in _item_getters(type(dataset)) for name in code.co_names}
+    if any(_is_another_order(attributes[name]) for name in read & attributes.keys()):
+        return
     tables = {name: table for name, table in attributes.items() if _is_table(table)}
     for name, table in tables.items():
         is_parallel = hasattr(dataset, "__len__") and 0 <= number < len(table) == len(dataset)
+        # A data frame that was sorted keeps its old labels, which all but .iloc go by.
+        is_relabelled = hasattr(table, "iloc") and list(table.index[number : number + 1]) != [
+            number
+        ]
+        if is_relabelled and ("iloc" not in read or "loc" in read):
+            continue
         if is_parallel and not _is_indexed_otherwise(type(dataset), name):
             row = table.iloc[number] if hasattr(table, "iloc") else table[number]
             yield from _file_names(row)
+
+
+def _item_getters(kind: type) -> Iterator[CodeType]:
+    for base in kind.__mro__:
+        code = getattr(inspect.unwrap(vars(base).get("__getitem__", len)), "__code__", None)
+        if code is not None and code.co_argcount >= 2:
+            yield code
+
+
+def _is_another_order(table: Any) -> bool:
+    """Whether it seems to list the indices, shuffled."""
+    is_array = (adapt.is_ndarray(table) or torch_state.is_tensor(table)) and table.ndim == 1
+    if not (is_array or type(table) in (list, tuple)):
+        return False
+    first = table[:1000].tolist() if is_array else list(table[:1000])
+    are_indices = all(isinstance(n, numbers.Integral) and 0 <= int(n) < len(table) for n in first)
+    return are_indices and len(set(first)) == len(first) and first != sorted(first)
 
 
 def _is_table(table: object) -> bool:
@@ -70,10 +99,7 @@ def _file_names(row: Any) -> Iterator[str]:
 
 def _is_indexed_otherwise(kind: type, attribute: str) -> bool:
     """Whether __getitem__ may take another row of it than its own index, as after a shuffle."""
-    for base in kind.__mro__:
-        code = getattr(inspect.unwrap(vars(base).get("__getitem__", len)), "__code__", None)
-        if code is None or code.co_argcount < 2:
-            continue
+    for code in _item_getters(kind):
         index = code.co_varnames[1]
         steps = [step for step in dis.get_instructions(code) if step.argval not in ("iloc", "loc")]
         for at, step in enumerate(steps[:-1]):

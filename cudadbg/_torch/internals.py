@@ -127,6 +127,7 @@ private = Names()
 
 view_base: "Callable[[Tensor], Tensor | None]" = operator.attrgetter("_base")
 storage_address = operator.attrgetter("_cdata")
+version_of = operator.attrgetter("_version")
 schema_of = operator.attrgetter("_schema")
 forward_pre_hooks = operator.attrgetter("_forward_pre_hooks")
 untyped_storage = operator.attrgetter("_untyped_storage")

@@ -100,11 +100,30 @@ def test_a_rescued_run_gives_the_same_error_in_a_new_process(tmp_path, defer, ca
 
 @child
 def test_a_wrapped_model_is_saved_under_its_own_names(tmp_path):
-    uncaught(
+    error, _ = uncaught(
         lambda: train(lambda net: torch.compile(nn.DataParallel(net, [0]), backend="eager")),
         tmp_path,
     )
     build()[0].load_state_dict(saved(tmp_path)["model.pt"])
+    assert "before you compile or wrap it" in str(error)
+
+
+@child
+def test_the_run_that_failed_comes_first_and_a_doubtful_batch_has_the_variables_too(tmp_path):
+    def fit(net, other):
+        for (x,) in DataLoader(TensorDataset(torch.rand(8, 4)), 4):
+            F.cross_entropy(net(x.cuda()), other)
+
+    def folds():
+        runs = [build() for _ in range(3)]
+        runs[1][0][0].bias.data.fill_(7)
+        runs[1][1].param_groups[0]["lr"] = 7
+        fit(runs[1][0], torch.tensor([1, 2, 3, 10]).cuda())
+
+    error, _ = uncaught(folds, tmp_path)
+    files = saved(tmp_path)
+    assert files["model.pt"]["0.bias"][0] == files["optimizer.pt"]["param_groups"][0]["lr"] == 7
+    assert "probably the one" in str(error) and files["variables.pt"]["other"][3] == 10
 
 
 @pytest.mark.slow
@@ -117,6 +136,7 @@ def test_a_frameworks_run_is_saved(tmp_path, way):
     error, _ = uncaught(lambda: bad_samples.WAYS[way](bad_samples.Net(), records, 4), tmp_path)
     files = saved(tmp_path)
     assert "Not saved" not in str(error) and "optimizer2.pt" not in files
+    assert ("scheduler.pt" in files) == (way == "Trainer")
     assert files["optimizer.pt"]["param_groups"] and "model2.pt" not in files
     assert torch.equal(files["batch.pt"]["x"], records.features[list(error.batch)])
     assert [key.rpartition("head.")[2] for key in files["model.pt"]] == ["weight", "bias"]
@@ -141,14 +161,15 @@ def test_a_field_too_large_to_copy_is_taken_from_the_program_or_named(tmp_path):
 
     def step():
         for kept, changed, y, _ in DataLoader(records, 2):
-            kept, changed = kept.cuda(), changed.cuda() * 2
+            kept, changed = kept.cuda(), changed.cuda()
+            changed[0, 1] = 7
             F.cross_entropy(kept[:, :10], y.cuda())
 
     error, _ = uncaught(step, tmp_path)
     files = saved(tmp_path)
     assert torch.equal(files["batch.pt"][0], images) and files["batch.pt"][3] == ["name"] * 2
     assert "In the batch, None stands for what could not be saved: [1]." in str(error)
-    assert torch.equal(files["variables.pt"]["changed"], (images + 1) * 2)
+    assert files["variables.pt"]["changed"][0, 1] == 7
     assert "Not saved: the model, because" in str(error)
 
 

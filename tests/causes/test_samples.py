@@ -3,9 +3,11 @@
 import collections
 import dataclasses
 import gc
+import io
 import json
 import os
 import pathlib
+import pdb
 import pickle
 import queue
 import threading
@@ -24,7 +26,7 @@ import cudadbg
 from cudadbg._causes.samples import history
 from cudadbg._causes.samples.sketches import Field
 from cudadbg._native import core
-from support import versions
+from support import children, versions
 
 pytestmark = [pytest.mark.gpu, versions.needs_guards]
 
@@ -134,6 +136,14 @@ class Renumbered(Listed):
         return len(self.rows[n]) * 0, label
 
 
+class ThroughAHelper(Listed):
+    def __getitem__(self, n):
+        return self.load(self.order[n]), [1, 10, 2][n]
+
+    def load(self, row):
+        return len(self.rows[row])
+
+
 @pytest.mark.parametrize(
     ("dataset", "name"),
     [
@@ -144,6 +154,7 @@ class Renumbered(Listed):
         (Listed(["a.jpg", "b.jpg", "c.jpg", "d.jpg"]), ""),
         (Listed(["So it goes.", "You can find it at example.org", "No"]), ""),
         (Reordered(["a.jpg", "b.jpg", "c.jpg"]), ""),
+        (ThroughAHelper(["a.jpg", "b.jpg", "c.jpg"]), ""),
         (Renumbered(["a.jpg", "b.jpg", "c.jpg"]), ""),
     ],
 )
@@ -195,7 +206,10 @@ def test_a_position_is_in_no_sample_though_a_token_has_its_number(size, defer):
 
     error = failure(DataLoader(tokens, size), step, defer=defer)
     assert (error.samples, error.batch) == ((), tuple(range(size)))
-    assert "No sample was seen to hold this value. The data in use was batch 0 (" in str(error)
+    assert (
+        "No sample was seen to hold this value. If a batch led to it, that is probably batch 0 ("
+        in str(error)
+    )
 
 
 def test_a_label_that_the_program_changed_in_place_is_not_the_samples():
@@ -232,6 +246,7 @@ COLLATES = {
     "sequence first, and square": (padded, lambda ids: ids),
     "sorted": (lambda s: padded(sorted(s, key=len), batch_first=True), lambda ids: ids),
     "filtered": (lambda s: padded(s[1:], batch_first=True), lambda ids: ids),
+    "truncated": (lambda s: torch.tensor([ids[:2] for ids in s]), lambda ids: ids),
     "joined": (lambda s: torch.tensor([n for ids in s for n in ids]), lambda ids: ids),
     "an object": (lambda s: Packed(padded(s)), lambda batch: batch.ids),
     "a UserDict": (lambda s: collections.UserDict(ids=padded(s)), lambda batch: batch["ids"]),
@@ -427,11 +442,11 @@ def test_a_sketch_is_made_of_anything_and_runs_none_of_its_code():
     odd = [torch.ones(2).to_sparse(), torch.ones(2, device="meta"), freed, numpy.array(["a"]), len]
     batch = {"odd": odd, "object": Touchy(), (): endless, "numbers": [numpy.int8(1), 2**70, None]}
     batch |= {"ints": [1, 2], "mixed": [1, 2.5], "large": torch.arange(4096).reshape(64, 64).T}
-    sketch, _, _ = core.sketch(batch, (1024, 1024, 4096, False))
+    sketch, _, _ = core.sketch(batch, (1024, 1024, 4096, False, False))
     assert sketch["odd"] == [...] * 5
-    assert sketch["object"] == {"field": ("int8", (3,), b"\2\1\0")}
+    assert sketch["object"] == {"field": ("int8", (3,), b"\2\1\0", None)}
     assert sketch["numbers"] == [1, 2**70, None] and sketch["mixed"] == [1, 2.5]
-    assert sketch["ints"] == ("int", (2,), numpy.array([1, 2]).tobytes())
+    assert sketch["ints"] == ("int", (2,), numpy.array([1, 2]).tobytes(), None)
     large = Field(*sketch["large"])
     assert large.whole() is None and large.agrees_with(batch["large"].numpy(), "int64")
     assert not large.agrees_with(batch["large"].T.numpy(), "int64")
@@ -447,7 +462,7 @@ def test_a_count_that_no_sample_holds_names_this_ranks_batch(rank):
 
     error = failure(DataLoader(records, 2, sampler=sampler), step)
     assert (error.samples, error.batch) == ((), (4 + rank, 6 + rank))
-    assert f"in use was batch 1 (samples {4 + rank} and {6 + rank})." in str(error)
+    assert f"probably batch 1 (samples {4 + rank} and {6 + rank})." in str(error)
 
 
 @pytest.mark.parametrize("side", [4, 128])
@@ -460,3 +475,87 @@ def test_a_nan_in_the_data_is_traced_to_its_sample_though_the_data_was_scaled(si
     error = failure(loader, lambda x: cudadbg.check_finite(model(x.cuda() * 2 - 1).mean()))
     assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7))
     assert str(error).count("sample 6") == 1
+
+
+@pytest.mark.parametrize(
+    ("records", "collate", "samples"),
+    [
+        ([1, 4, 2, 5, 3, 4, 2, 3], lambda stars: torch.tensor(stars) - 1, ()),
+        ([(4, 1), (1, 2), (2, 4), (1, 1)], lambda s: data.default_collate(s)[1], (2,)),
+        (
+            [(4, 1), (1, 2), (2, 4), (1, 1)],
+            lambda s: data.default_collate(s[::-1])[1],
+            (),
+        ),
+    ],
+)
+def test_a_collated_field_that_is_only_like_a_part_of_the_samples_blames_none(
+    records, collate, samples
+):
+    loader = DataLoader(records, 8, collate_fn=collate)
+    assert failure(loader, lambda labels: classify(labels, 4)).samples == samples
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.float32])
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_large_mask_that_the_program_has_changed_blames_no_sample(dtype, is_written):
+    masks = torch.zeros(8, 100, 100, dtype=dtype)
+    masks[1, 3, 3] = 0 if is_written else 7
+    with pytest.raises(cudadbg.CheckError) as caught:
+        for y in DataLoader(masks, 4):
+            y = y.cuda().long()
+            if is_written:
+                y[2, 10, 10] = 7
+            else:
+                y = y.flip(0)
+            classify(y, 2)
+    assert (caught.value.samples, caught.value.batch) == ((), (0, 1, 2, 3))
+
+
+def test_a_large_mask_is_recognised_on_the_gpu_after_the_loaders_has_gone():
+    with pytest.raises(cudadbg.CheckError) as caught:
+        masks = [torch.zeros(100, 100, dtype=torch.uint8) for _ in range(8)]
+        masks[5][3, 3] = 7
+        for y in DataLoader(masks, 4):
+            y = y.cuda().long()
+            classify(y, 2)
+    assert caught.value.samples == (5,)
+
+
+def test_one_computed_number_is_not_taken_for_a_field_that_equals_it():
+    records = [(torch.ones(2), 9 * (n == 10), n) for n in range(12)]
+    error = failure(DataLoader(records), lambda batch: classify(batch[1] + 1))
+    assert (error.samples, error.batch) == ((), (10,))
+    records = [{"n": n, "label": 10 * (n == 3)} for n in range(12)]
+    assert failure(DataLoader(records), lambda batch: classify(batch["label"])).samples == (3,)
+
+
+@pytest.mark.slow
+def test_a_batch_of_graphs_names_its_graph():
+    geometric = pytest.importorskip("torch_geometric")
+    graphs = [geometric.data.Data(torch.rand(n + 1, 2), y=torch.tensor([5 * n])) for n in range(3)]
+    error = failure(geometric.loader.DataLoader(graphs, 3), lambda batch: classify(batch.y))
+    assert error.samples == (2,)
+
+
+@pytest.mark.child
+def test_a_failure_at_a_debuggers_prompt_leaves_the_programs_variables():
+    def step(y):
+        commands = io.StringIO("up\nclassify(y + 5)\ncontinue\n")
+        pdb.Pdb(stdin=commands, stdout=io.StringIO(), nosigint=True).set_trace()
+        return len(y)
+
+    with cudadbg.watch():
+        for y in DataLoader(torch.arange(8), 8):
+            assert step(y) == 8
+
+
+@pytest.mark.slow
+def test_a_failure_that_only_the_exit_finds_still_names_its_sample(tmp_path):
+    source = """
+        import cudadbg, torch
+        cudadbg.watch()
+        for y in torch.utils.data.DataLoader(torch.arange(11), 4):
+            cudadbg.check_targets(y.cuda(), 10, defer=True)
+    """
+    assert "It came from sample 10, in batch 2." in children.script(tmp_path, source).stderr

@@ -26,6 +26,7 @@ def _rebuilt(sketch: object, alive: Alive, lost: list[object]) -> object:
     if isinstance(sketch, dict):
         return {key: _rebuilt(part, alive, lost) for key, part in sketch.items()}
     if type(sketch) is not tuple:
+        lost += [sketch] * (sketch is ...)
         return sketch
     field = sketches.Field(*sketch)
     if (contents := alive.contents(field)) is None:
@@ -68,15 +69,19 @@ def _frame_of_the_step(frames: Sequence[FrameType]) -> FrameType | None:
 
 def items(error: CheckError, frames: Sequence[FrameType]) -> Iterator[Item]:
     alive, lost = Alive(frames, seconds=_SECONDS_TO_READ), list[object]()
-    kept = history.failed_on.get(error, [])[-_MOST_BATCHES:]
+    kept, holds_the_value = history.failed_on.get(error, ([], False))
+    kept = kept if len(kept) <= _MOST_BATCHES else []
     batches = [_rebuilt(batch.sketch, alive, lost) for batch in kept]
     if len(batches) == 1:
-        yield Item("batch", "the batch", lambda: batches[0], "batch = {}  # as the loader gave it")
+        loading = "batch = {}  # as the loader gave it" + "; probably the one" * (
+            not holds_the_value
+        )
+        yield Item("batch", "the batch", lambda: batches[0], loading)
     elif batches:
         numbers = ", ".join(str(batch.number) for batch in kept)
-        loading = f"batches = {{}}  # it failed on one of these: {numbers}"
+        loading = f"batches = {{}}  # it probably failed on one of these: {numbers}"
         yield Item("batches", "the batches", lambda: batches, loading)
-    if (lost or not batches) and (frame := _frame_of_the_step(frames)):
+    if (lost or not (batches and holds_the_value)) and (frame := _frame_of_the_step(frames)):
         code = frame.f_code
         place = call_sites.place(_origin.Frame(code.co_filename, frame.f_lineno, code.co_name))
         file = "variables" if batches else "batch"

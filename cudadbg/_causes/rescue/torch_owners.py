@@ -36,12 +36,16 @@ def _names(frames: Sequence[FrameType]) -> dict[int, str]:
         code = frame.f_code
         if _origin.own_frame([_origin.Frame(code.co_filename, 0, code.co_name)]):
             named = {**frame.f_globals, **live.variables(frame)}.items()
-            names |= {id(x): name for name, x in named if name != "self" and name.isidentifier()}
+            names |= {id(x): name for name, x in named if name != "self" and name[:1].isalpha()}
     return names
 
 
 def _unwrapped(module: Module) -> Module:
-    inner = module.module if isinstance(module, _WRAPPERS) else internals.uncompiled(module)
+    inner = (
+        getattr(module, "module", module)
+        if isinstance(module, _WRAPPERS)
+        else internals.uncompiled(module)
+    )
     return module if inner is module else _unwrapped(inner)
 
 
@@ -53,12 +57,16 @@ def _models(frames: Sequence[FrameType], names: dict[int, str], trained: set[int
     """Lists the outermost modules that the program trains, was running, or has a name for."""
     built = [each for each in core.instances_of(Module) if "_modules" in vars(each)]
     children = {id(child) for each in built for child in Module.children(each)}
-    held = {id(value) for frame in frames for value in live.variables(frame).values()}
+    depths = {
+        id(value): depth
+        for depth, frame in reversed(list(enumerate(frames)))
+        for value in live.variables(frame).values()
+    }
     found: dict[int, Module] = {}
     for root in (each for each in built if id(each) not in children):
         weights = list(Module.parameters(root))
         is_trained = any(id(weight) in trained for weight in weights)
-        is_known = any(id(x) in held or id(x) in names for x in Module.modules(root))
+        is_known = any(id(x) in depths or id(x) in names for x in Module.modules(root))
         if weights and (is_trained or is_known):
             model = _unwrapped(root)
             if id(root) in names:
@@ -67,7 +75,13 @@ def _models(frames: Sequence[FrameType], names: dict[int, str], trained: set[int
     # A wrapper that someone has dropped leaves its model inside another root.
     inner = {id(x) for model in found.values() for x in Module.modules(model) if x is not model}
     models = [model for key, model in found.items() if key not in inner]
-    return sorted(models, key=lambda model: trained.isdisjoint(map(id, Module.parameters(model))))
+
+    def rank(model: Module) -> tuple[bool, int]:
+        """Puts first the model that is trained, and of several, the one that was running."""
+        distances = (depths.get(id(part), len(frames)) for part in Module.modules(model))
+        return trained.isdisjoint(map(id, Module.parameters(model))), min(distances)
+
+    return sorted(models, key=rank)
 
 
 def _state_of_model(model: Module) -> object:
@@ -119,10 +133,17 @@ def items(frames: Sequence[FrameType]) -> Iterator[Item]:
     names, optimizers = _names(frames), _optimizers()
     weights = [weight for optimizer in optimizers for weight in _parameters(optimizer)]
     models = _models(frames, names, set(map(id, weights)))
+    places = {id(x): at for at, model in enumerate(models) for x in Module.parameters(model)}
+    optimizers.sort(
+        key=lambda each: min((places.get(id(x), 0) for x in _parameters(each)), default=0)
+    )
+    # A scheduler may have been given a framework's wrapper of its optimizer.
+    found = core.instances_of(torch.optim.lr_scheduler.LRScheduler)
     schedulers = [
         each
-        for each in core.instances_of(torch.optim.lr_scheduler.LRScheduler)
-        if any(vars(each).get("optimizer") is optimizer for optimizer in optimizers)
+        for optimizer in optimizers
+        for each in found
+        if getattr(vars(each).get("optimizer"), "param_groups", None) is optimizer.param_groups
     ]
     # SequentialLR saves those that it is made of.
     parts = {id(x) for each in schedulers for x in internals.inner_schedulers(each)}
@@ -133,6 +154,8 @@ def items(frames: Sequence[FrameType]) -> Iterator[Item]:
         ("scheduler", [x for x in schedulers if id(x) not in parts], lambda x: x.state_dict()),
         ("scaler", scalers, lambda x: x.state_dict()),
     ]
+    wrappers = (each for each in core.instances_of(Module) if "_modules" in vars(each))
+    wrapped = {id(inner) for each in wrappers if (inner := _unwrapped(each)) is not each}
     used = collections.Counter[str]()
     for kind, owners, state_of in kinds:
         for owner in owners:
@@ -140,8 +163,8 @@ def items(frames: Sequence[FrameType]) -> Iterator[Item]:
             file = kind if used[kind] == 1 else f"{kind}{used[kind]}"
             what = type(owner).__name__
             loading = f"{names.get(id(owner), file)}.load_state_dict({{}})  # {what}"
+            loading += ", before you compile or wrap it" * (id(owner) in wrapped)
             yield Item(file, f"the {kind} ({what})", partial(state_of, owner), loading)
-    in_models = {id(weight) for model in models for weight in Module.parameters(model)}
-    if loose := [weight for weight in weights if id(weight) not in in_models]:
+    if loose := [weight for weight in weights if id(weight) not in places]:
         loading = "parameters = {}  # those that are trained, and are in no module"
         yield Item("parameters", "the parameters outside any module", lambda: loose, loading)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..._arrays import adapt, refusals
 from ..._native import core
+from ..._torch import internals
 from ..._torch import state as torch_state
 from ..._torch.internals import private
 from .. import live
@@ -76,7 +77,7 @@ class Alive:
                             self._by_outline[_outline(tensor.shape)].append((depth, tensor))
         return self._by_outline.get(_outline(field.shape), [])
 
-    def copies(self, field: Field) -> list[tuple[int, Values]]:
+    def copies(self, field: Field) -> list[tuple[int, Any, Values]]:
         """Lists the tensors that agree with what was kept of the field, innermost frame first."""
         found = []
         for depth, tensor in self._like(field):
@@ -87,7 +88,7 @@ class Alive:
                     "float" in field.dtype and "int" in values.dtype and not _is_whole(field)
                 )
                 if is_itself or (not is_cut and field.agrees_with(*values)):
-                    found.append((depth, values))
+                    found.append((depth, tensor, values))
         return found
 
     def contents(self, field: Field) -> Array | None:
@@ -97,7 +98,7 @@ class Alive:
         if not isinstance(field.data, bytes):
             values = self.read(tensor) if torch_state.is_tensor(tensor := field.data()) else None
             return values.array if values and values.array.shape == field.shape else None
-        found = [values for _, values in self.copies(field)]
+        found = [values for _, tensor, values in self.copies(field) if _is_sure(field, tensor)]
         # One that was not cast is the better copy. If those differ, the probes have not told.
         best = [values for values in found if values.dtype == field.dtype] or found
         arrays = [values.array.reshape(field.shape) for values in best]
@@ -110,10 +111,22 @@ class Alive:
         for number, batch in enumerate(batches):
             for _, field in sketches.fields(batch.sketch):
                 if _is_telling(field):
-                    for depth, _ in self.copies(field)[:1]:
+                    for depth, *_ in self.copies(field)[:1]:
                         depths[number] = min(depth, depths.get(number, depth))
         nearest = min(depths.values(), default=None)
         return [batches[number] for number, depth in depths.items() if depth == nearest]
+
+
+def _is_sure(field: Field, tensor: Any) -> bool:
+    """Whether a tensor that agrees with a field's probes can be taken for it."""
+    if field.checksum is not None:
+        return True
+    with private.no_torch_function():
+        is_unchanged = tensor.is_inference() or internals.version_of(tensor) == 0
+        kept = field.kept()
+        return is_unchanged and (
+            tensor.is_cpu or (kept is not None and bool((kept != kept[0]).any()))
+        )
 
 
 def _is_whole(field: Field) -> bool:

@@ -3,10 +3,10 @@
 import collections
 import threading
 import weakref
+from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 
 from ..._checks import deferred
-from ..._native import core
 from ..._process import lifecycle
 
 MOST_BYTES = 44 << 20
@@ -55,7 +55,7 @@ class Trail:
         floats = _FOR_A_RESCUE if state.rescues else _SMALL
         integers = max(floats, _WHILE_DEFERRING if _is_late() else 0)
         room = max(MOST_BYTES // (self.ahead + 4), _WHILE_DEFERRING)
-        self.limits = integers, floats, room, True
+        self.limits = integers, floats, room, state.rescues, True
 
     def positions(self, number: int, keys: object, rows: int) -> range | int | None:
         """Numbers a stream's samples. None: the stream began before it was followed."""
@@ -97,8 +97,8 @@ state = _State()
 trails: list[Trail] = []  # the one that gave a batch last is last
 # The batches that are not yet in their trails. Filing many at once costs less than one at a time.
 inbox: collections.deque[tuple[Any, ...]] = collections.deque()
-# The batches of each error that a rescue may yet have to save.
-failed_on: "weakref.WeakKeyDictionary[BaseException, list[Batch]]" = weakref.WeakKeyDictionary()
+# For a rescue: each error's batches, and whether the bad value was found in them.
+failed_on: MutableMapping[BaseException, tuple[list[Batch], bool]] = weakref.WeakKeyDictionary()
 
 
 def forget() -> None:

@@ -65,7 +65,9 @@ def in_use(batches: Sequence[Batch], *, is_in_its_data: bool = False) -> str:
     if is_in_its_data:
         text = f"It is in {text}. Which sample put it there is not known."
     else:
-        text = f"No sample was seen to hold this value. The data in use was {text}."
+        text = (
+            f"No sample was seen to hold this value. If a batch led to it, that is probably {text}."
+        )
     is_cut = len(batches) > 1 or len(rows.indices(batches[0])) > _MOST_INDICES
     has_indices = any(map(rows.indices, batches))
     return text + " The error's `batch` has all the indices." * (is_cut and has_indices)

@@ -13,7 +13,7 @@ from .sketches import Array, Field, Path
 
 Test = Callable[[Array], Array]  # marks the bad values
 
-_LEAST_OVERLAP = 0.5
+Part = dict[int, Array]  # one field of each sample that has it, flattened
 
 
 def indices(batch: Batch) -> list[int]:
@@ -25,14 +25,14 @@ def indices(batch: Batch) -> list[int]:
         return []
 
 
-def holders(batch: Batch, field: Array, holds: Array, is_bad: Test) -> list[int]:
+def holders(batch: Batch, path: Path, field: Array, holds: Array, is_bad: Test) -> list[int]:
     """Gives the indices of the samples that are seen to hold what `holds` marks in the field."""
     keys = indices(batch)
     if not isinstance(batch.keys, list | range):
         return keys  # the loader makes no batches, so all of it is one sample
     if isinstance(batch.samples, list) and len(batch.samples) == len(keys):
         samples = [dict(sketches.fields(sample)) for sample in batch.samples]
-        rows = _by_values(samples, field, is_bad) or _by_probes(samples, field, holds)
+        rows = _by_values(samples, path, field, holds, is_bad) or _by_probes(samples, field, holds)
     elif batch.samples == history.IN_ORDER and field.shape[:1] == (len(keys),):
         rows = _marked_rows(holds)
     else:
@@ -44,43 +44,73 @@ def _marked_rows(holds: Array) -> list[int]:
     return [int(row) for row in numpy.flatnonzero(holds.reshape(len(holds), -1).any(1))]
 
 
-def _by_values(samples: list[dict[Path, Field]], field: Array, is_bad: Test) -> list[int]:
-    """Finds the part of the samples that the field was made of, in whatever order or shape."""
-    parts: dict[Path, dict[int, Array]] = collections.defaultdict(dict)
+def _by_values(
+    samples: list[dict[Path, Field]], path: Path, field: Array, holds: Array, is_bad: Test
+) -> list[int]:
+    """Finds the part of the samples that the field was made of, with no value changed."""
+    parts: dict[Path, Part] = collections.defaultdict(dict)
     for row, sample in enumerate(samples):
-        for path, each in sample.items():
+        for name, each in sample.items():
             if (whole := each.whole()) is not None:
-                parts[path][row] = sketches.cast(whole, field.dtype.name).reshape(-1)
+                parts[name][row] = sketches.cast(whole, field.dtype.name).reshape(-1)
+    ways: list[Callable[[Part], list[int]]] = [
+        lambda part: _as_rows(part, field, holds, is_bad) if len(part) == len(samples) else [],
+        lambda part: _as_it_is(part, field, is_only_part=len(parts) == 1),
+        lambda part: _in_any_order(part, field, is_bad),
+    ]
+    for way in ways:
+        answers = {name: rows for name, part in parts.items() if (rows := way(part))}
+        if answers:
+            first, *others = answers.values()
+            return answers.get(path) or (first if all(rows == first for rows in others) else [])
+    return []
+
+
+def _as_rows(part: Part, field: Array, holds: Array, is_bad: Test) -> list[int]:
+    """Is for a collate_fn that keeps the order, and may pad or truncate at either end."""
+    for axis in range(min(field.ndim, 2)):
+        if field.shape[axis] == len(part):
+            rows = field.swapaxes(0, axis).reshape(len(part), -1)
+            if all(_is_row_of(part[number], row) for number, row in enumerate(rows)):
+                marked = _marked_rows(holds.swapaxes(0, axis))
+                return [number for number in marked if is_bad(part[number]).any()]
+    return []
+
+
+def _is_row_of(loaded: Array, row: Array) -> bool:
+    common = min(loaded.size, row.size)
+    if row.size == 1 < loaded.size:
+        return False
+    for step in (1, -1):
+        kept, padding = row[::step][:common], row[::step][common:]
+        agrees = sketches.same(kept, loaded[::step][:common]) | views.equals(kept, views.IGNORED)
+        if agrees.all() and sketches.are_equal(padding, padding[:1]):
+            return True
+    return False
+
+
+def _as_it_is(part: Part, field: Array, *, is_only_part: bool) -> list[int]:
+    """Is for one that gives each sample's array apart, as for detection."""
+    is_ragged = len({values.size for values in part.values()}) > 1
+    if not (field.size > 1 or is_only_part or is_ragged):
+        return []
     flat = field.reshape(-1)
-    # A collate_fn may give each sample's array as it is, as for detection.
-    for part in parts.values():
-        rows = [
-            row for row, x in part.items() if x.size == flat.size and sketches.are_equal(x, flat)
-        ]
-        if rows and (flat.size > 1 or len(parts) == 1 or _are_ragged(part)):
-            return rows
-    if not parts:
+    return [n for n, x in part.items() if x.size == flat.size and sketches.are_equal(x, flat)]
+
+
+def _in_any_order(part: Part, field: Array, is_bad: Test) -> list[int]:
+    """Is for one that sorts or joins the samples. It may pad them, and drop a few."""
+    loaded = numpy.concatenate([*part.values()])
+    distinct, codes = numpy.unique(numpy.concatenate([loaded, field.ravel()]), return_inverse=True)
+    had, has = (
+        numpy.bincount(x, minlength=distinct.size) for x in numpy.split(codes, [loaded.size])
+    )
+    is_padded = field.ndim > 1 and len({values.size for values in part.values()}) > 1
+    is_new, bad = has > had, is_bad(distinct)
+    is_subset = is_new.sum() <= is_padded and 2 * has[~is_new].sum() >= had[~is_new].sum()
+    if not is_subset or (had[bad] != has[bad]).any():
         return []
-    scores = {path: _overlap(numpy.concatenate([*x.values()]), flat) for path, x in parts.items()}
-    best = max(scores, key=scores.__getitem__)
-    if scores[best] < _LEAST_OVERLAP:
-        return []
-    return [row for row, values in parts[best].items() if is_bad(values).any()]
-
-
-def _are_ragged(part: dict[int, Array]) -> bool:
-    return len({values.size for values in part.values()}) > 1
-
-
-def _overlap(loaded: Array, collated: Array) -> float:
-    """Gives the share of their values that both have, apart from the padding."""
-    if collated.size > loaded.size:
-        padding = views.commonest(collated)
-        loaded, collated = (x[~sketches.same(x, padding)] for x in (loaded, collated))
-    _, codes = numpy.unique(numpy.concatenate([loaded, collated]), return_inverse=True)
-    kinds = int(codes.max(initial=0)) + 1
-    counts = [numpy.bincount(x, minlength=kinds) for x in numpy.split(codes, [loaded.size])]
-    return float(numpy.minimum(*counts).sum() / max(numpy.maximum(*counts).sum(), 1))
+    return [number for number, values in part.items() if is_bad(values).any()]
 
 
 def _by_probes(samples: list[dict[Path, Field]], field: Array, holds: Array) -> list[int]:

@@ -8,6 +8,7 @@ import numpy
 
 from ..._bad_values.causes import Failure, Finding
 from ..._native import core
+from ..._scan.targets import USUAL_KEYS
 from .. import live
 from . import history, message, rows, sketches, usage, views
 from .alive import Alive, Values
@@ -15,6 +16,7 @@ from .history import Batch
 from .sketches import Array, Field, Path
 
 _MOST_SECONDS = 2.0
+_MOST_UNSEEN_AHEAD = 2
 # The fewest values that must agree, for a batch that did not seem to be in use.
 _FEWEST_FOR_RECENT, _FEWEST_FOR_OLDER = 2, 8
 
@@ -25,6 +27,18 @@ class Match(NamedTuple):
     batch: Batch
     path: Path | None  # of the field, unless only a small part of it was checked
     samples: list[int]
+
+
+def _fields(batch: Batch, size: int) -> list[tuple[Path, Field]]:
+    """Lists those that an array of that size may be."""
+    fields = [item for item in sketches.fields(batch.sketch) if item[1].size >= size]
+    # One number that agrees is no evidence, if the batch has others that it may be computed from.
+    numbers = [(path, field) for path, field in fields if field.size == 1]
+    if len(numbers) > 1:
+        whole = [item for item in numbers if "float" not in item[1].dtype]
+        labels = [item for item in numbers if any(key in USUAL_KEYS for key in item[0])]
+        return labels or whole * (len(whole) == 1)
+    return fields
 
 
 class _Search:
@@ -40,10 +54,14 @@ class _Search:
         self._deadline = time.monotonic() + _MOST_SECONDS
 
     def in_use(self) -> list[Batch]:
-        likely, recent, _ = self.candidates
-        if self.is_current and (len(likely) != 1 or recent):
-            return self.alive.in_use(likely) or likely or self.alive.in_use(recent)
-        return likely
+        likely, recent, older = self.candidates
+        if not self.is_current:
+            return likely
+        if not likely:
+            return self.alive.in_use(recent)
+        # A program that makes checks as it fetches ahead seems not to be ahead.
+        before = [batch for batch in older if batch.trail is likely[-1].trail][-_MOST_UNSEEN_AHEAD:]
+        return self.alive.in_use(likely) or self.alive.in_use(before) + likely
 
     def matches(self, size: int, mark: Marker, is_bad: rows.Test) -> list[Match]:
         """Looks for a field with at least `size` values, in the likeliest batches first."""
@@ -64,10 +82,10 @@ class _Search:
             if time.monotonic() > self._deadline:
                 return
             found = []
-            for path, field in sketches.fields(batch.sketch):
-                contents = self._contents(field, batch, batches) if field.size >= size else None
+            for path, field in _fields(batch, size):
+                contents = self._contents(field, batch, batches)
                 if contents is not None and (holds := mark(contents)) is not None:
-                    samples = rows.holders(batch, contents, holds, is_bad)
+                    samples = rows.holders(batch, path, contents, holds, is_bad)
                     found.append(Match(batch, path if 2 * size > field.size else None, samples))
             # Labels are often a copy of the inputs, and only one of the two may be traceable.
             yield from sorted(found, key=lambda match: not match.samples)[:1]
@@ -96,12 +114,12 @@ class _Search:
         named = [(match.batch, match.samples) for match in matches if match.samples]
         samples = tuple(dict.fromkeys(index for _, indices in named for index in indices))
         text = message.came_from(named) if named else message.in_use(batches, is_in_its_data=True)
-        return Finding((text, *advice), {"samples": samples, "batch": self.note(batches)})
+        return Finding((text, *advice), {"samples": samples, "batch": self.note(batches, True)})
 
-    def note(self, batches: list[Batch]) -> tuple[int, ...]:
+    def note(self, batches: list[Batch], holds_the_value: bool) -> tuple[int, ...]:
         """Gives their indices, and keeps them for a rescue."""
         if history.state.rescues:
-            history.failed_on[self.failure.error] = batches
+            history.failed_on[self.failure.error] = batches, holds_the_value
         return tuple(index for batch in batches for index in rows.indices(batch))
 
 
@@ -117,7 +135,7 @@ def for_bad_value(failure: Failure) -> Finding | None:
         advice = message.how_to_find_the_rest(failure.error, matches[0].path, bad_value.spec.exempt)
         return search.finding(matches, advice)
     if batches := search.in_use():
-        return Finding((message.in_use(batches),), {"batch": search.note(batches)})
+        return Finding((message.in_use(batches),), {"batch": search.note(batches, False)})
     return None
 
 

@@ -23,6 +23,7 @@ class Field(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     data: "bytes | weakref.ref[Any]"
+    checksum: int | None = None  # of all its bytes, for some that were only probed
 
     @property
     def size(self) -> int:
@@ -43,7 +44,17 @@ class Field(NamedTuple):
         if (kept := self.kept()) is None or values.size != self.size:
             return False
         found = values.reshape(-1) if kept.size == self.size else values.flat[_probes(self.size)]
-        return are_equal(cast(kept, dtype), found)
+        if not are_equal(cast(kept, dtype), found):
+            return False
+        return self.checksum is None or self.checksum == _checksum(
+            cast(values, self.dtype), self.dtype
+        )
+
+
+def _checksum(values: Array, dtype: str) -> int | None:
+    stored = (values.view("uint32") >> 16).astype("uint16") if dtype == "bfloat16" else values
+    sketch: Any = core.sketch(numpy.ascontiguousarray(stored), (0, 0, 0, True, False))[0]
+    return Field(*sketch).checksum
 
 
 def _probes(count: int) -> list[int]:

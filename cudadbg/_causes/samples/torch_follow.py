@@ -23,7 +23,7 @@ _Method = Callable[[Any], Any]
 _FOLLOWED = "_cudadbg_followed"
 _PACKAGE = __name__.partition(".")[0] + "."
 # For one batch's samples, which may have to cross from a worker.
-_LIMITS_FOR_SAMPLES = (32 << 10, 1 << 10, 1 << 20, False)
+_LIMITS_FOR_SAMPLES = (32 << 10, 1 << 10, 1 << 20, False, False)
 _IN_ORDER, _UNSEEN = (history.IN_ORDER, 0), (None, 0)
 _MOST_UNFILED, _MOST_BYTES_UNFILED = 32, 128 << 10
 

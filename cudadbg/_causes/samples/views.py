@@ -47,13 +47,13 @@ class Checked:
             return self._has_the_tally_of(flat)
         is_same = sketches.same(flat, self.values)
         if self.value != IGNORED:
-            is_same |= _equals(flat, IGNORED) | _equals(self.values, IGNORED)
+            is_same |= equals(flat, IGNORED) | equals(self.values, IGNORED)
         return bool(is_same.all())
 
     def _has_the_tally_of(self, flat: Array) -> bool:
         bad_value, spec = self.bad_value, self.bad_value.spec
-        was_replaced = spec.exempt != IGNORED and self.value != IGNORED and _equals(flat, IGNORED)
-        is_counted = ~(_equals(flat, spec.exempt) | was_replaced)
+        was_replaced = spec.exempt != IGNORED and self.value != IGNORED and equals(flat, IGNORED)
+        is_counted = ~(equals(flat, spec.exempt) | was_replaced)
         wide = flat.astype("float64")
         low, high = (-math.inf if spec.low is None else spec.low), spec.high
         is_bad = is_counted & ~((wide >= low) & (wide <= (math.inf if high is None else high)))
@@ -73,9 +73,7 @@ class Checked:
         if self.size >= _ENOUGH_VALUES or self.size == 1:
             return self.size == 1
         if self.values is not None:
-            return (
-                parts * math.prod(map(share, self.values[~_equals(self.values, IGNORED)])) > 0.001
-            )
+            return parts * math.prod(map(share, self.values[~equals(self.values, IGNORED)])) > 0.001
         low, high = ends = self.bad_value.good_range or (self.value, self.value)
         others, inside = self.size - 1, float(((field >= low) & (field <= high)).mean())
         has_ends = math.prod(min(others * share(end) / (inside or 1), 1) for end in {*ends})
@@ -91,7 +89,7 @@ class Checked:
         return flat.size == self.size and sketches.are_equal(*map(numpy.sort, (flat, self.values)))
 
 
-def _equals(values: Array, number: int | None) -> Array:
+def equals(values: Array, number: int | None) -> Array:
     fits = number is not None and (number >= 0 or values.dtype.kind in "if")
     return values == number if fits else numpy.zeros(values.shape, bool)
 
