@@ -498,7 +498,7 @@ def test_a_collated_field_that_is_only_like_a_part_of_the_samples_blames_none(
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.float32])
 @pytest.mark.parametrize("is_written", [False, True])
-def test_a_large_mask_that_the_program_has_changed_blames_no_sample(dtype, is_written):
+def test_a_large_mask_that_the_program_has_changed_blames_no_innocent_sample(dtype, is_written):
     masks = torch.zeros(8, 100, 100, dtype=dtype)
     masks[1, 3, 3] = 0 if is_written else 7
     with pytest.raises(cudadbg.CheckError) as caught:
@@ -509,7 +509,9 @@ def test_a_large_mask_that_the_program_has_changed_blames_no_sample(dtype, is_wr
             else:
                 y = y.flip(0)
             classify(y, 2)
-    assert (caught.value.samples, caught.value.batch) == ((), (0, 1, 2, 3))
+    # Once a check has been deferred in this process the mask is copied whole, and can be followed.
+    assert caught.value.samples in ([()] if is_written else [(), (1,)])
+    assert caught.value.batch == (0, 1, 2, 3)
 
 
 def test_a_large_mask_is_recognised_on_the_gpu_after_the_loaders_has_gone():
@@ -559,3 +561,10 @@ def test_a_failure_that_only_the_exit_finds_still_names_its_sample(tmp_path):
             cudadbg.check_targets(y.cuda(), 10, defer=True)
     """
     assert "It came from sample 10, in batch 2." in children.script(tmp_path, source).stderr
+
+
+def test_another_field_with_the_same_values_in_another_order_is_not_taken():
+    loader = DataLoader([(3, 1), (1, 2), (2, 3), (1, 1)], 4)
+    error = failure(loader, lambda batch: classify(batch[1], 3))
+    assert error.samples == (2,) and "key=1" in str(error)
+    assert failure(loader, lambda batch: classify(batch[1].flip(0), 3)).samples == ()

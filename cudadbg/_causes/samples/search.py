@@ -1,5 +1,6 @@
 """Searching the batches that were kept for the array that failed a check."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -88,7 +89,11 @@ class _Search:
                     samples = rows.holders(batch, path, contents, holds, is_bad)
                     found.append(Match(batch, path if 2 * size > field.size else None, samples))
             # Labels are often a copy of the inputs, and only one of the two may be traceable.
-            yield from sorted(found, key=lambda match: not match.samples)[:1]
+            found.sort(key=lambda match: not match.samples)
+            if len({frozenset(match.samples) for match in found if match.samples}) > 1:
+                yield Match(batch, None, [])
+            elif found:
+                yield found[0]
 
     def _contents(self, field: Field, batch: Batch, among: Sequence[Batch]) -> Array | None:
         contents = self.alive.contents(field)
@@ -131,7 +136,11 @@ def for_bad_value(failure: Failure) -> Finding | None:
     def is_bad(array: Array) -> Array:
         return sketches.same(sketches.cast(array, bad_value.dtype), bad_value.value)
 
-    if matches := search.matches(checked.size, lambda field: views.find(checked, field), is_bad):
+    # Another field may have the same values in another order, so an exact match goes first.
+    ways = (functools.partial(way, checked) for way in (views.find, views.find_in_any_order))
+    if matches := next(
+        filter(None, (search.matches(checked.size, way, is_bad) for way in ways)), []
+    ):
         advice = message.how_to_find_the_rest(failure.error, matches[0].path, bad_value.spec.exempt)
         return search.finding(matches, advice)
     if batches := search.in_use():

@@ -144,4 +144,11 @@ def find(checked: Checked, field: Array) -> Array | None:
                     marks[...] = False
                     marks[cut] = inside
                     return holds
-    return holds if checked.is_made_of(field) else None
+    return None
+
+
+def find_in_any_order(checked: Checked, field: Array) -> Array | None:
+    """Does the same for a field that was shuffled, or stripped of its padding."""
+    field = sketches.cast(field, checked.bad_value.dtype)
+    holds = numpy.asarray(sketches.same(field, checked.value))
+    return holds if holds.any() and checked.is_made_of(field) else None
