@@ -5,11 +5,14 @@
 enum { LAUNCHES_PER_SEGMENT = 16, STACK_BYTES_CLEARED = 256 * 1024 };
 
 static atomic_bool has_marked;
+static _Atomic u64 captures_begun;
 
 /* Its address stands for the thread. */
 static _Thread_local struct {
     bool has_group_in_capture;
     ClosedCapture last_closed;
+    u64 captures_seen;    /* that had begun when it last tried to clear its stack */
+    bool has_clean_stack; /* that try succeeded */
 } thread;
 
 bool captured_any_marker(void)
@@ -58,15 +61,23 @@ static GraphRecord *begun_by_this_thread(void)
     return record && !record->life.is_over ? record : NULL;
 }
 
+void captured_clear_stack(void)
+{
+    u64 begun = captures_begun;
+    if (thread.captures_seen == begun)
+        return;
+    thread.captures_seen = begun;
+    thread.has_clean_stack = memory_clear_stack(STACK_BYTES_CLEARED);
+}
+
 void captured_open(CUstream stream, bool is_new_graph)
 {
     Capture capture = {0};
     const Device *device = current_device();
     if (!device || capture_find(stream, &capture).code || !capture.id)
         return;
-    /* PyTorch builds a kernel's structs on the stack, and leaves their unused parts unset. Without
-     * this they would hold the addresses of the warm-up's tensors, which the graph does not use. */
-    bool has_clean_stack = memory_clear_stack(STACK_BYTES_CLEARED);
+    u64 number = ++captures_begun;
+    captured_clear_stack();
     graphs_lock();
     graphs_free_ended();
     /* The body of a conditional node is captured in the middle of its parent's capture. */
@@ -78,7 +89,7 @@ void captured_open(CUstream stream, bool is_new_graph)
         record->capture_id = capture.id;
         record->origin = stream;
         record->origin_thread = &thread;
-        record->has_clean_stack = has_clean_stack;
+        record->capture_number = number;
         record->has_gaps = !is_new_graph && !parent;
         /* Only where graph_updates.c could take them out again, which needs CUDA 12. */
         record->takes_markers =
@@ -209,7 +220,8 @@ void captured_begin(CapturedCall *captured, const LaunchCall *call, bool sync)
     graphs_lock();
     GraphRecord *record = open_record(capture.id) ?: record_from_the_middle(&capture);
     Lane *lane = record ? find_lane(record, call->stream) : NULL;
-    bool trusts_structs = lane && record->has_clean_stack && record->origin_thread == &thread;
+    bool trusts_structs = lane && record->capture_number && thread.has_clean_stack &&
+                          thread.captures_seen >= record->capture_number;
     if (lane) {
         *captured = (CapturedCall){.capture_id = capture.id, .stream = call->stream};
         record->markers_mislead |= lane->launching++ > 0;

@@ -31,6 +31,10 @@ void captured_open(CUstream stream, bool is_new_graph);
 Capture captured_add_last_nodes(CUstream stream);
 void captured_close(const Capture *capture);
 
+/* Clears this thread's unused stack, once after each capture begins. PyTorch builds a kernel's
+ * structs there, and their unset parts would hold the addresses of the warm-up's tensors. */
+void captured_clear_stack(void);
+
 typedef struct {
     unsigned serial; /* 0 for none */
     u64 launch_count;

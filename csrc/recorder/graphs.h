@@ -58,7 +58,7 @@ typedef struct GraphRecord {
     cuuint64_t capture_id;
     CUstream origin;           /* NULL if the beginning was not seen */
     const void *origin_thread; /* that began it */
-    bool has_clean_stack;      /* that thread's held no older addresses */
+    u64 capture_number;        /* among all whose beginning was seen, from 1; or 0 */
     bool takes_markers;
 
     /* Two copies that run at once write to the same slots. */

@@ -2,6 +2,7 @@
  * once. Together they are the key to its stack, so a node that was not seen can match no other. */
 #include "nodes.h"
 #include "backward.h"
+#include "captured.h"
 #include "os/imports.h"
 #include "os/system.h"
 
@@ -121,6 +122,7 @@ static void run_node(void *engine, void *task, const uint64_t *node, void *input
     /* A node fails by a C++ exception. The clean-up runs then too, given -fexceptions. */
     __attribute__((cleanup(return_to_node), unused)) NodeKey outer = thread.running;
     thread.running = key_in(node);
+    captured_clear_stack();
     ((Runner)originals[NODE_RUNNING])(engine, task, node, inputs, queue);
 }
 

@@ -104,7 +104,7 @@ def _freed(uses: list[freed.Use], window: set[tuple[int, int]]) -> Finding:
     verb = "uses" if use.is_sure else "seems to use"
     notes = [_FATES[use.fate]]
     if use.fate != "released":
-        notes.append("Freeing it was safe only if this replay had been launched by then.")
+        notes.append("If you freed it only after calling replay(), it is not the cause.")
     if others := len(blocks) - 1:
         notes.append(f"{others} more of its blocks {'was' if others == 1 else 'were'} freed too.")
     if not running:

@@ -1,6 +1,8 @@
 """A graph that was given memory which has been freed since."""
 
 import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -70,6 +72,54 @@ def test_a_block_that_went_back_to_the_driver_really_faults(name, way):
     torch.cuda.empty_cache()
     text = accusation(str(fault_after(graph.replay)))
     assert "uses a block of 32.0 MiB" in text and "given back to the driver" in text
+
+
+WORKSPACE_USES = {
+    "copy to": lambda x, space: space[:4].copy_(x),
+    "copy from": lambda x, space: x.copy_(space[:4]),
+    "zero": lambda x, space: space[:4].zero_(),
+    "fill": lambda x, space: space[:4].fill_(2),
+}
+
+
+@pytest.mark.parametrize("kind", WORKSPACE_USES)
+def test_a_workspace_that_was_resized(kind):
+    torch.cuda.empty_cache()
+    x, space = ones(), torch.empty(LARGE, device="cuda")
+    graph = captured(lambda: WORKSPACE_USES[kind](x, space))
+    graph.replay()
+    space.resize_(2 * LARGE)
+    torch.cuda.empty_cache()
+    text = accusation(str(fault_after(graph.replay)))
+    assert "uses a block of 32.0 MiB" in text and f'"{kind}": lambda' in text
+    faults.revive()
+    assert x.neg().tolist()  # the fault is not left armed
+
+
+def test_a_struct_in_a_captured_backward_pass():
+    x, gradient, table = ones(8, 8).requires_grad_(), ones(8, 8), ones(8, 8)
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        y = x * table[0]
+        (graph := torch.cuda.CUDAGraph()).capture_begin()
+        torch.autograd.grad(y, x, gradient)
+        graph.capture_end()
+    stream.synchronize()
+    assert FREED not in report_of(graph)
+    faults.revive()
+    del table
+    text = accusation(report_of(graph))
+    assert "seems to use" in text and "y = x * table[0]" in text and "backward pass" in text
+
+
+@pytest.mark.parametrize("kibibytes", [256, 1024])
+def test_a_thread_with_little_stack_is_not_cleared_past_its_end(kibibytes):
+    usual = threading.stack_size(1024 * kibibytes)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            graph = pool.submit(over_a_freed_tensor, USES["a struct"][0]).result()
+    finally:
+        threading.stack_size(usual)
+    assert (FREED in report_of(graph)) == (kibibytes > 320)
 
 
 def test_a_cached_block_is_told_from_one_that_was_handed_out_again():

@@ -72,6 +72,8 @@ CUresult copy(const void *stream, const CopyRequest &request)
         work->kind = Work::Kind::copy_to_host;
     }
     work->transfer = transfer;
+    work->needs = {to == Place::pageable ? nullptr : transfer.to,
+                   from == Place::pageable ? nullptr : transfer.from};
     const bool captured = queue->capture != nullptr;
     // The caller may reuse pageable memory as soon as this returns.
     const bool source_is_lent = from == Place::pageable && !captured;
@@ -112,7 +114,15 @@ CUresult fill(const void *stream, const char *name, void *to, uint32_t pattern, 
     const char *bytes = reinterpret_cast<const char *>(&pattern);
     work->data.assign(bytes, bytes + width);
     work->transfer = flat(target, nullptr, width * count);
+    work->needs = {target, nullptr};
     return launch(*queue, Launch::memset, name, work);
+}
+
+bool needs_freed_memory(const Work &work)
+{
+    return std::any_of(work.needs.begin(), work.needs.end(), [](const char *address) {
+        return address != nullptr && find_region(reinterpret_cast<uintptr_t>(address)) == nullptr;
+    });
 }
 
 } // namespace sim

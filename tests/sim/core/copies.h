@@ -24,5 +24,7 @@ CUresult copy(const void *stream, const CopyRequest &request);
 // Writes `count` copies of the pattern's low `width` bytes.
 CUresult fill(const void *stream, const char *name, void *to, uint32_t pattern, size_t width,
               size_t count);
+// For a captured copy or fill, whose memory may be gone by the time of a replay.
+bool needs_freed_memory(const Work &work);
 
 } // namespace sim

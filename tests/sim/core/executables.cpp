@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "capture.h"
+#include "copies.h"
 #include "modules.h"
 
 namespace sim
@@ -155,6 +156,9 @@ void replay_node(const Node &node, Stream &stream)
     if (fault == CUDA_SUCCESS && node.work != nullptr && node.work->kind == Work::Kind::kernel &&
         !node.work->function->alive) {
         fault = CUDA_ERROR_INVALID_PC;
+    }
+    if (fault == CUDA_SUCCESS && node.work != nullptr && needs_freed_memory(*node.work)) {
+        fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     if (fault != CUDA_SUCCESS) {
         enqueue(stream, {Item::Kind::launch, fault, nullptr, 0, 0});

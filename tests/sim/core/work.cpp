@@ -141,6 +141,7 @@ Work *new_work(Work::Kind kind)
     work->next = nullptr;
     work->kind = kind;
     work->applied = false;
+    work->needs = {};
     work->fault = CUDA_SUCCESS;
     return work;
 }

@@ -35,6 +35,8 @@ struct Work {
     std::vector<char> data; // a kernel's parameter, a fill's pattern, or a copy's staged bytes
 
     Transfer transfer{};
+    // An address in each allocation of CUDA's that the transfer needs, or null.
+    std::array<const char *, 2> needs{};
 
     const Function *function = nullptr;
     Dim grid{}, block{};

@@ -32,7 +32,7 @@ def _addresses(arguments):
     return [x.data_ptr() for x in dense if not x._is_zerotensor()]
 
 
-def perform(step, device, arguments, if_freed=lambda: None):
+def perform(step, device, arguments, if_freed):
     """Queued work on device memory is applied first, since a step reads and writes at once.
 
     A replay calls `if_freed` instead, once the memory of any of the op's arguments is gone.

@@ -126,6 +126,7 @@ class Wrapper:
             device = device if partner is None else partner.device
             call = _Call(schema, arguments if schema.takes_numbers else for_real, device)
             if schema.is_direct:
+                call.start_direct()
                 ends = call.finish_direct, _nothing
             elif schema.is_replaced:
                 return call.start_replaced()
@@ -179,10 +180,13 @@ class _Call:
             steps.perform(keep, self._device, self._arguments, self.sums.disarm)
         return result
 
+    def start_direct(self):
+        steps.perform(_nothing, self._device, self._arguments, self.sums.meet_freed_memory)
+
     def finish_direct(self, result):
         with PlainDispatch():
             step = functools.partial(self._schema.op, **self._aliases())
-            steps.perform(step, self._device, self._arguments)
+            steps.perform(step, self._device, self._arguments, self.sums.disarm)
         return result
 
     def start_replaced(self):
