@@ -8,7 +8,7 @@ from support import faults, versions
 torch = pytest.importorskip("torch")
 cudasim = pytest.importorskip("cudasim")
 
-from support import launchers  # noqa: E402
+from support import compiling, launchers  # noqa: E402
 from support.graphs import captured, fault_after  # noqa: E402
 
 pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.slow]
@@ -17,7 +17,6 @@ FREED = "freed after capture"
 
 
 COMPILERS = [
-    "triton",
     pytest.param("numba", marks=versions.needs_cuda_core),
     pytest.param("cupy", marks=versions.needs_cupy),
 ]
@@ -25,6 +24,18 @@ COMPILERS = [
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_freed_table(compiler):
+    name_a_freed_table(compiler)
+
+
+def test_triton_and_inductor():
+    """In one process, which imports the compilers once."""
+    name_a_freed_table("triton")
+    faults.revive()
+    with compiling.afresh():
+        spare_inductors_graphs()
+
+
+def name_a_freed_table(compiler):
     cudadbg.watch(checks=False)
     table, out = torch.ones(2**23, device="cuda"), torch.ones(4, device="cuda")
     ids, look_up = torch.arange(4, device="cuda"), getattr(launchers, compiler)(asserts=False)
@@ -46,8 +57,8 @@ def test_a_freed_table(compiler):
     assert f"uses a block of 32.0 MiB that was {FREED}" in str(fault_after(graph.replay))
 
 
-def test_inductors_graphs_pass_blocks_to_one_another_and_are_not_accused():
-    cudadbg.watch(checks=False)
+def spare_inductors_graphs():
+    """They pass blocks to one another by design."""
 
     @torch.compile(mode="reduce-overhead")
     def model(x, weight):

@@ -3,6 +3,7 @@
 CUDADBG_EVERY_LAUNCH=1 tries every launch, and not only a seeded sample.
 """
 
+import itertools
 import os
 import random
 
@@ -35,11 +36,14 @@ def cnn():
     return nn.Sequential(*layers, nn.Linear(36, 4)).cuda(), torch.ones(2, 3, 8, 8)
 
 
-@pytest.mark.parametrize("in_graph", [False, True], ids=["eager", "graph"])
-@pytest.mark.parametrize("make", [transformer, cnn])
-def test_no_launch_of_a_healthy_step_is_accused(make, in_graph):
+def test_no_launch_of_a_healthy_step_is_accused():
     cudasim.arithmetic.uninstall()
     cudadbg.watch(checks=False)
+    for make, in_graph in itertools.product([transformer, cnn], [False, True]):
+        fault_at_launches(make, in_graph)
+
+
+def fault_at_launches(make, in_graph):
     model, inputs = make()
     optimizer = torch.optim.AdamW(model.parameters(), capturable=in_graph)
 

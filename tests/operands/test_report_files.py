@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 
 from support import pointer_kernels  # noqa: E402
 
-pytestmark = [pytest.mark.simulator, pytest.mark.child]
+pytestmark = [pytest.mark.simulator, pytest.mark.child, pytest.mark.slow]
 
 
 def program(aborts):

@@ -55,6 +55,7 @@ def test_each_of_the_runtimes_ways_to_launch(way):
     assert ON_HOST in report_of(launch, way, *pointers)
 
 
+@pytest.mark.slow
 def test_a_module_whose_plain_attribute_stayed_on_the_host():
     ops = pytest.importorskip("torchvision.ops")
     x, weight, shifts = ones(1, 2, 4, 4), ones(2, 2, 3, 3), torch.zeros(1, 18, 2, 2)
@@ -269,6 +270,7 @@ def _on_an_old_driver():
     return reports
 
 
+@pytest.mark.slow
 def test_a_driver_that_gives_names_but_no_sizes():
     plain, packed = children.call(_on_an_old_driver)
     assert ON_HOST in plain

@@ -15,12 +15,12 @@ from support.graphs import captured, fault_after, texts
 from support.recording import fault_in, lines, ones
 
 from . import test_forward_lines as steps
-from .test_forward_lines import leaf
+from .test_forward_lines import leaf, shares_the_process, unwatched_afterwards  # noqa: F401
 
 if SIMULATED:
     import cudasim
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child]
+pytestmark = pytest.mark.gpu
 simulator = pytest.mark.simulator
 
 GUILTY = "y = y.gather(0, ids)"
@@ -43,6 +43,7 @@ def spoilt_loss(run=model):
 
 
 @pytest.mark.sanitized
+@shares_the_process
 def test_the_forward_line_is_in_every_form_of_the_error():
     cudadbg.watch(checks=False)
     loss = spoilt_loss()
@@ -54,6 +55,7 @@ def test_the_forward_line_is_in_every_form_of_the_error():
     assert pickle.loads(pickle.dumps(fault)).sources == fault.sources
 
 
+@shares_the_process
 def test_a_forward_pass_from_before_watch_has_no_line():
     loss = spoilt_loss()
     cudadbg.watch(checks=False, sync=True)
@@ -84,6 +86,7 @@ def fault_at_launch(step, number):
 @simulator
 @pytest.mark.slow
 @pytest.mark.parametrize("step", [x for x in steps.STEPS if x is not steps.checkpoints])
+@shares_the_process
 def test_each_launch_of_backward_gets_anomaly_modes_line(step):
     cudadbg.watch(checks=False)
     step("cuda", []).backward()
@@ -100,6 +103,7 @@ def test_each_launch_of_backward_gets_anomaly_modes_line(step):
 @simulator
 @pytest.mark.sanitized
 @pytest.mark.parametrize("use_reentrant", [True, False])
+@shares_the_process
 def test_a_checkpoints_second_forward_pass_is_not_put_on_its_last_line(use_reentrant):
     def run(x, ids):
         return checkpoint(model, x, ids, use_reentrant=use_reentrant)
@@ -120,6 +124,7 @@ def test_a_checkpoints_second_forward_pass_is_not_put_on_its_last_line(use_reent
 
 
 @simulator
+@shares_the_process
 def test_a_custom_function_keeps_its_own_line_as_the_origin():
     cudadbg.watch(checks=False)
     x = leaf()
@@ -141,6 +146,8 @@ def spoilt_graph():
 
 
 @simulator
+@pytest.mark.slow
+@shares_the_process
 def test_a_captured_backward_pass_keeps_its_lines_after_the_nodes_are_forgotten():
     cudadbg.watch(checks=False, sync=True)
     graph, *_kept = spoilt_graph()
@@ -154,6 +161,7 @@ def test_a_captured_backward_pass_keeps_its_lines_after_the_nodes_are_forgotten(
 
 @simulator
 @pytest.mark.slow
+@pytest.mark.child
 def test_a_compiled_backward_with_no_fused_lines_names_the_compiled_call():
     cudadbg.watch(checks=False)
     compiled = torch.compile(model, backend="aot_eager")
@@ -189,6 +197,8 @@ def _fail_in_backward(ending):
         ("signal in a graph", "may belong", "y = y.tanh()"),
     ],
 )
+@pytest.mark.slow
+@pytest.mark.child
 def test_report_files(tmp_path, ending, lead, text):
     code, stderr = forks.run(tmp_path, _fail_in_backward, ending)
     assert code == (1 if ending == "exception" else -signal.SIGABRT), stderr

@@ -14,14 +14,23 @@ from torch.utils.checkpoint import checkpoint
 import cudadbg
 from cudadbg._recorder.forward_lines import origin_of, running_origin
 from cudadbg._torch.internals import private
-from support import SIMULATED, forks
+from support import SIMULATED, faults, forks
 from support.graphs import fault_after, texts
 from support.recording import ones
 
 if SIMULATED:
     import cudasim
 
-pytestmark = [pytest.mark.gpu, pytest.mark.child, pytest.mark.sanitized]
+pytestmark = [pytest.mark.gpu, pytest.mark.sanitized]
+shares_the_process = pytest.mark.child(unless_simulated=True)
+
+
+@pytest.fixture(autouse=True)
+def unwatched_afterwards():
+    yield
+    cudadbg.unwatch()
+    if SIMULATED:
+        faults.revive()
 
 
 def leaf(device="cuda"):
@@ -149,6 +158,7 @@ def anomaly_mode():
 
 @pytest.mark.slow
 @pytest.mark.unsanitized("it takes long there, and the tests of faults reach the same code")
+@pytest.mark.child
 def test_every_node_has_anomaly_modes_stack():
     cudadbg.watch()
     count = 0
@@ -170,6 +180,7 @@ def test_every_node_has_anomaly_modes_stack():
     print(count, "nodes")
 
 
+@shares_the_process
 def test_the_running_node_is_known_to_its_own_thread_while_it_runs():
     cudadbg.watch(checks=False)
     for device in "cuda", "cpu":
@@ -189,6 +200,7 @@ def test_the_running_node_is_known_to_its_own_thread_while_it_runs():
         assert found[2] is None and running_origin() is None
 
 
+@shares_the_process
 def test_an_exception_passes_through_and_leaves_no_node_running():
     class Nested(Double):
         @staticmethod
@@ -208,6 +220,7 @@ def test_an_exception_passes_through_and_leaves_no_node_running():
         assert running_origin() is None
 
 
+@shares_the_process
 def test_a_node_that_was_not_seen_or_is_forgotten_has_no_line():
     x = leaf("cpu")
     before = x.sin()
@@ -226,12 +239,14 @@ def test_a_node_that_was_not_seen_or_is_forgotten_has_no_line():
     assert text_of(first.grad_fn) is None and text_of(last) == "last = private.bare_node()"
 
 
+@shares_the_process
 def test_a_context_that_outlives_its_graph_is_harmless():
     cudadbg.watch(checks=False)
     context = Double.apply(leaf("cpu")).grad_fn
     assert text_of(context) in (None, 'context = Double.apply(leaf("cpu")).grad_fn')
 
 
+@pytest.mark.child
 def test_starting_runs_no_op_and_shifts_no_number():
     x = leaf("cpu")
     first = x.sin().grad_fn._sequence_nr()
@@ -242,6 +257,7 @@ def test_starting_runs_no_op_and_shifts_no_number():
     assert y.grad_fn._sequence_nr() == first + 1 and text_of(y.grad_fn) == "y = x.sin()"
 
 
+@shares_the_process
 def test_stopping_and_starting_inside_a_backward_pass():
     cudadbg.watch(checks=False)
     x = leaf()
@@ -262,6 +278,8 @@ def _in_a_fork(inherited):
 
 
 @pytest.mark.filterwarnings("ignore:This process.*is multi-threaded")
+@pytest.mark.slow
+@pytest.mark.child
 def test_a_fork_beside_a_thread_that_makes_nodes(tmp_path):
     cudadbg.watch(checks=False)
     x, stop = leaf("cpu"), threading.Event()
@@ -294,6 +312,8 @@ def _with_another_pytorch(make_node):
 @pytest.mark.parametrize(
     "make_node", [object, functools.partial(float, 1.5), None], ids=["small", "wild", "gone"]
 )
+@pytest.mark.slow
+@pytest.mark.child
 def test_a_pytorch_with_other_nodes_is_mentioned_once(tmp_path, make_node):
     code, stderr = forks.run(tmp_path, _with_another_pytorch, make_node)
     assert code == 0 and stderr.count("cannot follow this PyTorch's autograd nodes") == 1, stderr
