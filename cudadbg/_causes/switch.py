@@ -1,5 +1,6 @@
 """Starting and stopping what follows a program, and asking each finder when a check has failed."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable
@@ -41,7 +42,8 @@ def _find(failure: Failure) -> list[Finding]:
     if _this_thread.is_looking or not torch_state.is_loaded():
         return []
     _this_thread.is_looking = True
-    was_paused = core.pause_trace(True)
+    was_paused, collects = core.pause_trace(True), gc.isenabled()
+    gc.disable()  # collecting a DataLoader's dead iterator can take all the time that a search has
     try:
         if traced.is_own(failure):
             return list(filter(None, [_ask(traced.find_sample, failure)]))
@@ -50,6 +52,8 @@ def _find(failure: Failure) -> list[Finding]:
         sample = None if birth and "batch" in birth.facts else _ask(samples.find, failure)
         return [finding for finding in (birth, sample) if finding]
     finally:
+        if collects:
+            gc.enable()
         core.pause_trace(was_paused)
         _this_thread.is_looking = False
 

@@ -286,3 +286,20 @@ def test_a_with_block_is_rescued_at_exit_into_the_default_folder(tmp_path):
 def test_the_command_needs_a_folder(capsys):
     assert main(["run", "--rescue", "--no-reports", __file__]) == 2
     assert "Leave out --no-reports" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@child
+def test_a_notebook_saves_for_each_cell_that_fails_under_the_cells_own_names(tmp_path):
+    shell = pytest.importorskip("IPython").InteractiveShell.instance()
+    shell.user_ns |= {"torch": torch, "cudadbg": cudadbg, "folder": tmp_path}
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()) as said,
+    ):
+        shell.run_cell("cudadbg.watch(rescue=True, report_dir=folder)", store_history=True)
+        shell.run_cell("table = torch.nn.Embedding(5, 2)\ntable.cuda()", store_history=True)
+        for bad in (5, 6):
+            shell.run_cell(f"ids = torch.tensor([{bad}]).cuda()\ntable(ids)", store_history=True)
+    assert said.getvalue().count('table.load_state_dict(saved("model.pt"))') == 2
+    assert saved(tmp_path)["batch.pt"]["ids"].tolist() == [6]

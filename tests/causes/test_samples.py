@@ -26,6 +26,7 @@ import cudadbg
 from cudadbg._causes.samples import history
 from cudadbg._causes.samples.sketches import Field
 from cudadbg._native import core
+from cudadbg._torch import internals
 from support import children, versions
 
 pytestmark = [pytest.mark.gpu, versions.needs_guards]
@@ -177,7 +178,7 @@ PARTS = {
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_of_a_field_is_traced_to_its_row(part, defer):
     error = failure(DataLoader(texts(), 4), lambda ids: classify(PARTS[part](ids), 50), defer=defer)
-    assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7))
+    assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7)), str(error)
 
 
 @pytest.mark.parametrize(
@@ -358,6 +359,7 @@ def test_persistent_workers_are_followed_after_an_epoch_that_was_cut_short():
     loader = DataLoader(labelled(), 4, shuffle=True, num_workers=1, persistent_workers=True)
     for _ in range(3):
         assert failure(loader).samples == (17,)
+    internals.stop_loader_workers(iter(loader))  # from the collector, that takes five seconds
 
 
 def test_batches_that_were_missed_are_not_mistaken_for_an_earlier_one():
@@ -473,7 +475,7 @@ def test_a_nan_in_the_data_is_traced_to_its_sample_though_the_data_was_scaled(si
     model = torch.nn.Conv2d(1, 1, 1).cuda()
     loader = DataLoader(images, 4, collate_fn=collate)
     error = failure(loader, lambda x: cudadbg.check_finite(model(x.cuda() * 2 - 1).mean()))
-    assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7))
+    assert (error.samples, error.batch) == ((6,), (4, 5, 6, 7)), str(error)
     assert str(error).count("sample 6") == 1
 
 
