@@ -21,7 +21,7 @@ class Paths(NamedTuple):
     tensor: str | None = None  # the parameter or buffer that was asked for, if the module has it
 
 
-def _is_built_module(candidate: object) -> TypeGuard[Module]:
+def is_module(candidate: object) -> TypeGuard[Module]:
     # isinstance() would consult __class__, which on a proxy can run any code.
     return issubclass(type(candidate), Module) and all(
         table in vars(candidate) for table in internals.MODULE_TABLES
@@ -54,7 +54,7 @@ def _frames(innermost: FrameType | None = None) -> Iterator[FrameType]:
 def _running_modules(innermost: FrameType | None = None) -> list[Module]:
     """Lists those with a method running in this thread, innermost first."""
     methods = (frame for frame in _frames(innermost) if frame.f_code.co_varnames[:1] == ("self",))
-    return list(filter(_is_built_module, (frame.f_locals.get("self") for frame in methods)))
+    return list(filter(is_module, (frame.f_locals.get("self") for frame in methods)))
 
 
 def _innermost(chain: list[Module], tensor_id: int) -> Paths:
@@ -89,7 +89,7 @@ def _search(
     tensor_id: int, stack: RawStack, was_running: Callable[[Module], bool], ending: str = ""
 ) -> Paths:
     forwards = [frame for frame in stack if frame.function == "forward"]
-    alive = list(filter(_is_built_module, core.instances_of(Module)))
+    alive = list(filter(is_module, core.instances_of(Module)))
     running = list(filter(was_running, alive))
     # A tied weight has several holders. One whose code was running comes first, then a table.
     holders = [module for module in running + alive if _attribute(module, tensor_id)]
@@ -119,7 +119,7 @@ def _follow(frame: FrameType, source: str, kind: str) -> Module | None:
             found = dict(enumerate(found)).get(int(step))  # type: ignore[arg-type]
         else:
             found = found.get(step) if type(found) is dict else getattr(found, step, None)
-    return found if _is_built_module(found) and type(found).__name__ == kind else None
+    return found if is_module(found) and type(found).__name__ == kind else None
 
 
 def traced(

@@ -38,6 +38,7 @@ ITERATORS_COLLATE = f"{LOADER_ITERATORS}:_BaseDataLoaderIter.{COLLATE_ATTRIBUTE}
 NEXT_DATA = f"{LOADER_ITERATORS}:_SingleProcessDataLoaderIter._next_data"
 NEXT_DATA_OF_WORKERS = f"{LOADER_ITERATORS}:_MultiProcessingDataLoaderIter._next_data"
 FSDP_MARKS = ("_fsdp_flattened", "_is_flat_param")  # attributes of its parameters
+FORWARD_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
 MODULE_TABLES = ("_modules", "_parameters", "_buffers")  # where a Module keeps its attributes
 
 

@@ -426,3 +426,121 @@ def test_a_cache_that_was_never_written_is_no_evidence():
     with fails() as caught, torch.no_grad():
         check_finite(model(data(), cache))
     assert facts(caught) == (None, None) and "cache" not in str(caught.value).partition("\n")[2]
+
+
+def hooked(hook):
+    model = mlp(nn.Linear(4, 4), nn.ReLU())
+    model[1].register_forward_hook(lambda module, inputs, output: hook(output))
+    return model
+
+
+def write_nan(x):
+    x[0, 0] = float("nan")
+
+
+def fill_with(x, value=math.nan):
+    return x.masked_fill(x == x.max(), value)
+
+
+def times(x, factor=math.inf):
+    return x * factor
+
+
+def add_nan(x):
+    return x + torch.nan
+
+
+def choose_nan(x):
+    return torch.where(x == x.max(), math.nan, x)
+
+
+@pytest.mark.parametrize("hook", [write_nan, fill_with, times, add_nan, choose_nan])
+def test_a_hook_that_puts_the_value_in_is_named_with_its_module(hook):
+    model = hooked(hook)
+    with fails() as caught:
+        check_finite(model(data()).sum())
+    assert (caught.value.born_at.function, caught.value.born_in) == (hook.__name__, "1")
+    assert "input data" not in str(caught.value)
+
+
+@pytest.mark.parametrize("maker", [nn.Linear(4, 4), nn.SiLU(), nn.LayerNorm(4)], ids=repr)
+def test_a_write_that_autograd_cannot_see_accuses_no_op(maker):
+    model = mlp(maker)
+    model[1].register_forward_hook(lambda module, inputs, output: write_nan(output.data))
+    with fails() as caught:
+        check_finite(model(data()).sum())
+    assert facts(caught) == (None, None) and "write in place" in str(caught.value)
+
+
+def test_a_row_that_multihead_attention_masks_out_is_not_blamed_on_the_product():
+    attention, x = nn.MultiheadAttention(4, 2).cuda(), data()
+    with fails() as caught:
+        check_finite(attention(x, x, x, key_padding_mask=torch.ones(6).bool().cuda())[0])
+    assert "Is a whole row masked out?" in str(caught.value)
+
+
+def test_weights_that_a_helper_has_ruined_since_are_not_blamed():
+    model = mlp(Log())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def update(loss):
+        loss.backward()
+        optimizer.step()
+
+    loss = model(data()).sum()
+    update(loss)
+    with fails() as caught:
+        check_finite(loss)
+    assert facts(caught) == (None, None) and "may be a result" in str(caught.value)
+
+
+def test_a_step_can_ruin_weights_and_leave_the_state_finite():
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters(), eps=0)
+    (model(data()).sum() * 0).backward()
+    optimizer.step()
+    with fails() as caught:
+        check_finite(model(data()))
+    assert "An earlier training step may have done this" in str(caught.value)
+
+
+def test_a_cell_is_not_explained_by_what_the_notebook_around_it_holds(tmp_path):
+    old, model = mlp(), mlp()
+    old[0].weight.data[0, 0] = model[1].bias.data[0] = math.nan
+    with torch.no_grad():
+        variables = {"check_finite": check_finite, "model": model, "p": model(data())}
+    variables["stale"] = list(old.parameters())
+    del old, model
+    (cell := tmp_path / "cell.py").write_text("check_finite(p)\n")
+    with fails() as caught:
+        exec(compile(cell.read_text(), str(cell), "exec"), variables)
+    assert "1.bias[0] = nan. That is the cause, if" in str(caught.value)
+    assert facts(caught) == (None, None)
+
+
+def test_a_trainers_other_bad_samples_are_not_taken_for_the_batch():
+    class Trainer:
+        def __init__(self):
+            self.model, self.train_dataset = mlp(), [torch.ones(4), torch.full((4,), math.nan)]
+
+        def first_batch(self):
+            return self.train_dataset[0].cuda() * math.inf
+
+        def step(self):
+            check_finite(self.model(self.first_batch()).sum())
+
+    with fails() as caught:
+        Trainer().step()
+    assert "input data" in str(caught.value) and "train_dataset" not in str(caught.value)
+
+
+def test_a_value_that_the_ranks_have_summed_may_be_another_ranks():
+    class Group:
+        def all_reduce(self, x):
+            x += math.nan
+
+    total = torch.ones(1).cuda()
+    Group().all_reduce(total)
+    with fails() as caught:
+        check_finite(total)
+    assert "another rank" in str(caught.value)

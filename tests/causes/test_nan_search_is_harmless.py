@@ -132,8 +132,8 @@ def test_a_loop_that_skips_every_batch_is_searched_only_now_and_then(monkeypatch
     for _ in range(100):
         now[0] += 0.1
         errors.append(error_of((layer(torch.ones(1).cuda()) - 9).log()))
-    assert 3 <= len(searches) <= 5
-    assert "Last time:\n  The NaN was born in" in str(errors[2])
+    assert 12 <= len(searches) <= 15 and all("no search" not in str(x) for x in errors[:10])
+    assert "an earlier one found:\n  The NaN was born in" in str(errors[15])
 
 
 def test_tensors_that_cannot_be_read_are_passed_over():

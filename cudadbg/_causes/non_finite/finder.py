@@ -15,7 +15,7 @@ from . import message
 
 # What a cast makes of NaN and of the infinities, where that is no ordinary number.
 _CAST_RESULTS = (-(2**63), 2**63 - 1, -(2**31), 2**31 - 1)
-_FREE_SECONDS = 0.25  # for finding the same thing again and again at one line
+_FREE_SECONDS = 10.0  # for finding the same thing again and again at one line
 _SHARE = 0.25  # of the program's own time, once those are spent
 _MOST_PLACES = 64
 

@@ -23,10 +23,15 @@ MAY_HAVE_OVERFLOWED = (
     f"It was computed in float16, which may have overflowed: its limit is 65504. {_WIDER}"
 )
 OUT_OF_TIME = "The search for its cause stopped early, as there was too much to look through."
-UNSEEN_OPERAND = "It may instead have come in there with a tensor that needs no gradient."
+UNSEEN_OPERAND = (
+    "It may have come in there with data, a mask or a number that autograd did not keep."
+)
+OTHER_RANK = "It may have come from another rank. Check the value before the ranks combine it."
 UNREAD_WEIGHTS = "The weights there could not be read, and may be ruined."
 IN_BACKWARD = "This check ran in the backward pass, where the forward pass cannot be examined."
-REPEATED = "This check keeps failing, so its cause was not looked for this time. Last time:"
+REPEATED = (
+    "This check keeps failing, so no search was made. It may differ, but an earlier one found:"
+)
 
 
 class Damage(NamedTuple):
@@ -70,7 +75,9 @@ def element(name: str, bad: "Contents") -> str:
     return f"{name}{index} = {bad.value}"
 
 
-def born_at(what: str, first_bad: "Contents", place: Place) -> list[Part]:
+def born_at(what: str, first_bad: "Contents", place: Place, *, is_sure: bool) -> list[Part]:
+    if not is_sure:
+        return place.after(f"The {what} may have been born in")
     if what == "NaN" and not first_bad.nans:
         return place.after("The NaN comes from an infinity, which was born in")
     return place.after(f"The {what} was born in")
@@ -78,6 +85,18 @@ def born_at(what: str, first_bad: "Contents", place: Place) -> list[Part]:
 
 def first_seen(what: str, place: Place) -> list[Part]:
     return place.after(f"The {what} first shows in")
+
+
+def unexplained(what: str, place: Place) -> list[Part]:
+    return [
+        *place.after(f"The {what} first shows in the result of"),
+        "That op should not fail on the values that it was given. Look for a write in place near "
+        "it that autograd cannot see: through .data, under no_grad(), or by a custom kernel.",
+    ]
+
+
+def from_number(value: float) -> str:
+    return f"It is given the Python number {value}."
 
 
 def window(what: str, first: Place, last: Place, holder: str | None) -> list[Part]:
@@ -128,9 +147,7 @@ def untracked(what: str, name: str | None, bad: "Contents", *, is_sure: bool) ->
 
 
 def before_autograd(what: str) -> str:
-    return (
-        f"The {what} was in the input data, or was computed from it before any gradient was needed."
-    )
+    return f"The {what} was in the input data, or in a tensor that was computed without gradients."
 
 
 def computed(name: str, bad: "Contents", origin: Origin) -> list[Part]:

@@ -18,6 +18,9 @@ _MOVES = re.compile(
     r"|(un)?squeeze|permute|transpose|requires_grad_|(as_)?tensor|from_numpy|load|next|iter|items"
     r"|randn?|zeros|ones|full|stack|cat|dict|list|tuple"
 )
+_NON_FINITE = re.compile(r"\b(nan|inf)\b", re.IGNORECASE)
+_MINUS_INF = re.compile(r"""-\s*(\w+\.|float\(["'])?inf\b""", re.IGNORECASE)
+_PLAIN_FILL = re.compile(r"""masked_fill.*,\s*(value=)?([-\d]|float\(["']-|.*(?i:min|neg|mask))""")
 
 
 class Statement(NamedTuple):
@@ -27,7 +30,7 @@ class Statement(NamedTuple):
     changes: frozenset[object]  # those that keep a part of their value, as in x[0] = y
     block: range  # the lines that run only if it does
     computes: bool  # it does more than make, move or unpack tensors
-    is_step: bool  # of an optimizer, by the look of it
+    methods: frozenset[str]  # the names of those that it calls
 
 
 def _tree(text: str) -> ast.Module:
@@ -66,12 +69,11 @@ def _statement(parts: list[ast.AST], lines: range, block: range) -> Statement:
     if isinstance(parts[0], ast.AugAssign):
         assigns, changes = set(), changes | assigns
     reads = tuple(dict.fromkeys(path for part in parts for path in _paths(part)))
-    is_step = any(method.attr == "step" for method in methods)
     names = (getattr(function, "attr", None) or getattr(function, "id", "") for function in called)
     computes = any(isinstance(node, ast.BinOp | ast.AugAssign) for node in nodes)
     computes |= not all(map(_MOVES.fullmatch, names))
     variables = frozenset(assigns), frozenset(changes)
-    return Statement(lines, reads, *variables, block, computes, is_step)
+    return Statement(lines, reads, *variables, block, computes, frozenset(m.attr for m in methods))
 
 
 def _span(first: ast.AST, last: ast.AST, offset: int) -> range:
@@ -157,3 +159,13 @@ def largest_added_number(line: str) -> float | None:
                 return None
             numbers += written
     return max(numbers, default=None)
+
+
+def spells_non_finite(line: str) -> bool:
+    """Whether this line of source has NaN or +inf written in it. -inf is a mask's."""
+    return bool(_NON_FINITE.search(_MINUS_INF.sub("", line.partition("#")[0])))
+
+
+def fills_with_number(line: str) -> bool:
+    """Whether the masked_fill in this line shows its value to be a finite number or a mask's."""
+    return bool(_PLAIN_FILL.search(line))

@@ -24,6 +24,7 @@ _OPERANDS = re.compile(
     r"self|other|input\d?|mat\d?|vec\d?|batch\d|tensors?\d?|x\d|(pos_)?weight|bias|target|exponent"
     r"|query|key|value|attn_(bias|mask)|grid|src|source|[hc]x|log_probs|end|running_(mean|var)"
 )
+_WRITERS = ("CopySlices", "IndexPut", "IndexFill", "MaskedFill", "Where", "Fill", "Scatter", "Cat")
 
 
 class Op:
@@ -61,18 +62,27 @@ class Op:
         return self.outputs[0][1]
 
     @functools.cached_property
+    def line(self) -> str:
+        """Gives the source of the innermost line that ran it, if that is known."""
+        return self.origin.stack[-1].source if self.origin and self.origin.stack else ""
+
+    @functools.cached_property
     def added_number(self) -> float | None:
         """Bounds the number that a sum took. Only its line shows that this was no tensor."""
         is_sum = self.kind in ("Add", "Sub", "Rsub") and len(self.inputs) == 1
-        if not (is_sum and self.origin and self.origin.frame == self.origin.stack[-1]):
-            return None
-        return reads.largest_added_number(self.origin.frame.source)
+        return reads.largest_added_number(self.line) if is_sum else None
+
+    @functools.cached_property
+    def writes_non_finite(self) -> bool:
+        """Whether it takes a value that autograd does not keep, and its line has NaN or +inf."""
+        is_sum = self.kind in ("Add", "Sub", "Rsub") and len(self.inputs) == 1
+        return (is_sum or self.kind in _WRITERS) and reads.spells_non_finite(self.line)
 
     @property
     def has_unseen_operand(self) -> bool:
         """Whether it took what may be a tensor that autograd neither follows nor has kept."""
         is_missing = len(self.edges) - len(self.inputs) > len(self.untracked)
-        return is_missing and self.added_number is None
+        return is_missing and self.added_number is None and not self.writes_non_finite
 
     @property
     def is_many(self) -> bool:

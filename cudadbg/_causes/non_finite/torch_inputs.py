@@ -1,6 +1,7 @@
 """Blaming the input data, or another tensor that autograd has no history for."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from .torch_graph import Op
 from .torch_values import Contents, address, history
 from .torch_walk import Trail
 
+_ROW_OF_DATASET = re.compile(r"\.\w*dataset\[\d")  # a trainer holds all the samples, used or not
 _LARGEST_HALF = 65504
 _MOST_ASKED = 8  # tensors that are looked for in the DataLoaders' batches
 
@@ -45,6 +47,7 @@ def candidates(evidence: Evidence, later: Contents) -> list[Variable]:
         for name, tensor, bad in evidence.bad_variables()
         if not (history(tensor) or live.is_a(tensor, Parameter)) and _could_spread(bad, later)
         if not (torch_caches.is_entry(name or "") or evidence.scope.is_unused_field(name or ""))
+        if not _ROW_OF_DATASET.search(name or "")
     ]
     found.reverse()  # the scope goes back in time
     return sorted(found, key=lambda each: each.bad.bad_count != later.bad_count)
@@ -117,7 +120,10 @@ def behind_operand(evidence: Evidence, tensor: Tensor, op: Op | None, bad: Conte
     operand = Variable(evidence.name(tensor), tensor, bad)
     use = evidence.place(op).after("It is first used in") if op else []
     earlier = [] if id(tensor) in evidence.scope.computed_at else candidates(evidence, bad)
-    if found := in_samples(evidence, [*earlier[: _MOST_ASKED - 1], operand], is_sure=True):
+    # A variable gives it a name, but may hold another batch.
+    own = in_samples(evidence, [operand], is_sure=True)
+    named = (in_samples(evidence, [x], is_sure=True) for x in earlier[:_MOST_ASKED])
+    if found := next((x for x in named if x and (not own or x.facts == own.facts)), own):
         return found
 
     # Unless it is as it was loaded, it may be a frozen weight's cast or a frozen model's result.

@@ -9,17 +9,16 @@ import inspect
 import re
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
-from types import CodeType, FunctionType
-from typing import TypeGuard
+from itertools import pairwise, takewhile
+from types import CodeType, FunctionType, MethodType
 
 from torch import Tensor
 from torch.nn import Module, Sequential
 
+from ..._guards.module_paths import is_module
 from ..._native import core
 from ..._origin import Frame
 from ..._torch import internals
-from .. import live
 from .torch_graph import Op
 from .torch_values import OutOfTime, Reader, address
 
@@ -28,10 +27,6 @@ _MOST_DECORATORS = 8
 
 # The models of the last search, as finding them on the heap is slow.
 _recent: "list[weakref.ref[Module]]" = []
-
-
-def is_module(value: object) -> TypeGuard[Module]:
-    return live.is_a(value, Module) and all(x in vars(value) for x in internals.MODULE_TABLES)
 
 
 def children(module: Module) -> dict[str, Module]:
@@ -56,9 +51,25 @@ def code_of_forward(kind: type) -> CodeType | None:
 
 @functools.lru_cache(maxsize=512)
 def _lines_of_forward(kind: type) -> tuple[str, frozenset[int | None]]:
-    if (code := code_of_forward(kind)) is None:
+    return _lines_of(code_of_forward(kind))
+
+
+def _lines_of(code: CodeType | None) -> tuple[str, frozenset[int | None]]:
+    if code is None:
         return "", frozenset()
     return code.co_filename, frozenset(line for _, _, line in code.co_lines())
+
+
+def _has_hook_at(module: Module, frame: Frame) -> bool:
+    tables = (vars(module).get(name, {}) for name in internals.FORWARD_HOOK_TABLES)
+    for hook in (hook for table in tables for hook in table.values()):
+        hook = hook.func if type(hook) is functools.partial else hook
+        hook = hook.__func__ if type(hook) is MethodType else hook
+        if type(hook) is FunctionType and hook.__code__.co_name == frame.function:
+            filename, lines = _lines_of(hook.__code__)
+            if filename == frame.filename and frame.lineno in lines:
+                return True
+    return False
 
 
 def _runs(module: Module, frame: Frame) -> bool:
@@ -199,7 +210,22 @@ class Places:
             if len(candidates) > 1:
                 return current
             current = candidates[0] if candidates else current
-        return current
+        hooked = self._hooked(op.origin.stack, current)
+        return current if hooked is None else hooked
+
+    def _hooked(self, stack: Sequence[Frame], parent: Module | None) -> Module | None:
+        """Finds the only module whose forward hook was running, inside the innermost forward()."""
+        inner = list(takewhile(lambda frame: frame.function != "forward", stack[::-1]))
+        found = [m for m in self._with_hooks if any(_has_hook_at(m, frame) for frame in inner)]
+        is_inside = len(found) == 1 and (
+            parent is None or self._models.around([*found, parent]) is parent
+        )
+        return found[0] if is_inside else None
+
+    @functools.cached_property
+    def _with_hooks(self) -> list[Module]:
+        tables = internals.FORWARD_HOOK_TABLES
+        return [part for part in parts_of(self._models.roots) if any(map(vars(part).get, tables))]
 
     def _candidates(self, parent: Module | None, frame: Frame) -> list[Module]:
         """Lists the outermost modules inside `parent` whose forward() has that line."""

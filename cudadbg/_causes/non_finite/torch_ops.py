@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ..._text import layout
+from . import reads
 from .torch_graph import Op, size_of
 from .torch_values import Reader
 
@@ -32,9 +33,9 @@ _PICK = _kinds(
 )
 _MASK = _kinds("Where MaskedFill MaskedSelect Index IndexPut Tril Triu")
 _BOUNDED = _kinds("Sigmoid Tanh Sin Cos Erf Atan Hardsigmoid Hardtanh Sign")
-_SOFTMAXES = _kinds("Softmax LogSoftmax SafeSoftmax")
+SOFTMAXES = _kinds("Softmax LogSoftmax SafeSoftmax")
 SUMS = _kinds("Add Sub Rsub")
-_PRODUCTS = _kinds("Mm Addmm Bmm Mv Addmv Dot Convolution Linear")
+_PRODUCTS = _kinds("Mm Addmm Bmm Baddbmm Mv Addmv Dot Convolution Linear")
 _NORMS = _kinds("NativeLayerNorm NativeGroupNorm NativeBatchNorm CudnnBatchNorm FusedRmsNorm")
 _PICKING_LOSSES = _kinds("NllLoss NllLoss2D")
 _SQUARING = _kinds("MseLoss SmoothL1Loss HuberLoss Var LinalgVectorNorm Norm Std")
@@ -57,9 +58,10 @@ _HUGE = 1e30
 
 LAYERS = _PRODUCTS | _NORMS  # no mask is meant to reach one, and its unseen operand is a bias
 _RISKY = _kinds("Div Pow Exp Std Var") | {*_DOMAINS, *_ROOTS}
-_TAKE_DATA = SUMS | _kinds("Cat Stack Where IndexPut CopySlices Copy Maximum Minimum")
+_TAKE_DATA = SUMS | _kinds("Cat Stack Where IndexPut CopySlices Copy Maximum Minimum Baddbmm")
+_TAKE_MASKS = _kinds("Add Where IndexPut Baddbmm")
 _NAMES = {
-    **dict.fromkeys(("Mm", "Addmm", "Bmm"), "a matrix product"),
+    **dict.fromkeys(("Mm", "Addmm", "Bmm", "Baddbmm"), "a matrix product"),
     **dict.fromkeys(("Sub", "Rsub"), "a subtraction"),
     "Add": "an addition",
     "Mul": "a multiplication",
@@ -118,7 +120,7 @@ def _is_whole_power(op: Op) -> bool:
 
 def is_risky(op: Op) -> bool:
     """Whether it is of a kind that often makes NaN or infinity."""
-    return op.kind in _RISKY and not _is_whole_power(op)
+    return (op.kind in _RISKY and not _is_whole_power(op)) or op.writes_non_finite
 
 
 def only_brings(op: Op) -> bool:
@@ -147,6 +149,12 @@ def is_first_layer(op: Op) -> bool:
 
 def only_moves(op: Op) -> bool:
     return op.kind in _KEEP_ALL or op.kind in _PICK or op.kind in _MASK
+
+
+def cannot_make_nan(op: Op) -> bool:
+    """Whether finite operands give an infinity at worst."""
+    is_plain = not (may_bring_data(op) or op.writes_non_finite)
+    return is_plain and op.kind in (*SUMS, "Mul", "Exp", "ToCopy")
 
 
 def may_overflow(op: Op) -> bool:
@@ -197,6 +205,11 @@ def _undefined(op: Op, reader: Reader) -> str | bool:
         return bool(reader.has_zero(total)) and (
             "Every target is ignore_index or has a weight of 0, so the mean is 0/0."
         )
+    if op.setting("training") is False and (variance := op.saved.get("running_var")) is not None:
+        least = reader.extremes(variance)[0]
+        return -math.inf < least < -(op.setting("eps") or 0) and "Its running variance is negative."
+    if op.kind == "MaskedFill" and op.line and not reads.fills_with_number(op.line):
+        return True  # autograd does not keep the value
     return is_risky(op) and op.kind != "Exp"
 
 
@@ -205,7 +218,7 @@ def _largest(op: Op, sizes: list[float], reader: Reader) -> float:
     kind, most = op.kind, max(sizes, default=math.inf)
     terms = max(map(size_of, op.inputs), default=1)
     product = math.prod(max(size, 1.0) for size in sizes)
-    if only_moves(op):
+    if only_moves(op) or (op.writes_non_finite and kind not in SUMS):
         return most
     if kind in _BOUNDED or kind in ("Softmax", "SafeSoftmax"):
         return 10.0
@@ -264,7 +277,7 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
         source.dtype.is_floating_point and torch.finfo(source.dtype).max > 2 * limit
         for source, _ in op.inputs
     )
-    is_bounded = op.kind in _BOUNDED or op.kind in _SOFTMAXES or op.kind in _GENTLE
+    is_bounded = op.kind in _BOUNDED or op.kind in SOFTMAXES or op.kind in _GENTLE
     overflows = not largest < limit and (is_narrowing or not (only_moves(op) or is_bounded))
     overflows |= op.kind in ("Mean", "Gelu") and _HUGE < largest < math.inf  # on the way
     # Scaling by a number leaves a mask as it is.
@@ -274,7 +287,7 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
     keeps_mask = scales or only_moves(op) or op.kind in ("Add", "Exp", *_BOUNDED)
     is_suspect = bool(undefined) or overflows or brings_data or (is_masked and not keeps_mask)
     # Ops that fill in a number do not keep it, so it may be -inf.
-    may_mask = op.kind == "MaskedFill" or (brings_data and op.kind in ("Add", "Where", "IndexPut"))
+    may_mask = op.kind == "MaskedFill" or (brings_data and op.kind in _TAKE_MASKS)
     is_masked = may_mask or (is_masked and op.kind not in ("Exp", "Softmax", *_BOUNDED))
     proof = undefined if isinstance(undefined, str) else None
     return Judgement(Extent(largest, is_masked), is_suspect, proof)
@@ -282,9 +295,11 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
 
 def usual_reason(op: Op, *, is_masked: bool) -> str | None:
     """Says how the op fails, for one that is known to have."""
+    if op.writes_non_finite:
+        return "The line itself spells out NaN or infinity."
     if op.kind in _ROOTS:
         return f"{name(op)} fails on {_ROOTS[op.kind]}."
-    if is_masked and (op.kind in _SOFTMAXES or "Attention" in op.kind):
+    if is_masked and (op.kind in SOFTMAXES or "Attention" in op.kind):
         return "The softmax of a row that is all -inf is NaN. Is a whole row masked out?"
     if is_masked and op.kind in _PICKING_LOSSES:
         return "A target's score is -inf. Is the right class masked out?"

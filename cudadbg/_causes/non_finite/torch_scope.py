@@ -19,11 +19,12 @@ from torch.optim import Optimizer
 
 from ... import _origin
 from ..._bad_values.causes import Failure
+from ..._guards.module_paths import is_module
 from ..._origin import Frame, Origin
 from ..._torch import internals
 from .. import live
 from . import reads
-from .torch_modules import code_of_forward, is_module
+from .torch_modules import code_of_forward
 from .torch_values import Reader
 
 _MOST_TENSORS = 500
@@ -91,15 +92,15 @@ class Scope:
         self.tensors: dict[int, tuple[str, Tensor]] = {}  # by id, with a name, nearest first
         self.in_own_code: set[int] = set()  # those that a variable of the user's own code holds
         self.computed_at: dict[int, Origin] = {}  # the bad ones that a line made from good ones
-        self.derived: set[int] = (
-            set()
-        )  # those that a line made from other tensors, or with a module
+        self.derived: set[int] = set()  # those that a line made from others, or with a module
         self._changed: set[int] = set()  # those that a line may have computed in any way
         self.modules: dict[int, Module] = {}
         self.variables: dict[str, object] = {}  # whole, where only a part may have been read
         self.words: set[object] = set()  # the names and attributes that were read
         self._keys: set[object] = set()  # the strings and variables in the code that was called
         self.may_have_stepped = False  # an optimizer, since the models ran
+        self.called: set[str] = set()  # the methods that lines before the failing one call
+        self.of_earlier_cells: list[Module] = []  # any may have made the value
         self.has_source = True
         self.has_left_first_frame = False
         self._is_own = False
@@ -109,7 +110,13 @@ class Scope:
         for frame in self._frames:
             line = lines.get((frame.f_code.co_filename, frame.f_code.co_name))
             line = line if failure.is_late else frame.f_lineno
-            if line and not self._look_in(frame, line) and failure.values is not None:
+            is_older = not line or self._look_in(frame, line)
+            if line and frame.f_code.co_name.startswith(("<module", "<cell")):
+                # The callers of a cell are the notebook's, which hold every variable of any age.
+                values = list(frame.f_globals.values()) if is_older else []
+                self.of_earlier_cells = list(filter(is_module, values))
+                break
+            if not is_older and failure.values is not None:
                 break
             self.has_left_first_frame = True
 
@@ -132,7 +139,9 @@ class Scope:
                 self._take(name, variables.get(name))
             return True
 
-        steps = [s.lines.start for s in listed if s.is_step and s.lines.stop <= line]
+        earlier = [statement for statement in listed if statement.lines.stop <= line]
+        steps = [statement.lines.start for statement in earlier if "step" in statement.methods]
+        self.called.update(*(statement.methods for statement in earlier))
         is_from_caller = False
         for statement in waiting:
             for path in statement.reads:

@@ -28,6 +28,7 @@ from .torch_values import OutOfTime, address, history
 from .torch_walk import Trail, Walk
 
 _GRADIENT_WORDS = {"grad", "clip_grad_norm_", "get_total_norm"}
+_COLLECTIVES = {"all_reduce", "all_gather", "all_gather_into_tensor", "gather_for_metrics"}
 _SECONDS_TO_NAME = 1.0  # for the modules and the weights, once the graph has been walked
 _MOST_LOSSES = 4
 
@@ -113,6 +114,13 @@ def _from_source(evidence: Evidence, trail: Trail) -> Finding:
     assert evidence.graph
     (tensor, op), bad = trail.sources[0], trail.first_bad
     if (weight := torch_weights.behind(evidence, tensor)) is None:
+        # Autograd keeps a Python number as such a tensor.
+        is_number = tensor.is_cpu and bad.dtype == "float64" and not bad.shape
+        if op and is_number and evidence.name(tensor) is None:
+            reason = message.from_number(bad.value)
+            return torch_windows.blame(
+                evidence, Trail(bad, op, (op,), reason=reason, is_proved=True)
+            )
         return torch_inputs.behind_operand(evidence, tensor, op, bad)
     if torch_weights.may_have_stepped(evidence):
         return _after_step(evidence, weight)
@@ -150,7 +158,13 @@ def _without_graph(evidence: Evidence) -> Finding | None:
     layers = torch_caches.finite_layers(scope.variables, used, reader)
     if not layers and (found := torch_inputs.among(evidence, variables, is_sure=False)):
         return found
+    if not layers and scope.called & _COLLECTIVES and not used:
+        return finding([message.OTHER_RANK])
     if not used:
+        for weight in torch_weights.ruined(scope.of_earlier_cells, reader):
+            evidence.models = Models(scope.of_earlier_cells)
+            doubt = torch_weights.doubt(evidence, weight, after_step=False)
+            return finding([doubt, message.FIND_THE_OP])
         is_computed = scope.tensors and not variables
         return Finding((message.FIND_THE_OP,)) if is_computed else None
 

@@ -36,6 +36,7 @@ class Trail(NamedTuple):
     stretch: tuple[Op, ...] = ()  # the suspects, and the ops among them that were cleared
     reason: str | None = None
     is_proved: bool = False
+    is_unexplained: bool = False  # no op of the stretch can have failed, so all are suspects
     is_mask: bool = False
     is_cut_short: bool = False
 
@@ -189,16 +190,20 @@ class Walk:
             casts = (op for op in suspects if op.kind == "ToCopy" and op.number < filler.number)
             if not (any(judged[op].proof for op in suspects) or any(casts)):
                 return Trail(bad, last, (filler,), stretch=tuple(stretch), is_mask=True)
-        movers = [op for op in stretch if torch_ops.only_moves(op)]
-        suspects = suspects or [op for op in stretch if op not in movers] or movers
-        reason = None
-        if len(suspects) == 1:
-            hidden = (judged.get(op) for op, _ in suspects[0].inputs)
-            seen = [*map(self._seen, suspects[0].inputs), *(x for _, x in suspects[0].untracked)]
+        if suspects == [last] and bad.nans and torch_ops.cannot_make_nan(last):
+            suspects = suspects if judged[last].extent.is_masked else []
+        if not suspects:
+            return Trail(bad, last, tuple(stretch), stretch=tuple(stretch), is_unexplained=True)
+        reason, (*before, maker) = None, suspects
+        if not before or (
+            maker.kind in torch_ops.SOFTMAXES and all(map(torch_ops.only_brings, before))
+        ):
+            hidden = (judged.get(op) for op, _ in maker.inputs)
+            seen = [*map(self._seen, maker.inputs), *(x for _, x in maker.untracked)]
             contents = (self._reader.bad(x) for x in seen if x is not None)
             is_masked = any(each and each.extent.is_masked for each in hidden)
             is_masked |= any(each and each.is_mask_like for each in contents)
-            reason = torch_ops.usual_reason(suspects[0], is_masked=is_masked)
+            reason = torch_ops.usual_reason(maker, is_masked=is_masked)
         return Trail(bad, last, tuple(suspects), stretch=tuple(stretch), reason=reason)
 
     def _has_inf(self, lead: _Lead) -> bool:

@@ -57,11 +57,15 @@ def may_have_stepped(evidence: Evidence) -> bool:
     """Whether an optimizer may have changed the weights since they made the failed value."""
     if check_message.has_changed_weights(evidence.failure.bad_value):
         return True
-    if evidence.failure.is_late or not evidence.scope.may_have_stepped:
+    if evidence.failure.is_late:
         return False  # a deferred failure stops the step
+    scope, reader = evidence.scope, evidence.reader
     if (graph := evidence.graph) is None:
-        return torch.is_grad_enabled()
-    reader = evidence.reader
+        return scope.may_have_stepped and torch.is_grad_enabled()
+    # A helper that has run backward, or has cleared the gradients, may have stepped too.
+    has_gradients = any(x.grad is not None for x in graph.leaves)
+    if "backward" in scope.called and has_gradients and not scope.may_have_stepped:
+        return False
     spared = (
         x.grad is not None and reader.bad(x.grad) and reader.is_finite(x) for x in graph.leaves
     )
@@ -80,16 +84,16 @@ def _damage(evidence: Evidence, weight: Tensor) -> message.Damage:
     listed = torch_modules.all_parameters(models.lineage(x)[0] for x in models.holders(weight)[:1])
     bad_count, is_complete, has_bad_state = 0, False, False
     optimizer, group = next(_optimizers_of(weight), (None, {}))
+    state = vars(optimizer).get("state", {}).get(weight) if optimizer is not None else None
     with contextlib.suppress(OutOfTime):
-        state = vars(optimizer).get("state", {}).get(weight) if optimizer is not None else None
         has_bad_state = any(reader.bad(x) for _, x in live.tensors({"state": state}))
         for each in listed:
             bad_count += bool(reader.bad(each))
         is_complete = True
     if optimizer is None:
         is_trained = weight.is_leaf and weight.grad is not None
-    else:  # one that keeps averages would show a bad gradient in them
-        is_trained = has_bad_state or not ("betas" in group or group.get("momentum"))
+    else:  # one that keeps averages has them from its first step on
+        is_trained = bool(state) or not ("betas" in group or group.get("momentum"))
     eps = group.get("eps")
     return message.Damage(
         bad_count,

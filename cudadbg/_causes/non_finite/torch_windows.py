@@ -46,7 +46,8 @@ def _one_line(
     if not has_maker:
         return message.first_seen(evidence.what, place)
     usual = torch_ops.usual_reason(risky[0], is_masked=False) if len(risky) == 1 else None
-    return [*message.born_at(evidence.what, trail.first_bad, place), trail.reason or usual]
+    born = message.born_at(evidence.what, trail.first_bad, place, is_sure=not trail.sources)
+    return [*born, trail.reason or usual]
 
 
 def _window(evidence: Evidence, trail: Trail, holder: str | None) -> list[Part]:
@@ -54,14 +55,17 @@ def _window(evidence: Evidence, trail: Trail, holder: str | None) -> list[Part]:
     risky = [op for op in trail.suspects if torch_ops.is_risky(op)]
     risky = [op for op in risky if op.kind != "Rsqrt"][:64]  # which is nearly always a norm's
     likeliest = message.likeliest([Place(torch_ops.name(op), None, op.origin) for op in risky])
-    return [*message.window(evidence.what, first, last, holder), likeliest]
+    return [*message.window(evidence.what, first, last, holder), likeliest, trail.reason]
 
 
 def blame(evidence: Evidence, trail: Trail) -> Finding:
+    if trail.is_unexplained and not torch_weights.are_hidden(evidence, trail):
+        parts = message.unexplained(evidence.what, evidence.place(trail.last_op))
+        return finding([*parts, _half_note(trail), message.FIND_THE_OP])
     suspects, origin = trail.suspects, trail.suspects[0].origin
     holder = evidence.models.path(_holder(evidence, suspects))
     is_one_line = all(op.origin == origin for op in suspects) if origin else len(suspects) == 1
-    has_maker = torch_ops.has_maker(suspects)
+    has_maker = trail.is_proved or torch_ops.has_maker(suspects)
     has_unread = torch_weights.are_hidden(evidence, trail)
     is_inside = (has_maker or not is_one_line) and not trail.sources and not has_unread
     is_known = is_inside and is_one_line and not any(op.is_many for op in suspects)
