@@ -87,7 +87,8 @@ def lines_behind(launch: core.RecordedLaunch, named: set[Frame]) -> list[Part]:
         is_repeated = site in map(call_sites.call_site, suspects.origins(launch))
         return [] if is_repeated else [_BACKWARD_OF, site]
     frames = dict.fromkeys(line.frame for line in sources.fused_from(launch))
-    if not frames and _origin.generated_caller(_origin.frames_of(launch.stack)):
+    is_replay = "GraphLaunch" in launch.name  # its lines are listed with the graph
+    if not frames and not is_replay and _origin.generated_caller(_origin.frames_of(launch.stack)):
         return ["torch.compile made it, but its source lines could not be told for certain."]
     listing = _listing([_quoted(frame) for frame in frames if frame not in named])
     also = " also" if named & frames.keys() else ""

@@ -79,3 +79,4 @@ def spare_inductors_graphs():
     cudasim.fault_on("graph", skip=1)
     report = str(fault_after(step))
     assert "Inside the replayed CUDA graph" in report and FREED not in report
+    assert "could not be told" not in report
