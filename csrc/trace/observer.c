@@ -86,14 +86,18 @@ static void survey(Operands *operands)
 
 static void start_op(Call *call, Values arguments, Plan plan)
 {
-    Op *op = call->op = calloc(1, sizeof *op);
+    Op *op = call->op = op_new();
     if (!op)
         return;
     for (size_t i = 0; i < arguments.count && i < 64; i++) {
-        if (plan.reads >> i & 1)
+        bool is_read = plan.reads >> i & 1, is_written = plan.writes >> i & 1;
+        int first = op->before.count;
+        if (is_read)
             operands_add_value(&op->before, &arguments.items[i], (int)i);
         /* PyTorch has dropped the arguments by the end, so they are described now. */
-        if (plan.writes >> i & 1)
+        if (is_written && is_read)
+            operands_copy_from(&op->after, &op->before, first);
+        else if (is_written)
             operands_add_value(&op->after, &arguments.items[i], (int)i);
     }
     survey(&op->before);
@@ -121,11 +125,16 @@ static void op_starts(const Record *record)
     }
     const Plan *plan = plan_of(name, overload);
     Values arguments = record_arguments(record);
-    if ((plan && plan->is_view) || values_hold_wrapper(arguments))
+    if (plan && plan->is_view)
+        return;
+    Holding holding = values_holding(arguments);
+    if (holding & HOLDS_WRAPPER)
         return;
     /* A collective works on a stream of its own, and returns before its results are there. */
     if (plan || strstr(name, "c10d") || starts_with(name, "cudadbg"))
         thread.inside = record;
+    if (plan && !plan->makes_tensors && !(holding & HOLDS_GPU))
+        return;
     /* Another library's op may call ATen's from Python lines of its own, so those are followed. */
     if (plan || !thread.inside)
         start_op(call, arguments, plan ? *plan : (Plan){.reads = ~0ULL});
@@ -160,9 +169,7 @@ static void end_op(const Call *call)
     survey(&op->after);
     if (!has_surveys(&op->before) && !has_surveys(&op->after)) {
         sites_note_nodes(call->first_node, NULL);
-        free(op->before.items);
-        free(op->after.items);
-        free(op);
+        op_free(op);
         return;
     }
     finish(op, record_name(call->record));

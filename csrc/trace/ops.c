@@ -2,11 +2,14 @@
 #include "python/records.h"
 #include "surveys.h"
 
-enum { STORAGE_BUCKETS = 1 << 14 };
+enum { STORAGE_BUCKETS = 1 << 14, MOST_SPARES = 512, MOST_SPARE_ROOM = 9 };
 
 static const char capsule_name[] = "cudadbg.stack";
 static PyTypeObject *op_type, *operand_type, *site_type;
 static Op *oldest, *newest;
+/* Finished ops are used again, since allocating one costs as much as describing its operands. */
+static Op *spares;
+static int spare_count;
 static atomic_bool wants_all;
 /* How many of the storages that Python is following fall in each bucket. */
 static atomic_int followed[STORAGE_BUCKETS];
@@ -31,13 +34,49 @@ static atomic_int *bucket_of(u64 storage)
     return &followed[(storage * 0x9E3779B97F4A7C15ULL >> 40) % STORAGE_BUCKETS];
 }
 
-static void op_free(Op *op)
+static Operands emptied(Operands operands, int most_room)
+{
+    if (operands.room <= most_room)
+        return (Operands){.items = operands.items, .room = operands.room};
+    free(operands.items);
+    return (Operands){0};
+}
+
+/* Call it with the lock. */
+static void recycle(Op *op)
 {
     stack_release(op->site.stack);
     stack_release(op->forward.stack);
-    free(op->before.items);
-    free(op->after.items);
-    free(op);
+    int most_room = spare_count < MOST_SPARES ? MOST_SPARE_ROOM : 0;
+    *op = (Op){.before = emptied(op->before, most_room),
+               .after = emptied(op->after, most_room),
+               .next = spares};
+    if (!most_room) {
+        free(op);
+        return;
+    }
+    spares = op;
+    spare_count++;
+}
+
+Op *op_new(void)
+{
+    lock_acquire(&trace_lock);
+    Op *op = spares;
+    if (op) {
+        spares = op->next;
+        spare_count--;
+        op->next = NULL;
+    }
+    lock_release(&trace_lock);
+    return op ?: calloc(1, sizeof *op);
+}
+
+void op_free(Op *op)
+{
+    lock_acquire(&trace_lock);
+    recycle(op);
+    lock_release(&trace_lock);
 }
 
 void ops_add(Op *op)
@@ -73,7 +112,7 @@ static bool advance(void)
             any(&op->before, operand_is_non_finite) || any(&op->after, is_followed))
             return true;
         oldest = op->next;
-        op_free(op);
+        recycle(op);
     }
     return false;
 }
@@ -231,4 +270,6 @@ PyObject *ops_trace_storage(PyObject *Py_UNUSED(module), PyObject *args)
 void ops_after_fork(void)
 {
     oldest = newest = NULL; /* they are the parent's to report */
+    spares = NULL;          /* another thread may have been changing the list */
+    spare_count = 0;
 }

@@ -23,6 +23,10 @@ typedef struct Op {
 
 int ops_init(PyObject *module);
 
+/* Gives an op with no operands, or NULL if memory is short. */
+Op *op_new(void);
+void op_free(Op *op);
+
 /* Takes the op over. */
 void ops_add(Op *op);
 

@@ -37,14 +37,15 @@ PyObject *plans_add(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *name = NULL, *overload = NULL;
     u64 reads = 0, writes = 0, hash = 0;
-    int is_view = 0;
-    if (!PyArg_ParseTuple(args, "ssKKp", &name, &overload, &reads, &writes, &is_view))
+    int is_view = 0, makes_tensors = 0;
+    if (!PyArg_ParseTuple(args, "ssKKpp", &name, &overload, &reads, &writes, &is_view,
+                          &makes_tensors))
         return NULL;
     if (used == PLACES - 1)
         return PyErr_NoMemory();
     unsigned place = find(name, overload, &hash);
     used += !table[place].hash;
-    table[place].plan = (Plan){reads, writes, is_view};
+    table[place].plan = (Plan){reads, writes, is_view, makes_tensors};
     table[place].hash = hash;
     Py_RETURN_NONE;
 }

@@ -54,8 +54,9 @@ void sites_note_nodes(NodeId first, const Site *here)
     for (NodeId node = first; node.number < end; node.number++) {
         Entry *entry = entry_for(node);
         if (!holds(entry, node)) {
-            stack_release(entry->site.stack);
+            Stack *old = entry->site.stack;
             *entry = (Entry){node, site_copy(site)};
+            stack_release(old); /* last, since another thread may fork at any point */
         }
     }
     lock_release(&trace_lock);

@@ -186,38 +186,48 @@ bool abi_current_stream(int device, CUstream *stream)
     return torch.stream(device, stream) == 0;
 }
 
-bool values_hold_wrapper(Values values)
+static bool is_plain(u64 keys, Plain plain)
 {
+    return (keys & plain.least) == plain.least && !(keys & ~plain.most);
+}
+
+Holding values_holding(Values values)
+{
+    Holding holding = 0;
     for (size_t i = 0; i < values.count; i++) {
         const Value *value = &values.items[i];
-        if (value->tag == tag.tensor && word(value->pointer, field.keys) & wrapper_keys)
-            return true;
-        if (value->tag == tag.list && values_hold_wrapper(vector_at(value->pointer, LIST_START)))
-            return true;
+        if (value->tag == tag.list)
+            holding |= values_holding(vector_at(value->pointer, LIST_START));
+        if (value->tag != tag.tensor)
+            continue;
+        u64 keys = word(value->pointer, field.keys);
+        holding |= keys & wrapper_keys ? HOLDS_WRAPPER : is_plain(keys, on_gpu) ? HOLDS_GPU : 0;
     }
-    return false;
+    return holding;
+}
+
+static bool make_room(Operands *operands, int more)
+{
+    if (operands->count + more <= operands->room)
+        return true;
+    int room = Py_MAX(operands->room * 2 + 3, operands->count + more);
+    Operand *items = realloc(operands->items, (size_t)room * sizeof *items);
+    if (!items) {
+        operands->is_incomplete = true;
+        return false;
+    }
+    operands->items = items;
+    operands->room = room;
+    return true;
 }
 
 static Operand *add(Operands *operands, OperandKind kind, int place, int item)
 {
-    if (operands->count == operands->room) {
-        int room = operands->room * 2 + 3;
-        Operand *items = realloc(operands->items, (size_t)room * sizeof *items);
-        if (!items) {
-            operands->is_incomplete = true;
-            return NULL;
-        }
-        operands->items = items;
-        operands->room = room;
-    }
+    if (!make_room(operands, 1))
+        return NULL;
     Operand *operand = &operands->items[operands->count++];
     *operand = (Operand){.kind = kind, .place = place, .item = item};
     return operand;
-}
-
-static bool is_plain(u64 keys, Plain plain)
-{
-    return (keys & plain.least) == plain.least && !(keys & ~plain.most);
 }
 
 /* Leaves the addresses 0 unless the storage holds every element. FSDP shrinks it to nothing. */
@@ -301,8 +311,20 @@ void operands_add_value(Operands *operands, const Value *value, int place)
         return;
     }
     Values list = vector_at(value->pointer, LIST_START);
+    if (list.count && list.items->tag == tag.tensor && !make_room(operands, (int)list.count))
+        return;
     for (size_t i = 0; i < list.count; i++)
         add_item(operands, &list.items[i], place, (int)i);
+}
+
+void operands_copy_from(Operands *operands, const Operands *others, int first)
+{
+    int count = others->count - first;
+    if (!count || !make_room(operands, count))
+        return;
+    memcpy(operands->items + operands->count, others->items + first,
+           (size_t)count * sizeof(Operand));
+    operands->count += count;
 }
 
 /* Returns the name of a function that is missing, or NULL. */

@@ -50,13 +50,18 @@ bool record_results(const Record *record, Values *results);
 /* The node that this thread's autograd will make next. */
 NodeId abi_next_node(void);
 
-/* Whether a tensor among these only stands for others, as those of subclasses and of vmap do. */
-bool values_hold_wrapper(Values values);
+/* The kinds of tensor among some values. A wrapper only stands for others, as the tensors of
+ * subclasses and of vmap do. */
+enum { HOLDS_GPU = 1, HOLDS_WRAPPER = 2 };
+typedef unsigned Holding;
+Holding values_holding(Values values);
 
 /* Adds the tensors and floats of one argument or result. */
 void operands_add_value(Operands *operands, const Value *value, int place);
 /* The same for a c10::TensorImpl. */
 void operands_add_tensor(Operands *operands, const void *tensor, int place, int item);
+/* Adds the others from `first` on, which must not have been surveyed yet. */
+void operands_copy_from(Operands *operands, const Operands *others, int first);
 
 bool abi_current_stream(int device, CUstream *stream);
 

@@ -48,6 +48,7 @@ def dirty_memory():
     del blocks
 
 
+@pytest.mark.sanitized
 def test_the_error_names_the_op_its_line_and_its_inputs():
     x = gpu([4.0, 1.0, 0.0], [9.0, -2.5, 1.0]).t()
     line = next_line()
@@ -62,6 +63,7 @@ def test_the_error_names_the_op_its_line_and_its_inputs():
 
 @pytest.mark.shipped_ptx
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.sanitized
 def test_a_large_array_with_gaps_is_counted_exactly(dtype):
     x = torch.ones(300, 130, dtype=getattr(torch, dtype))
     x[299, 128], x[17, 4], x[5, 3], x[200, 2] = -2, -3, -7, 8
@@ -114,6 +116,7 @@ def test_a_nan_in_backward_gets_its_forward_line_and_module(record, wrap):
     assert "It divides by zero." in str(error)
 
 
+@pytest.mark.sanitized
 def test_a_custom_backward_gets_both_lines():
     class Broken(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.clone())
@@ -136,6 +139,7 @@ def test_the_nan_that_where_hides_in_forward_is_found_in_backward():
 
 
 @pytest.mark.parametrize("options", [{"foreach": False}, {"foreach": True}, {"fused": True}])
+@pytest.mark.sanitized
 def test_the_optimizers_own_op_is_named_with_the_parameter(options):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).cuda()
     optimizer = torch.optim.Adam(model.parameters(), eps=0, **options)
@@ -198,6 +202,7 @@ def test_a_weight_that_was_bad_before_is_named_at_every_use():
             assert (error.born_in, error.born_at) == ("0.weight", None)
 
 
+@pytest.mark.sanitized
 def test_an_out_argument_is_read_where_it_lies_after_its_resize():
     x, out = gpu(*[-1.0] * 300), gpu(1.0)[:0]
     assert caught(lambda: torch.log(x, out=out)).count == 300
@@ -248,6 +253,41 @@ def test_a_fully_masked_row_is_the_softmaxs_doing():
     assert "every value is -inf" in str(error)
 
 
+@pytest.mark.parametrize("value", [math.inf, -math.inf])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: F.layer_norm(x, (8,)),
+        lambda x: F.linear(x, x.new_ones(8, 8).tril() * 2 - 1).sum(),
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+    ],
+    ids=["norm", "linear", "attention"],
+)
+def test_an_infinity_that_is_no_mask_is_traced_to_where_it_was_written(layer, value):
+    x = torch.ones(1, 1, 2, 8, device="cuda")
+    line = next_line()
+    error = caught(lambda: layer(x.index_fill(3, gpu(3), value)))
+    assert headline(error) == "the program itself wrote an infinity, with `index_fill`"
+    assert error.born_at.lineno == line
+
+
+def test_a_mask_times_zero_is_the_products_doing():
+    x = gpu(1.0, 2.0)
+    error = caught(lambda: x.masked_fill(x > 1, -math.inf) * (x <= 1))
+    assert headline(error) == "`mul` made a NaN"
+    assert "An infinity times 0 is NaN" in str(error)
+
+
+def test_a_nan_that_a_backward_wrote_gets_the_forward_module():
+    class Broken(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, gradient: torch.full_like(gradient, math.nan))
+
+    model, x = nn.Sequential(nn.Tanh(), nn.Identity()), gpu(1.0, requires_grad=True)
+    model[1].forward = Broken.apply
+    assert caught(lambda: model(x).sum().backward()).born_in == "1"
+
+
 def test_a_nan_that_the_program_wrote_fails_only_when_it_is_computed_with():
     x = gpu(1.0, 2.0)
     error = caught(lambda: x.masked_fill(x > 1, math.nan).sum())
@@ -260,6 +300,15 @@ def test_a_nan_that_is_removed_from_only_one_of_its_uses_fails():
         return y * 2, y.nan_to_num()
 
     assert caught(run, gpu(-1.0)).op == "log"
+
+
+def test_printing_neither_removes_a_nan_nor_makes_it_too_late_to():
+    def print_and_remove(x):
+        y = x.log()
+        return str(y), str(y), str(y), y.nan_to_num().sum().item()
+
+    assert caught(lambda: str(gpu(-1.0, 2.0).log())).op == "log"
+    assert traced(print_and_remove, gpu(-1.0, 1.0))[-1] == 0
 
 
 def test_unset_memory_fails_only_if_it_reaches_a_gradient():
@@ -353,6 +402,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("name", HARMLESS)
+@pytest.mark.sanitized
 def test_harmless_code_raises_nothing_and_gives_the_same_results(name):
     torch.manual_seed(0)
     expected = HARMLESS[name]()
@@ -360,6 +410,7 @@ def test_harmless_code_raises_nothing_and_gives_the_same_results(name):
     torch.testing.assert_close(traced(HARMLESS[name]), expected, rtol=0, atol=0)
 
 
+@pytest.mark.sanitized
 def test_the_ops_under_a_wrapper_are_traced():
     from torch.testing._internal.two_tensor import TwoTensor
 
@@ -397,6 +448,53 @@ def test_a_scaler_does_not_excuse_a_division_by_zero():
     assert "SqrtBackward0" in headline(error)
 
 
+def test_a_scaler_does_not_excuse_a_nan_that_the_program_supplies():
+    x, scaler = gpu(1.0, requires_grad=True), torch.amp.GradScaler()
+    x.register_hook(lambda gradient: gradient * math.nan)
+    assert caught(lambda: scaler.scale(x.sum()).backward()).op == "mul"
+
+
+def _overflowing_loss(weight):
+    return (weight.half() * 100).float().sum()
+
+
+def test_one_scalers_update_does_not_end_anothers_step():
+    weights = [gpu(1.0, requires_grad=True) for _ in range(2)]
+    scalers = [torch.amp.GradScaler() for _ in weights]
+    with cudadbg.watch(trace_nan=True):
+        losses = [
+            s.scale(_overflowing_loss(w - w / 2)) for s, w in zip(scalers, weights, strict=True)
+        ]
+        for scaler, loss, weight in zip(scalers, losses, weights, strict=True):
+            loss.backward()
+            scaler.step(torch.optim.SGD([weight], lr=1))
+            scaler.update()
+    assert [scaler.get_scale() for scaler in scalers] == [2**15, 2**15]
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_scalers_overflow_may_pass_through_the_host(is_sharded):
+    from torch import distributed
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    a, b = gpu(1.0, requires_grad=True), gpu(1.0, requires_grad=True)
+    optimizer = torch.optim.SGD([a, b], lr=1)
+    with contextlib.ExitStack() as stack:
+        if is_sharded:
+            distributed.init_process_group(
+                "nccl", store=distributed.HashStore(), rank=0, world_size=1
+            )
+            stack.callback(distributed.destroy_process_group)
+        scaler = ShardedGradScaler() if is_sharded else torch.amp.GradScaler()
+        with cudadbg.watch(trace_nan=True):
+            scaler.scale(_overflowing_loss(a - a / 2) + b.sum()).backward()
+            scaler.unscale_(optimizer)
+            b.grad.div_(a.grad.norm().item())
+            scaler.step(optimizer)
+            scaler.update()
+    assert (scaler.get_scale(), b.item()) == (2**15, 1)
+
+
 def test_an_endless_inference_loop_is_stopped():
     x, model = gpu(-1.0), nn.Tanh()
     with cudadbg.watch(trace_nan=True, checks=False):
@@ -421,6 +519,7 @@ def test_no_op_waits():
         assert cudasim.counts()["syncs"] == before
 
 
+@pytest.mark.sanitized
 def test_other_threads_and_streams_are_traced():
     def run(x):
         thread = threading.Thread(target=lambda: on_a_stream(x))
@@ -435,6 +534,7 @@ def test_other_threads_and_streams_are_traced():
     assert caught(run, gpu(-1.0)).born_at.function == "on_a_stream"
 
 
+@pytest.mark.sanitized
 def test_unwatch_stops_the_trace_and_loses_no_failure():
     cudadbg.watch(trace_nan=True)
     gpu(-1.0).log()
@@ -446,6 +546,15 @@ def test_unwatch_stops_the_trace_and_loses_no_failure():
     assert not hasattr(torch.amp.GradScaler.scale, "__wrapped__")
 
 
+def test_an_inner_block_leaves_its_ops_out():
+    with cudadbg.watch(trace_nan=True):
+        with cudadbg.watch(trace_nan=False):
+            gpu(-1.0).log()
+        gpu(-1.0).sqrt()
+        assert failure(cudadbg.CheckError, cudadbg.flush).op == "sqrt"
+
+
+@pytest.mark.sanitized
 def test_a_graph_is_captured_untouched_and_its_nan_is_noticed_later():
     x, graph = gpu(1.0), torch.cuda.CUDAGraph()
 

@@ -171,6 +171,8 @@ class Flow:
         if op.name == STEP:
             self._take_step(op)
             return
+        if self.open and has_frame_in(op, "/torch/_tensor_str.py"):
+            return  # printing picks out the finite values, which removes nothing
         for inputs, results in _parts(op):
             self._take_part(op, inputs, [each for each in results if each.kind == "surveyed"])
         for mark in self.open:
@@ -209,6 +211,8 @@ class Flow:
         involved = [mark for _, mark in read]
         for result in results:
             mark = _explain(op, name, inputs, result, read) if is_non_finite(result) else None
+            if mark and mark.birth.op is op and self._returns_an_overflow(mark.birth):
+                mark.birth.source = Source.SCALED
             involved += [mark] if mark else []
             self._write(result, mark, is_new=result.storage not in given)
             if mark and result.nans and (closed or _computes_it(mark, name)) and _matters(mark):
@@ -218,6 +222,14 @@ class Flow:
             self._forward[op.serial] = max(involved, key=lambda m: (m.operand.nans > 0, _rank(m)))
             if len(self._forward) > _MOST_FORWARD_OPS:
                 del self._forward[next(iter(self._forward))]
+
+    def _returns_an_overflow(self, birth: Birth) -> bool:
+        """Whether a scaler's overflow may be back from the host, as a norm for clipping is."""
+        if birth.op.node or not (birth.op.is_scaled and birth.is_nan):
+            return False
+        is_from_host = birth.source is Source.HOST or any(map(math.isnan, _numbers(birth.inputs)))
+        sources = (mark.birth.source for marks in self._marks.values() for mark in marks)
+        return is_from_host and Source.SCALED in sources
 
     def _note_exit(self, op: core.TracedOp, name: str, marks: list[Mark]) -> None:
         """Opens a NaN from compiled code or a graph, which may leave the GPU with no other op."""
@@ -268,22 +280,30 @@ def _explain(
 def _is_mask(name: str, operand: Operand, mark: Mark, result: Operand) -> bool:
     """Whether an input's infinity was meant to be there, and so does not explain the result."""
     source = mark.birth.source
-    if source is Source.MADE or (operand.plus_infs and source is not Source.ASKED):
+    if source is Source.MADE or operand.plus_infs:
         return False
-    if result.nans:
-        return source is Source.ASKED or bool(op_kinds.SOFTMAX.fullmatch(name))
-    return bool(result.plus_infs and not operand.plus_infs and op_kinds.SUMS.fullmatch(name))
+    if not result.nans:
+        return bool(result.plus_infs) and op_kinds.is_added(name, operand)
+    if "attention" in name:
+        return operand.place >= 3 + name.endswith("_backward")  # after the query, key and value
+    if op_kinds.SOFTMAX.fullmatch(name) or op_kinds.is_added(name, operand):
+        return True
+    return source is Source.ASKED and not op_kinds.LAYERS.fullmatch(name)
+
+
+def _numbers(inputs: Sequence[Operand]) -> list[float]:
+    return [x.low for x in inputs if x.kind == "number" and x.low is not None]
 
 
 def _source_of(op: core.TracedOp, name: str, inputs: Sequence[Operand], result: Operand) -> Source:
     is_nan = result.nans > 0
     if op_kinds.BLANK.fullmatch(name):
         return Source.BLANK
-    numbers = [x.low for x in inputs if x.kind == "number" and x.low is not None]
-    if any(map(math.isnan if is_nan else math.isinf, numbers)):
+    if any(map(math.isnan if is_nan else math.isinf, _numbers(inputs))):
         is_placed = op_kinds.MOVES.fullmatch(name) or all(x.kind != "surveyed" for x in inputs)
         if is_placed or not is_nan or op_kinds.SHAPE_ONLY.fullmatch(name):
             return Source.ASKED
+        return Source.MADE  # no smaller scale mends it
     if op_kinds.MOVES.fullmatch(name) and any(x.kind == "host" for x in inputs):
         return Source.HOST
     is_scaled = op.is_scaled and (op.node is not None or has_frame_in(op, "grad_scaler.py"))

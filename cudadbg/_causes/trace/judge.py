@@ -112,3 +112,4 @@ def read(*, is_final: bool, may_wait: bool = True) -> None:
 
 
 lifecycle.in_forked_child.append(_state.clear)
+lifecycle.in_forked_child.append(nans.forget)  # they are the parent's to report

@@ -109,6 +109,13 @@ def _line(op: core.TracedOp) -> _origin.Origin | None:
     return _own_line(op) or _forward_line(op)
 
 
+def _module(op: core.TracedOp) -> str | None:
+    from . import torch_names
+
+    own = torch_names.module_path(op.site) if _own_line(op) else None
+    return own or torch_names.module_path(op.forward)
+
+
 def _places(op: core.TracedOp, lead: str) -> list[layout.Part]:
     parts: list[layout.Part] = []
     if own := _own_line(op):
@@ -147,8 +154,7 @@ def _made(mark: Mark) -> Story:
 
     birth, op = mark.birth, mark.birth.op
     is_in_step = _is_in_step(op)
-    module = torch_names.module_path(op.site if _own_line(op) else op.forward)
-    module = module or torch_names.module_path(op.forward)
+    module = _module(op)
     where = f", in {module}" if module else ""
     if is_in_step and not module:
         holder = torch_names.holder_of([birth.operand, *birth.inputs], is_in_step=True)
@@ -182,10 +188,13 @@ def _written(mark: Mark, headline: str, note: str) -> Story:
     from . import torch_names
 
     birth, line = mark.birth, _line(mark.birth.op)
-    parts = (*_places(birth.op, "That was at:"), _operands(birth), _use(mark, "computed with it"))
-    module = torch_names.module_path(birth.op.site)
+    module: str | None
+    use = _use(mark, "computed with it" if birth.is_nan else "turned the infinity into a NaN")
+    parts = (*_places(birth.op, "That was at:"), _operands(birth), use)
     if holder := torch_names.holder_of([birth.operand], is_in_step=False):
         module, headline = holder.path, f"{headline}, in the {holder.kind} {holder.path}"
+    elif module := _module(birth.op):
+        headline += f", in {module}"
     return Story(birth, headline, (*parts, note), line, module, False, line)
 
 

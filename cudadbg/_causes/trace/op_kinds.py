@@ -23,7 +23,9 @@ MOVES = re.compile(
 # These do the same to each item of their lists.
 FOR_EACH = re.compile(r"\w+::_(amp_)?foreach_|\w+::_fused_(adam|sgd|adagrad)")
 TESTS = re.compile(r"is\w+|eq|ne|equal|allclose")
-SUMS = re.compile(r"add|addmm|baddbmm|linear")
+_PRODUCTS = re.compile(r"\w*(mm|matmul|linear|convolution)|conv\w+")
+# No mask is meant for these.
+LAYERS = re.compile(_PRODUCTS.pattern + r"|\w*(_norm|gelu|silu|mean)")
 SOFTMAX = re.compile(r"\w*(softmax|attention|cross_entropy)\w*")
 # From finite numbers, and with no division by zero, these reach infinity only by overflow.
 _OVERFLOWS = re.compile(
@@ -31,6 +33,7 @@ _OVERFLOWS = re.compile(
     r"|mul|div|true_divide|reciprocal|exp\w*|pow|square|[cs][oi][sn]h|dot|mv|mean|var|dropout"
     r"|mse_loss|type_as"
 )
+_ADDENDS = {"add": (0, 1), "addmm": (0,), "baddbmm": (0,), "linear": (2,)}
 _DIVISORS = {"div": 1, "true_divide": 1, "divide": 1, "remainder": 1, "fmod": 1, "addcdiv": 2}
 _DIVISORS |= {"reciprocal": 0, "rsqrt": 0}
 _LOWEST = {"log": 0, "log2": 0, "log10": 0, "log1p": -1, "sqrt": 0, "rsqrt": 0, "acosh": 1}
@@ -41,6 +44,11 @@ _WITHIN_ONE = ("acos", "asin", "arccos", "arcsin", "atanh", "arctanh", "erfinv")
 def stem(name: str) -> str:
     """Gives "add" for "aten::_foreach_add_"."""
     return name.removeprefix("aten::").removeprefix("_foreach_").rstrip("_")
+
+
+def is_added(op: str, operand: core.TracedOperand) -> bool:
+    """Whether the op only adds this input, and so cannot change the sign of its infinity."""
+    return operand.place in _ADDENDS.get(op, ())
 
 
 class Reason(NamedTuple):
@@ -98,4 +106,13 @@ def explain(
         return Reason("A softmax gives NaN for a row in which every value is -inf, or masked.")
     if op.startswith(("cross_entropy", "nll_loss")):
         return Reason("This loss is NaN if every target is ignored, as it then divides 0 by 0.")
+    infinite = [x for x in inputs if x.plus_infs or x.minus_infs or x.low in (math.inf, -math.inf)]
+    if infinite and op == "mul":
+        return Reason(
+            "An infinity times 0 is NaN. To leave values out, use where() or masked_fill()."
+        )
+    if infinite and op in ("add", "sub", "rsub"):
+        return Reason("An infinity minus an infinity is NaN.")
+    if _PRODUCTS.fullmatch(op) and (result.plus_infs or result.minus_infs) and not infinite:
+        return Reason(f"This is an overflow: its terms are too large for {result.dtype}.", True)
     return None

@@ -1,6 +1,7 @@
 """Connecting the trace to PyTorch: its ops' schemas, its optimizers and GradScaler."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,9 @@ _NO_VALUES = frozenset(
     ]
 )
 
+# Each has scaled a loss, and has not yet been updated.
+_scalers_in_use: weakref.WeakSet[object] = weakref.WeakSet()
+
 
 def _keys(*names: str) -> int:
     sets = (torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names)
@@ -62,12 +66,12 @@ def _plain_keys(backend: str) -> tuple[int, int]:
     return _keys(backend), _keys(backend, *others)
 
 
-def _plan(schema: Any) -> tuple[int, int, bool]:
-    """Gives the arguments that an op reads, those that it writes, and whether it is a view."""
+def _plan(schema: Any) -> tuple[int, int, bool, bool]:
+    """Gives the arguments that an op reads and writes, and if it is a view or makes tensors."""
     name = op_kinds.stem(schema.name)
     aliases = [result.alias_info for result in schema.returns]
     if name in _NO_VALUES or any(alias and not alias.is_write for alias in aliases):
-        return 0, 0, True
+        return 0, 0, True, False
     # Such an op's tensors come first, and their memory may be gone.
     unread = 0b11 if name == "resize_as" else 1 if op_kinds.SHAPE_ONLY.fullmatch(name) else 0
     writes = 0
@@ -76,7 +80,8 @@ def _plan(schema: Any) -> tuple[int, int, bool]:
         # An `out` may be resized, and where it then lies is known only if it is returned.
         if argument.alias_info and argument.alias_info.is_write:
             writes |= bool(aliases or not argument.is_out) << place
-    return _EVERY_ARGUMENT & ~unread, writes, False
+    makes_tensors = any(not x.alias_info and "Tensor" in str(x.type) for x in schema.returns)
+    return _EVERY_ARGUMENT & ~unread, writes, False, makes_tensors
 
 
 @functools.cache
@@ -125,19 +130,22 @@ def _do_nothing(*_: object) -> None:
     pass
 
 
-def _note_scaled_loss(is_scaled: bool) -> None:
-    core.note_scaled_loss(is_scaled)
+def _note_scaled_loss(scaler: object, is_scaled: bool) -> None:
+    (_scalers_in_use.add if is_scaled else _scalers_in_use.discard)(scaler)
+    core.note_scaled_loss(bool(_scalers_in_use))
 
 
 def _scale(scale: Callable[..., object], scaler: Any, /, *args: object, **kwargs: object) -> object:
     if scaler.is_enabled():
-        _note_scaled_loss(patches.SCALER_SCALE.is_wanted)
+        _note_scaled_loss(scaler, patches.SCALER_SCALE.is_wanted)
     return scale(scaler, *args, **kwargs)
 
 
-def _update(update: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    _note_scaled_loss(False)
-    return update(*args, **kwargs)
+def _update(
+    update: Callable[..., object], scaler: Any, /, *args: object, **kwargs: object
+) -> object:
+    _note_scaled_loss(scaler, False)
+    return update(scaler, *args, **kwargs)
 
 
 def _say_what_is_compiled() -> None:
@@ -180,6 +188,7 @@ def start() -> None:
 
 def stop() -> None:
     core.stop_trace()
+    _scalers_in_use.clear()
     patches.undo("tracing")
     after_import.cancel(patches.SHARDED_SCALER, _patch_sharded_scaler)
     after_import.cancel(internals.INDUCTOR, _say_what_is_compiled)
