@@ -1,6 +1,7 @@
 """trace_nan=True names the op that made a NaN, and is silent about those that do no harm."""
 
 import contextlib
+import io
 import math
 import sys
 import threading
@@ -544,6 +545,18 @@ def test_unwatch_stops_the_trace_and_loses_no_failure():
     assert error.op == "log"
     assert "sqrt" not in str(error)
     assert not hasattr(torch.amp.GradScaler.scale, "__wrapped__")
+
+
+def test_a_cell_shows_the_nan_that_it_displays():
+    shell = pytest.importorskip("IPython").InteractiveShell.instance()
+    shell.user_ns.update(cudadbg=cudadbg, x=gpu(-1.0, 1.0))
+    shell.run_cell("cudadbg.watch(trace_nan=True);")
+    shown = []
+    for source in ("x.log()", "x.log().nan_to_num()"):
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            assert shell.run_cell(source).success
+        shown.append(printed.getvalue())
+    assert "`log` made a NaN" in shown[0] and shown[1] == ""
 
 
 def test_an_inner_block_leaves_its_ops_out():

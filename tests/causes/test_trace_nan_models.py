@@ -80,3 +80,13 @@ def test_an_overflow_in_generate_names_the_layer():
     error = failure(cudadbg.CheckError, run)
     assert error.born_in.startswith("model.layers.1.mlp")
     assert "float16 overflow" in str(error)
+
+
+@pytest.mark.filterwarnings("ignore:.*(Average precision|positive samples)")
+def test_a_metric_may_have_a_class_with_no_samples():
+    metrics = pytest.importorskip("torchmetrics.functional.classification")
+    scores, target = torch.rand(3, 4).cuda(), torch.tensor([0, 1, 1]).cuda()
+    with cudadbg.watch(trace_nan=True):
+        assert metrics.multiclass_average_precision(scores, target, 4).isfinite()
+        metrics.multiclass_average_precision(scores, target, 4, average=None).sum()
+        assert failure(cudadbg.CheckError, cudadbg.flush).op == "div"

@@ -253,7 +253,11 @@ def _computes_it(mark: Mark, name: str) -> bool:
 
 def _matters(mark: Mark) -> bool:
     is_excused = mark.birth.is_reported or mark.birth.source in (Source.BLANK, Source.SCALED)
-    return not is_excused and not _is_out_of_sight(mark.op)
+    if is_excused or _is_out_of_sight(mark.op):
+        return False
+    # A metric marks a class that has no samples with NaN, and leaves it out many ops later.
+    is_metrics = all(has_frame_in(op, "/torchmetrics/") for op in (mark.birth.op, mark.op))
+    return not (is_metrics and mark.birth.source is not Source.FOUND)
 
 
 def _explain(
