@@ -544,3 +544,25 @@ def test_a_value_that_the_ranks_have_summed_may_be_another_ranks():
     with fails() as caught:
         check_finite(total)
     assert "another rank" in str(caught.value)
+
+
+@pytest.mark.parametrize("loss", [F.mse_loss, F.huber_loss, F.binary_cross_entropy_with_logits])
+def test_a_loss_over_no_elements_is_named(loss):
+    chosen = mlp()(data())[:0]
+    with fails() as caught:
+        check_finite(loss(chosen, torch.zeros_like(chosen)) * 2)
+    assert caught.value.born_at and "a mean over 0 values" in str(caught.value)
+
+
+def test_a_norm_without_eps_is_named():
+    model = mlp(nn.Dropout(1.0), nn.LayerNorm(4, eps=0))
+    with fails() as caught:
+        check_finite(model(data()))
+    assert caught.value.born_in == "2"
+
+
+def test_a_cast_that_fits_is_not_blamed_for_what_log_softmax_overflows():
+    scores = torch.tensor([1.0, -1.0], device="cuda", requires_grad=True)
+    with fails() as caught:
+        check_finite((scores.sign() * 6e4).half().log_softmax(0))
+    assert "log_softmax" in str(caught.value).partition("\n")[2].split("File")[0]

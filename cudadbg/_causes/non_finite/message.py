@@ -75,10 +75,10 @@ def element(name: str, bad: "Contents") -> str:
     return f"{name}{index} = {bad.value}"
 
 
-def born_at(what: str, first_bad: "Contents", place: Place, *, is_sure: bool) -> list[Part]:
+def born_at(what: str, place: Place, *, is_infinite: bool, is_sure: bool) -> list[Part]:
     if not is_sure:
         return place.after(f"The {what} may have been born in")
-    if what == "NaN" and not first_bad.nans:
+    if what == "NaN" and is_infinite:
         return place.after("The NaN comes from an infinity, which was born in")
     return place.after(f"The {what} was born in")
 
@@ -87,11 +87,13 @@ def first_seen(what: str, place: Place) -> list[Part]:
     return place.after(f"The {what} first shows in")
 
 
-def unexplained(what: str, place: Place) -> list[Part]:
+def unexplained(what: str, first: Place, last: Place) -> list[Part]:
+    start = [] if first == last else first.after("It was not yet in the inputs of")
     return [
-        *place.after(f"The {what} first shows in the result of"),
-        "That op should not fail on the values that it was given. Look for a write in place near "
-        "it that autograd cannot see: through .data, under no_grad(), or by a custom kernel.",
+        *last.after(f"The {what} first shows in the result of"),
+        *start,
+        "No op there is known to fail on such values. Look at their arguments, and for a write in "
+        "place that autograd cannot see: through .data, under no_grad(), or by a custom kernel.",
     ]
 
 

@@ -24,7 +24,7 @@ _OPERANDS = re.compile(
     r"self|other|input\d?|mat\d?|vec\d?|batch\d|tensors?\d?|x\d|(pos_)?weight|bias|target|exponent"
     r"|query|key|value|attn_(bias|mask)|grid|src|source|[hc]x|log_probs|end|running_(mean|var)"
 )
-_WRITERS = ("CopySlices", "IndexPut", "IndexFill", "MaskedFill", "Where", "Fill", "Scatter", "Cat")
+_WRITERS = re.compile("CopySlices|Index(Put|Fill)|(Masked)?Fill|Where|Scatter|Cat")
 
 
 class Op:
@@ -76,7 +76,9 @@ class Op:
     def writes_non_finite(self) -> bool:
         """Whether it takes a value that autograd does not keep, and its line has NaN or +inf."""
         is_sum = self.kind in ("Add", "Sub", "Rsub") and len(self.inputs) == 1
-        return (is_sum or self.kind in _WRITERS) and reads.spells_non_finite(self.line)
+        return (is_sum or bool(_WRITERS.fullmatch(self.kind))) and reads.spells_non_finite(
+            self.line
+        )
 
     @property
     def has_unseen_operand(self) -> bool:

@@ -38,6 +38,9 @@ SUMS = _kinds("Add Sub Rsub")
 _PRODUCTS = _kinds("Mm Addmm Bmm Baddbmm Mv Addmv Dot Convolution Linear")
 _NORMS = _kinds("NativeLayerNorm NativeGroupNorm NativeBatchNorm CudnnBatchNorm FusedRmsNorm")
 _PICKING_LOSSES = _kinds("NllLoss NllLoss2D")
+_PLAIN_LOSSES = _kinds(
+    "MseLoss SmoothL1Loss HuberLoss BinaryCrossEntropy BinaryCrossEntropyWithLogits"
+)
 _SQUARING = _kinds("MseLoss SmoothL1Loss HuberLoss Var LinalgVectorNorm Norm Std")
 _GENTLE = _kinds("Softplus Elu Clamp ClampMin ClampMax LogSigmoid BinaryCrossEntropyWithLogits")
 # The operands that give a finite result, and whether the ends of that range do.
@@ -104,7 +107,7 @@ def name(op: Op) -> str:
     if op.is_custom or op.kind in _NAMES:
         return _NAMES.get(op.kind, op.kind)
     plain = re.sub(r"^(Native|Cudnn|Fused)", "", op.kind).replace("2D", "2d").replace("3D", "3d")
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", plain).lower()
+    return re.sub(r"(?<=[a-z1])(?=[A-Z])", "_", plain).lower()
 
 
 def may_bring_data(op: Op) -> bool:
@@ -199,6 +202,11 @@ def _undefined(op: Op, reader: Reader) -> str | bool:
         if count <= (0 if op.kind == "Mean" else 1 if correction is None else correction):
             return f"It is taken over {count} value{'s' * (count != 1)}, which gives NaN."
         return False
+    if op.kind in _PLAIN_LOSSES and op.setting("reduction") == 1 and not size_of(op.inputs[0]):
+        return "It is a mean over 0 values, which gives NaN."
+    if op.kind in _NORMS and op.setting("training") is not False:  # it keeps 1 / deviation
+        kept = (reader.bad(x) for key, x in op.saved.items() if key.startswith("result"))
+        return any(bad and bad.has_plus_inf for bad in kept)
     if op.kind in _PICKING_LOSSES and op.setting("reduction") == 1:  # the mean
         if (total := op.saved.get("total_weight")) is None:
             return True
@@ -278,6 +286,7 @@ def judge(op: Op, operands: list[Extent], reader: Reader) -> Judgement:
         for source, _ in op.inputs
     )
     is_bounded = op.kind in _BOUNDED or op.kind in SOFTMAXES or op.kind in _GENTLE
+    is_bounded &= not (op.kind == "LogSoftmax" and op.dtype == torch.float16)
     overflows = not largest < limit and (is_narrowing or not (only_moves(op) or is_bounded))
     overflows |= op.kind in ("Mean", "Gelu") and _HUGE < largest < math.inf  # on the way
     # Scaling by a number leaves a mask as it is.

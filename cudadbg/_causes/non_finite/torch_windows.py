@@ -46,7 +46,8 @@ def _one_line(
     if not has_maker:
         return message.first_seen(evidence.what, place)
     usual = torch_ops.usual_reason(risky[0], is_masked=False) if len(risky) == 1 else None
-    born = message.born_at(evidence.what, trail.first_bad, place, is_sure=not trail.sources)
+    is_infinite = not trail.first_bad.nans or (trail.reason or "").endswith("infinite.")
+    born = message.born_at(evidence.what, place, is_infinite=is_infinite, is_sure=not trail.sources)
     return [*born, trail.reason or usual]
 
 
@@ -60,7 +61,9 @@ def _window(evidence: Evidence, trail: Trail, holder: str | None) -> list[Part]:
 
 def blame(evidence: Evidence, trail: Trail) -> Finding:
     if trail.is_unexplained and not torch_weights.are_hidden(evidence, trail):
-        parts = message.unexplained(evidence.what, evidence.place(trail.last_op))
+        parts = message.unexplained(
+            evidence.what, evidence.place(trail.suspects[0]), evidence.place(trail.last_op)
+        )
         return finding([*parts, _half_note(trail), message.FIND_THE_OP])
     suspects, origin = trail.suspects, trail.suspects[0].origin
     holder = evidence.models.path(_holder(evidence, suspects))
