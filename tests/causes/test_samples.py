@@ -570,3 +570,9 @@ def test_another_field_with_the_same_values_in_another_order_is_not_taken():
     error = failure(loader, lambda batch: classify(batch[1], 3))
     assert error.samples == (2,) and "key=1" in str(error)
     assert failure(loader, lambda batch: classify(batch[1].flip(0), 3)).samples == ()
+
+
+def test_a_loop_that_is_run_again_after_its_error_names_only_its_own_batch():
+    loader = DataLoader(labelled(), 8)
+    kept = [failure(loader, lambda batch: classify(batch[1] + 1, 2)) for _ in range(3)]
+    assert kept[-1].batch == tuple(range(8))

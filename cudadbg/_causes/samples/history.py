@@ -7,6 +7,7 @@ from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 
 from ..._checks import deferred
+from ..._native import core
 from ..._process import lifecycle
 
 MOST_BYTES = 44 << 20
@@ -46,7 +47,7 @@ class Trail:
         # Batches that come with no check in between were fetched before any of them was used.
         self.burst = self.ahead = 0
         self.longest_gap = 0
-        self.order = -1
+        self.order, self.started_at = -1, core.latest_order()
         self.ended_at: int | None = None
         self.set_limits()
 

@@ -22,6 +22,12 @@ def _is_running(trail: Trail, last: Batch, order: int, *, is_latest: bool) -> bo
     return is_in_step and (trail.ahead > 1 or trail.ended_at is None)
 
 
+def _takes_over(later: Batch, last: Batch) -> bool:
+    is_same_data = later.trail.dataset() is last.trail.dataset() or last.trail.dataset() is None
+    is_whole_loop_later = later.trail.started_at > last.order
+    return is_same_data and is_whole_loop_later and later.trail is not last.trail
+
+
 def candidates(bad_value: core.BadValue) -> Candidates:
     # A graph's check has the order of its capture.
     order = core.latest_order() + 1 if bad_value.graph else bad_value.order
@@ -36,6 +42,8 @@ def candidates(bad_value: core.BadValue) -> Candidates:
         if last.thread not in (bad_value.thread, threading.main_thread().ident):
             ahead = len(batches)  # a thread of the program's fetches at a pace of its own
         is_running = _is_running(last.trail, last, order, is_latest=last.order == latest)
+        # A loop that was left, as by an error, is over once another has begun on the same data.
+        is_running &= not any(_takes_over(other[-1], last) for other in kept)
         (found.likely if is_running else found.recent).extend(batches[-ahead:])
         found.older.extend(batches[:-ahead])
     return found
