@@ -573,6 +573,10 @@ def test_another_field_with_the_same_values_in_another_order_is_not_taken():
 
 
 def test_a_loop_that_is_run_again_after_its_error_names_only_its_own_batch():
-    loader = DataLoader(labelled(), 8)
-    kept = [failure(loader, lambda batch: classify(batch[1] + 1, 2)) for _ in range(3)]
-    assert kept[-1].batch == tuple(range(8))
+    def three_checks(labels, classes):
+        for _ in range(3):
+            classify(labels + 1, classes)
+
+    loader = DataLoader(torch.arange(12) // 4, 4)
+    assert failure(loader, lambda labels: three_checks(labels, 3)).batch == (8, 9, 10, 11)
+    assert failure(loader, lambda labels: three_checks(labels, 1)).batch == (0, 1, 2, 3)
