@@ -109,6 +109,7 @@ class BadValue(_Record):
     bad_range: tuple[float, float] | None
     good_range: tuple[float, float] | None
     graph: GraphNotes | None
+    forward: _Stack  # of the autograd node that was running
 
 @final
 class OperandFacts(_Record):

@@ -1,5 +1,6 @@
 #include "bad_value.h"
 #include "python/records.h"
+#include "recorder/nodes.h"
 
 static PyTypeObject *bad_value_type;
 static _Atomic u64 checks_made; /* the trace reads it without the GIL */
@@ -8,7 +9,7 @@ int bad_value_init(PyObject *module)
 {
     bad_value_type = RECORD_TYPE(module, "BadValue", "device", "replaced", "spec", "stack",
                                  "thread", "order", "dtype", "shape", "position", "bad_count",
-                                 "nans", "value", "bad_range", "good_range", "graph");
+                                 "nans", "value", "bad_range", "good_range", "graph", "forward");
     return bad_value_type ? 0 : -1;
 }
 
@@ -35,6 +36,7 @@ int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layo
         .spec = (CheckSpec *)Py_NewRef(spec),
         .shape = shape,
         .stack = stack_capture(),
+        .forward = nodes_running_stack(),
         .dtype = view->dtype,
         .device = view->device,
         .repeats = view->count / layout->count,
@@ -47,7 +49,8 @@ int subject_fill(Subject *subject, CheckSpec *spec, const View *view, const Layo
 void subject_clear(Subject *subject)
 {
     stack_release(subject->stack);
-    subject->stack = NULL;
+    stack_release(subject->forward);
+    subject->stack = subject->forward = NULL;
     Py_CLEAR(subject->shape);
     Py_CLEAR(subject->spec);
 }
@@ -72,18 +75,20 @@ PyObject *bad_value_new(const Subject *subject, const Tally *tally, i64 first_ke
     const Dtype *dtype = subject->dtype;
     const u64 *peaks = tally->peaks;
     PyObject *stack = stack_to_python(subject->stack);
-    PyObject *value = stack ? key_to_python(dtype, first_key) : NULL;
+    PyObject *forward = stack ? stack_to_python(subject->forward) : NULL;
+    PyObject *value = forward ? key_to_python(dtype, first_key) : NULL;
     PyObject *bad = value ? range_of(dtype, peaks[PEAK_BAD_MIN], peaks[PEAK_BAD_MAX]) : NULL;
     PyObject *good = bad ? range_of(dtype, peaks[PEAK_GOOD_MIN], peaks[PEAK_GOOD_MAX]) : NULL;
     PyObject *bad_value = NULL;
     if (good)
-        bad_value =
-            record_new(bad_value_type, "iOOOkKsOLKKOOOO", subject->device,
-                       subject->replaced ? Py_True : Py_False, subject->spec, stack,
-                       subject->thread, subject->order, dtype->name, subject->shape,
-                       min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
-                       tally->nans * subject->repeats, value, bad, good, subject->graph ?: Py_None);
+        bad_value = record_new(bad_value_type, "iOOOkKsOLKKOOOOO", subject->device,
+                               subject->replaced ? Py_True : Py_False, subject->spec, stack,
+                               subject->thread, subject->order, dtype->name, subject->shape,
+                               min_of_peak(peaks[PEAK_FIRST]), tally->bad * subject->repeats,
+                               tally->nans * subject->repeats, value, bad, good,
+                               subject->graph ?: Py_None, forward);
     Py_XDECREF(stack);
+    Py_XDECREF(forward);
     Py_XDECREF(value);
     Py_XDECREF(bad);
     Py_XDECREF(good);

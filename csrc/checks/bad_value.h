@@ -11,6 +11,7 @@ typedef struct {
     CheckSpec *spec;
     PyObject *shape;
     Stack *stack;
+    Stack *forward; /* of the autograd node that was running, or NULL */
     const Dtype *dtype;
     int device;
     u64 repeats;          /* how many broadcast elements each scanned one stands for */

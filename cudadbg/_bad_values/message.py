@@ -8,6 +8,7 @@ from .._errors import types
 from .._errors.types import CheckError
 from .._native import core
 from .._process import identity
+from .._recorder import forward_lines
 from .._text import call_sites, layout
 from . import pending
 from .spec import Passed, Wording, stack_of, unravel, values_of
@@ -48,6 +49,14 @@ def has_changed_weights(bad_value: core.BadValue) -> bool:
     return is_steps_own or bool(bad_value.graph and bad_value.graph.steps_after_check)
 
 
+def _forward_line(bad_value: core.BadValue) -> _origin.Origin | None:
+    """Gives it for a check in the backward pass, whose traceback ends at backward()."""
+    # A checkpoint's second forward pass is no work of the node that sets it off.
+    is_recomputed = any(frame.function == "unpack_hook" for frame in bad_value.stack)
+    is_compiled = stack_of(bad_value.spec, bad_value.stack) is not bad_value.stack
+    return None if is_recomputed or is_compiled else forward_lines.origin_at(bad_value.forward)
+
+
 def _closing(
     bad_value: core.BadValue, wording: Wording, origin: _origin.Origin | None, late: bool
 ) -> list[layout.Part]:
@@ -64,9 +73,12 @@ def _closing(
         outcome = "The bad values were replaced in a copy, so results made from it are wrong."
     if aftermath := _WEIGHTS_CHANGED if has_changed_weights(bad_value) else wording.aftermath:
         outcome = f"{outcome or ''} {aftermath}".lstrip()
+    parts: list[layout.Part] = [where]
     if where and origin:
-        return [f"{where} It was made at:", call_sites.call_site(origin), outcome]
-    return [where, outcome]
+        parts = [f"{where} It was made at:", call_sites.call_site(origin)]
+    if forward := _forward_line(bad_value):
+        parts += ["It belongs to the backward pass of:", call_sites.call_site(forward)]
+    return [*parts, outcome]
 
 
 def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
@@ -87,7 +99,7 @@ def to_error(bad_value: core.BadValue, *, late: bool) -> CheckError:
     )
     return CheckError(
         text,
-        origin=origin,
+        origin=origin or _forward_line(bad_value),  # autograd's threads have no frames
         value=bad_value.value,
         index=index,
         count=bad_value.bad_count * passed.repeats,

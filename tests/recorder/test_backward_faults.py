@@ -1,6 +1,7 @@
 """A fault in the backward pass names its forward line."""
 
 import ctypes
+import functools
 import os
 import pickle
 import signal
@@ -10,7 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import cudadbg
-from support import SIMULATED, faults, forks, jobs
+from support import SIMULATED, faults, forks, jobs, versions
 from support.graphs import captured, fault_after, texts
 from support.recording import fault_in, lines, ones
 
@@ -63,6 +64,21 @@ def test_a_forward_pass_from_before_watch_has_no_line():
     fault = fault_after(lambda: loss.backward())
     assert "loss.backward()" in fault.origin.frame.source
     assert fault.sources == () and "belongs" not in str(fault)
+
+
+@shares_the_process
+@pytest.mark.parametrize("recomputes", [False, True])
+@versions.needs_guards
+def test_a_guard_that_stops_the_fault_names_the_forward_line_too(recomputes):
+    cudadbg.watch()
+    loss = spoilt_loss(
+        functools.partial(checkpoint, model, use_reentrant=False) if recomputes else model
+    )
+    with pytest.raises(cudadbg.CheckError) as caught:
+        loss.backward()
+    named = str(caught.value).partition("It belongs to the backward pass of:")[2]
+    assert (GUILTY in named) if not recomputes else not named
+    assert caught.value.origin.frame.source == GUILTY
 
 
 def fault_at_launch(step, number):

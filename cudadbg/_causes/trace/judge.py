@@ -49,7 +49,9 @@ def _report(mark: flow.Mark) -> None:
     where = (operand.device, False, spec, stack, op.thread, order)
     count = operand.nans or operand.plus_infs + operand.minus_infs
     what = (operand.dtype, operand.shape, operand.first, count, operand.nans)
-    core.failed.append(core.BadValue((*where, *what, message.value_of(operand), None, None, None)))
+    core.failed.append(
+        core.BadValue((*where, *what, message.value_of(operand), None, None, None, ()))
+    )
     core.ask_for_judge()
     _state.told_early = 0
 
