@@ -1,6 +1,7 @@
 """trace_nan=True names the op that made a NaN, and is silent about those that do no harm."""
 
 import contextlib
+import gc
 import io
 import math
 import sys
@@ -45,8 +46,15 @@ def headline(error):
 
 def dirty_memory():
     """Leaves NaN in the blocks that the allocator will give out next."""
+    gc.disable()  # a collection would free other blocks, which may be given out first
     blocks = [torch.full((128,), math.nan, device="cuda") for _ in range(64)]
     del blocks
+
+
+@pytest.fixture(autouse=True)
+def _collector_on_again():
+    yield
+    gc.enable()
 
 
 @pytest.mark.sanitized
