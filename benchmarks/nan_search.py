@@ -39,11 +39,10 @@ def measure(seconds: float = 6.0) -> Iterator[Figure]:
     def step() -> None:
         cudadbg.check_finite(model(x).sum())
 
+    samplers = _time_of_a_step(step, searches=True), _time_of_a_step(step, searches=False)
+    # The best of a long run is one in which the search has been rationed.
+    runs = ("A step that fails on NaN", seconds, None), ("The same, after a while", 10 * seconds, 2)
     with cudadbg.watch(checks=False):
-        searched, plain = best_samples(
-            _time_of_a_step(step, searches=True),
-            _time_of_a_step(step, searches=False),
-            seconds=seconds,
-            rounds=3,
-        )
-    yield Figure("A step that always fails on NaN", searched, "with no search", plain, at_most=2)
+        for name, duration, target in runs:
+            searched, plain = best_samples(*samplers, seconds=duration, rounds=3)
+            yield Figure(name, searched, "with no search", plain, at_most=target)

@@ -87,7 +87,7 @@ static PyObject *read_elements(Sketcher *sketcher, const View *view)
 }
 
 /* Adds up each block, and mixes the sums, so that it runs at the speed of memory. */
-static u64 checksum(const char *bytes, u64 size)
+__attribute__((always_inline)) static inline u64 checksum(const char *bytes, u64 size)
 {
     enum { WORDS = 64 };
     const u64 odd = 0x9E3779B97F4A7C15ULL;
@@ -106,6 +106,13 @@ static u64 checksum(const char *bytes, u64 size)
     return mixed;
 }
 
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static u64 checksum_with_avx2(const char *bytes, u64 size)
+{
+    return checksum(bytes, size);
+}
+#endif
+
 static bool is_colour_image(const View *view)
 {
     int rank = view->rank;
@@ -121,7 +128,12 @@ static PyObject *checksum_of(const Sketcher *sketcher, const View *view, PyObjec
     if (!kept || !PyBytes_Check(kept) || (u64)PyBytes_GET_SIZE(kept) == size ||
         !is_row_major(view) || !(may_be_labels || sketcher->sums_all))
         Py_RETURN_NONE;
-    return PyLong_FromUnsignedLongLong(checksum((const char *)(uintptr_t)view->data, size));
+    const char *bytes = (const char *)(uintptr_t)view->data;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return PyLong_FromUnsignedLongLong(checksum_with_avx2(bytes, size));
+#endif
+    return PyLong_FromUnsignedLongLong(checksum(bytes, size));
 }
 
 /* Makes each name once. They are literals, so an address stands for its text. */

@@ -25,7 +25,7 @@ _PACKAGE = __name__.partition(".")[0] + "."
 # For one batch's samples, which may have to cross from a worker.
 _LIMITS_FOR_SAMPLES = (32 << 10, 1 << 10, 1 << 20, False, False)
 _IN_ORDER, _UNSEEN = (history.IN_ORDER, 0), (None, 0)
-_MOST_UNFILED, _MOST_BYTES_UNFILED = 32, 128 << 10
+_MOST_UNFILED, _LARGE = 32, 128 << 10  # batches, and the bytes of one that is filed at once
 
 
 def _export(tensor: torch.Tensor) -> object:
@@ -101,6 +101,13 @@ class _Followed:
         self.keys: object = None  # of the batch that is being given
         self.samples = _IN_ORDER if _keeps_the_order(internals.collate_of(iterator)) else _UNSEEN
 
+    def keys_of(self, iterator: object, tasks: set[int]) -> object:
+        """Gives those of the one task that is no longer open. With in_order=False it may be any."""
+        if not self.has_tasks:
+            return self.keys
+        tasks -= internals.open_tasks(iterator).keys()
+        return self.drawn.pop(tasks.pop(), None) if len(tasks) == 1 else None
+
 
 def _follow(iterator: object) -> _Followed:
     followed: _Followed | None = iterator.__dict__.get(_FOLLOWED)
@@ -117,7 +124,9 @@ def _drawing(original: _Method) -> _Method:
             _leave_out_this_frame(error)
             raise
         if state.is_on:
-            followed = _follow(iterator)
+            followed = iterator.__dict__.get(_FOLLOWED)
+            if followed is None or followed.generation != state.generation:
+                followed = _follow(iterator)
             followed.keys = keys.copy() if type(keys) is list else _copy_of(keys)
             if followed.has_tasks:
                 followed.drawn[internals.next_task(iterator)] = followed.keys
@@ -137,6 +146,9 @@ def _copy_of(keys: Any) -> object:
 
 
 def _giving(original: _Method, *, has_workers: bool) -> _Method:
+    """Makes the wrapper that sketches each batch. It calls little, as a batch may be quick."""
+    sketch, latest_order, batches_given = core.sketch, core.latest_order, internals.batches_given
+
     def give(iterator: Any) -> object:
         tasks = set(internals.open_tasks(iterator)) if has_workers else None
         try:
@@ -145,7 +157,24 @@ def _giving(original: _Method, *, has_workers: bool) -> _Method:
             _note_error(iterator, error)
             _leave_out_this_frame(error)
             raise
-        return _note(iterator, batch, tasks)
+        samples = None
+        if type(batch) is _Witnessed:
+            samples, batch = batch.samples, batch.batch
+        if not state.is_on:
+            return batch
+        try:
+            followed = iterator.__dict__.get(_FOLLOWED)
+            if followed is None or followed.generation != state.generation:
+                followed = _follow(iterator)
+            trail, number = followed.trail, batches_given(iterator)
+            keys = followed.keys if tasks is None else followed.keys_of(iterator, tasks)
+            kept, samples = sketch(batch, trail.limits), samples or followed.samples
+            inbox.append((trail, number, keys, kept, samples, latest_order(), get_ident()))
+            if number < 2 or len(inbox) >= _MOST_UNFILED or kept[1] + samples[1] > _LARGE:
+                history.file_inbox()
+        except Exception as trouble:
+            _give_up(trouble)
+        return batch
 
     internals.never_trace(give, nor_its_callees=False)
     return give
@@ -158,33 +187,11 @@ def _note_error(iterator: object, error: Exception) -> None:
         trail.ended_at = core.latest_order() if trail.ended_at is None else trail.ended_at
 
 
-def _note(iterator: object, batch: Any, tasks: set[int] | None) -> object:
-    """Keeps a sketch of the batch, and unwraps it. `tasks` are those that were open before."""
-    samples = None
-    if type(batch) is _Witnessed:
-        batch, samples = batch.batch, batch.samples
-    if not state.is_on:
-        return batch
-    try:
-        followed = _follow(iterator)
-        trail, keys, number = followed.trail, followed.keys, internals.batches_given(iterator)
-        if tasks is not None and followed.has_tasks:
-            tasks -= internals.open_tasks(iterator).keys()  # with in_order=False, it may be any
-            keys = followed.drawn.pop(tasks.pop(), None) if len(tasks) == 1 else None
-        sketch, samples = core.sketch(batch, trail.limits), samples or followed.samples
-        inbox.append((trail, number, keys, sketch, samples, core.latest_order(), get_ident()))
-        if (
-            number < 2
-            or len(inbox) >= _MOST_UNFILED
-            or sketch[1] + samples[1] > _MOST_BYTES_UNFILED
-        ):
-            history.file_inbox()
-    except Exception as trouble:
-        if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
-            raise
-        history.forget()  # or an older batch would be taken for this one
-        notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
-    return batch
+def _give_up(trouble: Exception) -> None:
+    if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+        raise trouble
+    history.forget()  # or an older batch would be taken for this one
+    notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
 
 
 def _set_collate() -> None:
@@ -196,7 +203,14 @@ def _unset_collate() -> None:
 
 
 internals.never_trace(_Witness.__call__, nor_its_callees=False)
-for _function in (_note, _note_error, _follow, _copy_of, _export, _CollateSetter.__set__):
+for _function in (
+    history.file_inbox,
+    _note_error,
+    _follow,
+    _copy_of,
+    _export,
+    _CollateSetter.__set__,
+):
     internals.never_trace(_function)
 
 
