@@ -1,6 +1,7 @@
 #include "arrays/array.h"
 #include "arrays/download.h"
 #include "arrays/sketch.h"
+#include "checks/batch_log.h"
 #include "checks/check.h"
 #include "checks/simd.h"
 #include "checks/slots.h"
@@ -75,7 +76,7 @@ PyMODINIT_FUNC PyInit__core(void)
         (add_functions(module) < 0 || errors_init(module) < 0 || stacks_init(module) < 0 ||
          queries_init(module) < 0 || array_init(module) < 0 || sketch_init(module) < 0 ||
          recorder_init(module) < 0 || graph_operands_init(module) < 0 || check_init(module) < 0 ||
-         guard_kernel_init(module) < 0 || trace_init(module) < 0))
+         batch_log_init(module) < 0 || guard_kernel_init(module) < 0 || trace_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -23,6 +23,7 @@ CONDITION_ALL: Final[int]
 CONDITION_ANY: Final[int]
 CONDITION_IS: Final[int]
 CONDITION_NOT: Final[int]
+KEYS_ATTRIBUTE: Final[str]
 KIND_BOOL: Final[int]
 KIND_SIGNED: Final[int]
 KIND_UNSIGNED: Final[int]
@@ -33,6 +34,7 @@ MAX_RANK: Final[int]
 NOWHERE: Final[int]
 ON_HOST: Final[int]
 QUEUED: Final[int]
+SHORTCUT_ATTRIBUTE: Final[str]
 SKETCH_PROBES: Final[int]
 
 failed: Final[list[BadValue]]
@@ -68,6 +70,12 @@ class GuardKernel:
     def __new__(cls, *description: object) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def stand_on(self, original: Callable[..., object], /) -> None: ...
+
+@final
+class LoaderMethod:
+    def __new__(cls, *parts: object) -> Self: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
 
 @type_check_only
 class _Record(structseq[Any], tuple[Any, ...]):

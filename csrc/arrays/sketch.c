@@ -336,6 +336,25 @@ static PyObject *link_sketches(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+PyObject *sketch_make(PyObject *value, PyObject *limits, i64 *size)
+{
+    enum { SIZES = 3 };
+    if (!tensor_type || !PyTuple_Check(limits) || PyTuple_GET_SIZE(limits) != SIZES + 2)
+        return PyErr_Format(PyExc_TypeError, "sketch needs link_sketches() and limits");
+    Sketcher sketcher = {.sums_all = PyTuple_GET_ITEM(limits, SIZES) == Py_True,
+                         .refers_to_gpu = PyTuple_GET_ITEM(limits, SIZES + 1) == Py_True,
+                         .rows = -1};
+    i64 *sizes[SIZES] = {&sketcher.largest_integers, &sketcher.largest_floats, &sketcher.room};
+    for (int i = 0; i < SIZES; i++) {
+        *sizes[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(limits, i));
+        if (*sizes[i] < 0)
+            return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "a limit is negative");
+    }
+    PyObject *parts = sketch_of(&sketcher, value, 0);
+    *size = sketcher.copied + sketcher.of_parts;
+    return parts ? Py_BuildValue("(NLL)", parts, *size, sketcher.rows) : NULL;
+}
+
 /* sketch(value, (largest_integers, largest_floats, room, sums_all, refers_to_gpu))
  *     -> (sketch, bytes, rows)
  *
@@ -344,22 +363,9 @@ static PyObject *link_sketches(PyObject *Py_UNUSED(module), PyObject *args)
  * tensor. What is left out is `...`. */
 static PyObject *sketch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    enum { SIZES = 3 };
-    if (!tensor_type || count != 2 || !PyTuple_Check(args[1]) ||
-        PyTuple_GET_SIZE(args[1]) != SIZES + 2)
-        return PyErr_Format(PyExc_TypeError, "sketch needs link_sketches(), a value and limits");
-    Sketcher sketcher = {.sums_all = PyTuple_GET_ITEM(args[1], SIZES) == Py_True,
-                         .refers_to_gpu = PyTuple_GET_ITEM(args[1], SIZES + 1) == Py_True,
-                         .rows = -1};
-    i64 *sizes[SIZES] = {&sketcher.largest_integers, &sketcher.largest_floats, &sketcher.room};
-    for (int i = 0; i < SIZES; i++) {
-        *sizes[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(args[1], i));
-        if (*sizes[i] < 0)
-            return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "a limit is negative");
-    }
-    PyObject *parts = sketch_of(&sketcher, args[0], 0);
-    return parts ? Py_BuildValue("(NLL)", parts, sketcher.copied + sketcher.of_parts, sketcher.rows)
-                 : NULL;
+    i64 size = 0;
+    return count == 2 ? sketch_make(args[0], args[1], &size)
+                      : PyErr_Format(PyExc_TypeError, "sketch takes a value and limits");
 }
 
 int sketch_init(PyObject *module)

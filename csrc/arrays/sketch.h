@@ -6,6 +6,9 @@
 
 int sketch_init(PyObject *module);
 
+/* Does what _core.sketch does, and gives the bytes in `size` too. */
+PyObject *sketch_make(PyObject *value, PyObject *limits, i64 *size);
+
 extern PyMethodDef sketch_methods[];
 
 #endif

@@ -49,7 +49,7 @@ class Patch:
         self._put(lambda found, is_method: _wrapped(wrapper, found, is_method=is_method), owner)
 
     def replace(self, make: Callable[[Any], Callable[..., object]]) -> None:
-        """Replaces the target by the function make(original), which saves a call on a hot path."""
+        """Replaces the target by make(original), which saves a call on a hot path."""
         self._put(lambda found, _: functools.update_wrapper(make(found), found), None)
 
     def _put(self, make: Callable[[Any, bool], object], owner: object) -> None:

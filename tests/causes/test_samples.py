@@ -580,3 +580,16 @@ def test_a_loop_that_is_run_again_after_its_error_names_only_its_own_batch():
     loader = DataLoader(torch.arange(12) // 4, 4)
     assert failure(loader, lambda labels: three_checks(labels, 3)).batch == (8, 9, 10, 11)
     assert failure(loader, lambda labels: three_checks(labels, 1)).batch == (0, 1, 2, 3)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("bad", [1, 64, 66, 68, 199])
+def test_a_sampler_may_use_its_list_again_for_any_number_of_batches(bad):
+    def sampler():
+        keys = []
+        for start in range(0, 200, 2):
+            keys[:] = start + 1, start
+            yield keys
+
+    error = failure(DataLoader(labelled(200, bad), batch_sampler=sampler()))
+    assert error.samples == (bad,) and f"in batch {bad // 2}." in str(error)

@@ -49,14 +49,15 @@ class Trail:
         self.longest_gap = 0
         self.order, self.started_at = -1, core.latest_order()
         self.ended_at: int | None = None
-        self.set_limits()
+        # None stops the core from logging its batches.
+        self.limits: tuple[int, int, int, bool, bool] | None = None
 
-    def set_limits(self) -> None:
-        """Sets how much of a batch is copied."""
+    def new_limits(self) -> tuple[int, int, int, bool, bool]:
+        """Gives how much of a batch is copied."""
         floats = _FOR_A_RESCUE if state.rescues else _SMALL
         integers = max(floats, _WHILE_DEFERRING if _is_late() else 0)
         room = max(MOST_BYTES // (self.ahead + 4), _WHILE_DEFERRING)
-        self.limits = integers, floats, room, state.rescues, True
+        return integers, floats, room, state.rescues, True
 
     def positions(self, number: int, keys: object, rows: int) -> range | int | None:
         """Numbers a stream's samples. None: the stream began before it was followed."""
@@ -97,7 +98,7 @@ class _State(lifecycle.State):
 state = _State()
 trails: list[Trail] = []  # the one that gave a batch last is last
 # The batches that are not yet in their trails. Filing many at once costs less than one at a time.
-inbox: collections.deque[tuple[Any, ...]] = collections.deque()
+inbox: list[tuple[Any, ...]] = []
 # For a rescue: each error's batches, and whether the bad value was found in them.
 failed_on: MutableMapping[BaseException, tuple[list[Batch], bool]] = weakref.WeakKeyDictionary()
 
@@ -106,6 +107,7 @@ def forget() -> None:
     with state.lock:
         for trail in trails:
             trail.batches.clear()
+            trail.limits = None
         trails.clear()
         inbox.clear()
         state.size, state.latest = 0, None
@@ -117,11 +119,11 @@ lifecycle.in_forked_child.append(forget)
 
 def file_inbox() -> None:
     with state.lock:
+        if not state.is_on:
+            inbox.clear()  # another thread may have logged a batch as the last stop came
         is_late, main = _is_late(), threading.main_thread().ident
         while inbox:
-            trail, number, keys, (sketch, size, rows), (samples, more), order, thread = (
-                inbox.popleft()
-            )
+            trail, number, keys, (sketch, size, rows), (samples, more), order, thread = inbox.pop(0)
             size += (
                 more
                 + _BYTES_PER_BATCH
@@ -141,8 +143,8 @@ def file_inbox() -> None:
                 _drop_oldest(trail)
         while state.size > MOST_BYTES:
             _drop_oldest(max(trails, key=lambda each: each.size * (1 + (not each.iterator()))))
-        for trail in trails[-2:]:
-            trail.set_limits()
+        for trail in trails:
+            trail.limits = trail.new_limits()
 
 
 def _is_late() -> bool:
@@ -161,5 +163,6 @@ def _put_last(trail: Trail) -> None:
     if len(trails) > _MOST_TRAILS:
         dropped = next((each for each in trails if not each.iterator()), trails[0])
         trails.remove(dropped)
+        dropped.limits = None
         while dropped.batches:
             _drop_oldest(dropped)

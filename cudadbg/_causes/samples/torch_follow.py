@@ -1,10 +1,9 @@
 """Standing in a DataLoader's iterators, to learn each batch and the indices that it was made of."""
 
 import collections
-import functools
 import os
+import threading
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any
 
 import torch
@@ -18,14 +17,11 @@ from ..._torch.internals import private
 from . import history
 from .history import Trail, inbox, state
 
-_Method = Callable[[Any], Any]
-
 _FOLLOWED = "_cudadbg_followed"
 _PACKAGE = __name__.partition(".")[0] + "."
 # For one batch's samples, which may have to cross from a worker.
 _LIMITS_FOR_SAMPLES = (32 << 10, 1 << 10, 1 << 20, False, False)
 _IN_ORDER, _UNSEEN = (history.IN_ORDER, 0), (None, 0)
-_MOST_UNFILED, _LARGE = 32, 128 << 10  # batches, and the bytes of one that is filed at once
 
 
 def _export(tensor: torch.Tensor) -> object:
@@ -98,42 +94,22 @@ class _Followed:
         # A stream's tasks are all alike.
         self.has_tasks = isinstance(iterator, private.workers_iterator) and not self.trail.is_stream
         self.drawn: dict[int, object] = {}  # by task
-        self.keys: object = None  # of the batch that is being given
         self.samples = _IN_ORDER if _keeps_the_order(internals.collate_of(iterator)) else _UNSEEN
-
-    def keys_of(self, iterator: object, tasks: set[int]) -> object:
-        """Gives those of the one task that is no longer open. With in_order=False it may be any."""
-        if not self.has_tasks:
-            return self.keys
-        tasks -= internals.open_tasks(iterator).keys()
-        return self.drawn.pop(tasks.pop(), None) if len(tasks) == 1 else None
 
 
 def _follow(iterator: object) -> _Followed:
-    followed: _Followed | None = iterator.__dict__.get(_FOLLOWED)
+    followed: _Followed | None = vars(iterator).get(_FOLLOWED)
     if followed is None or followed.generation != state.generation:
         followed = vars(iterator)[_FOLLOWED] = _Followed(iterator)
     return followed
 
 
-def _drawing(original: _Method) -> _Method:
-    def draw(iterator: Any) -> object:
-        try:
-            keys = original(iterator)
-        except Exception as error:
-            _leave_out_this_frame(error)
-            raise
-        if state.is_on:
-            followed = iterator.__dict__.get(_FOLLOWED)
-            if followed is None or followed.generation != state.generation:
-                followed = _follow(iterator)
-            followed.keys = keys.copy() if type(keys) is list else _copy_of(keys)
-            if followed.has_tasks:
-                followed.drawn[internals.next_task(iterator)] = followed.keys
-        return keys
-
-    internals.never_trace(draw, nor_its_callees=False)
-    return draw
+def _note_keys(iterator: object, keys: object) -> object:
+    if state.is_on:
+        copy = vars(iterator)[core.KEYS_ATTRIBUTE] = _copy_of(keys)
+        if (followed := _follow(iterator)).has_tasks:
+            followed.drawn[internals.next_task(iterator)] = copy
+    return keys
 
 
 def _copy_of(keys: Any) -> object:
@@ -145,53 +121,54 @@ def _copy_of(keys: Any) -> object:
     return keys.tolist() if type(keys).__module__ == "numpy" else keys
 
 
-def _giving(original: _Method, *, has_workers: bool) -> _Method:
-    """Makes the wrapper that sketches each batch. It calls little, as a batch may be quick."""
-    sketch, latest_order, batches_given = core.sketch, core.latest_order, internals.batches_given
-
-    def give(iterator: Any) -> object:
-        tasks = set(internals.open_tasks(iterator)) if has_workers else None
-        try:
-            batch = original(iterator)
-        except Exception as error:
-            _note_error(iterator, error)
-            _leave_out_this_frame(error)
-            raise
-        samples = None
-        if type(batch) is _Witnessed:
-            samples, batch = batch.samples, batch.batch
-        if not state.is_on:
-            return batch
-        try:
-            followed = iterator.__dict__.get(_FOLLOWED)
-            if followed is None or followed.generation != state.generation:
-                followed = _follow(iterator)
-            trail, number = followed.trail, batches_given(iterator)
-            keys = followed.keys if tasks is None else followed.keys_of(iterator, tasks)
-            kept, samples = sketch(batch, trail.limits), samples or followed.samples
-            inbox.append((trail, number, keys, kept, samples, latest_order(), get_ident()))
-            if number < 2 or len(inbox) >= _MOST_UNFILED or kept[1] + samples[1] > _LARGE:
-                history.file_inbox()
-        except Exception as trouble:
-            _give_up(trouble)
+def _note_batch(iterator: object, batch: Any, tasks: set[int] | None = None) -> object:
+    """Keeps a sketch of the batch, and unwraps it. `tasks` are those that were open before."""
+    samples = None
+    if type(batch) is _Witnessed:
+        samples, batch = batch.samples, batch.batch
+    if not state.is_on:
         return batch
+    try:
+        followed, keys = _follow(iterator), vars(iterator).get(core.KEYS_ATTRIBUTE)
+        if tasks is not None and followed.has_tasks:
+            tasks -= internals.open_tasks(iterator).keys()  # with in_order=False, it may be any
+            keys = followed.drawn.pop(tasks.pop(), None) if len(tasks) == 1 else None
+        trail, number = followed.trail, internals.batches_given(iterator)
+        sketches = core.sketch(batch, trail.new_limits()), samples or followed.samples
+        inbox.append((trail, number, keys, *sketches, core.latest_order(), threading.get_ident()))
+        history.file_inbox()
+        if tasks is None and samples is None:  # the core can log the next ones itself
+            shortcut = inbox, trail, followed.samples, internals.batches_given
+            vars(iterator)[core.SHORTCUT_ATTRIBUTE] = shortcut
+    except Exception as trouble:
+        if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
+            raise
+        history.forget()  # or an older batch would be taken for this one
+        notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
+    return batch
 
-    internals.never_trace(give, nor_its_callees=False)
-    return give
 
-
-def _note_error(iterator: object, error: Exception) -> None:
-    if state.is_on and isinstance(error, StopIteration):
+def _note_end(iterator: object) -> None:
+    if state.is_on:
         history.file_inbox()
         trail = _follow(iterator).trail
         trail.ended_at = core.latest_order() if trail.ended_at is None else trail.ended_at
 
 
-def _give_up(trouble: Exception) -> None:
-    if os.environ.get("CUDADBG_BUGS_ARE_FATAL"):
-        raise trouble
-    history.forget()  # or an older batch would be taken for this one
-    notices.say_once(f"a batch could not be followed ({trouble!r:.200}).")
+def _giving_from_workers(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def give(iterator: Any) -> object:
+        tasks = set(internals.open_tasks(iterator))
+        try:
+            batch = original(iterator)
+        except Exception as error:
+            if isinstance(error, StopIteration):
+                _note_end(iterator)
+            _leave_out_this_frame(error)
+            raise
+        return _note_batch(iterator, batch, tasks)
+
+    internals.never_trace(give, nor_its_callees=False)
+    return give
 
 
 def _set_collate() -> None:
@@ -203,21 +180,14 @@ def _unset_collate() -> None:
 
 
 internals.never_trace(_Witness.__call__, nor_its_callees=False)
-for _function in (
-    history.file_inbox,
-    _note_error,
-    _follow,
-    _copy_of,
-    _export,
-    _CollateSetter.__set__,
-):
+for _function in (_note_keys, _note_batch, _note_end, _export, _CollateSetter.__set__):
     internals.never_trace(_function)
 
 
 def install() -> None:
-    patches.NEXT_DATA.replace(functools.partial(_giving, has_workers=False))
-    patches.NEXT_DATA_OF_WORKERS.replace(functools.partial(_giving, has_workers=True))
-    patches.NEXT_INDEX.replace(_drawing)
+    patches.NEXT_DATA.replace(lambda found: core.LoaderMethod(found, _note_batch, _note_end))
+    patches.NEXT_DATA_OF_WORKERS.replace(_giving_from_workers)
+    patches.NEXT_INDEX.replace(lambda found: core.LoaderMethod(found, _note_keys, None))
     # Only those two unwrap what a witness gives.
     if patches.NEXT_DATA.remove and patches.NEXT_DATA_OF_WORKERS.remove:
         patches.COLLATE.install(_set_collate, _unset_collate)
