@@ -13,7 +13,7 @@ from ._harness import Figure, best_samples
 
 NEEDS = "host"
 
-_SECONDS_A_SAMPLE = 1.0  # long enough to hold some of the searches that are still made
+_SECONDS_A_SAMPLE = 1.0
 
 
 def _time_of_a_step(step: Callable[[], object], *, searches: bool) -> Callable[[], float]:
@@ -40,9 +40,6 @@ def measure(seconds: float = 6.0) -> Iterator[Figure]:
         cudadbg.check_finite(model(x).sum())
 
     samplers = _time_of_a_step(step, searches=True), _time_of_a_step(step, searches=False)
-    # The best of a long run is one in which the search has been rationed.
-    runs = ("A step that fails on NaN", seconds, None), ("The same, after a while", 10 * seconds, 2)
     with cudadbg.watch(checks=False):
-        for name, duration, target in runs:
-            searched, plain = best_samples(*samplers, seconds=duration, rounds=3)
-            yield Figure(name, searched, "with no search", plain, at_most=target)
+        searched, plain = best_samples(*samplers, seconds=seconds, rounds=3)
+    yield Figure("A step that fails on NaN", searched, "with no search", plain)

@@ -555,6 +555,7 @@ def test_unwatch_stops_the_trace_and_loses_no_failure():
     assert not hasattr(torch.amp.GradScaler.scale, "__wrapped__")
 
 
+@pytest.mark.child
 def test_a_cell_shows_the_nan_that_it_displays():
     shell = pytest.importorskip("IPython").InteractiveShell.instance()
     shell.user_ns.update(cudadbg=cudadbg, x=gpu(-1.0, 1.0))

@@ -11,7 +11,12 @@ from support import ROOT, faults
 
 CHECKS, SMALL = _core.ptx()
 CHECK_BODIES = [body for body in CHECKS.split(".entry ") if body.startswith("cudadbg_check")]
-PARAMETERS = {"check": "CheckLaunch", "spin": "SpinLaunch", "mark": "MarkLaunch"}
+PARAMETERS = {
+    "check": "CheckLaunch",
+    "spin": "SpinLaunch",
+    "mark": "MarkLaunch",
+    "survey": "SurveyLaunch",
+}
 
 
 @pytest.mark.parametrize("ptx", [CHECKS, SMALL], ids=["checks", "small"])
@@ -26,7 +31,7 @@ def test_old_drivers_and_gpus_can_load_it(ptx):
 
 @pytest.mark.parametrize("gpu", ["sm_75", "sm_90", "sm_120"])
 def test_it_assembles_without_spills(gpu, tmp_path):
-    for ptx, kernels in ((CHECKS, 6), (SMALL, 2)):
+    for ptx, kernels in ((CHECKS, 7), (SMALL, 2)):
         (tmp_path / "k.ptx").write_text(ptx)
         command = [faults.tool("ptxas"), "-v", f"-arch={gpu}", "k.ptx", "-o", "k.cubin"]
         report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
@@ -61,7 +66,10 @@ def test_parameter_layout_matches_the_c_code(tmp_path):
     header = re.sub(
         r"/\*.*?\*/",
         "",
-        "".join((ROOT / "csrc/kernels" / name).read_text() for name in ("rule.h", "parameters.h")),
+        "".join(
+            (ROOT / "csrc/kernels" / name).read_text()
+            for name in ("rule.h", "parameters.h", "survey.h")
+        ),
         flags=re.S,
     )
     facts = []
@@ -70,7 +78,7 @@ def test_parameter_layout_matches_the_c_code(tmp_path):
         facts += [f"offsetof({struct}, {f})" for f in re.findall(r"(\w+)(?:\[\w+\])?[,;]", body)]
     assert "offsetof(CheckLaunch, layout)" in facts and "offsetof(Verdict, done)" in facts
     prints = "".join(f'printf("%zu\\n", {fact});' for fact in facts)
-    includes = '#include <stddef.h>\n#include <stdio.h>\n#include "parameters.h"\n'
+    includes = '#include <stddef.h>\n#include <stdio.h>\n#include "survey.h"\n'
     (tmp_path / "host.c").write_text(f"{includes}int main(void) {{ {prints} }}")
     subprocess.run(
         ["cc", f"-I{ROOT}/csrc/kernels", "host.c", "-o", "host"], cwd=tmp_path, check=True
@@ -84,7 +92,7 @@ def test_parameter_layout_matches_the_c_code(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True)
 
     entries = re.findall(r"\.entry cudadbg_([a-z]+)\w*\(([^)]*)\)", CHECKS + SMALL)
-    assert len(entries) == 8
+    assert len(entries) == 9
     for kernel, parameters in entries:
         declared = re.fullmatch(r"\s*\.param \.align (\d+) \.b8 \w+\[(\d+)\]\s*", parameters)
         struct = PARAMETERS[kernel]

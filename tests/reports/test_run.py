@@ -48,7 +48,9 @@ def test_a_traceback_is_unchanged_and_the_error_is_reported(tmp_path):
 def test_there_is_an_option_for_each_setting(tmp_path):
     parameters = inspect.signature(cudadbg.watch).parameters
     flipped = {name: not p.default for name, p in parameters.items() if name != "report_dir"}
-    flags = [f"--{'' if value else 'no-'}{name}" for name, value in flipped.items()]
+    flags = [
+        f"--{'' if value else 'no-'}{name}".replace("_", "-") for name, value in flipped.items()
+    ]
     shown = jobs.run(tmp_path, SHOW_WATCH, flags=[*flags, "--report-dir", "here"]).stdout
     for name, value in {**flipped, "report_dir": str(tmp_path / "here")}.items():
         assert f"{name}={value!r}" in shown

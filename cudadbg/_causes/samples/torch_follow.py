@@ -70,7 +70,7 @@ class _CollateSetter:
         # A subclass may take its batches by a way on which nothing would unwrap them.
         is_pytorchs = type(iterator) in (private.plain_iterator, private.workers_iterator)
         is_needed = state.is_on and is_pytorchs and not _keeps_the_order(collate)
-        is_a_scan = type(collate).__module__.startswith(_PACKAGE)
+        is_a_scan = str(type(collate).__module__).startswith(_PACKAGE)
         if is_needed and internals.makes_batches(iterator) and not is_a_scan:
             collate = _Witness(collate)
         vars(iterator)[internals.COLLATE_ATTRIBUTE] = collate
