@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable
 
+from ..._bad_values import message
 from ..._errors import latest, raising, types
 from ..._errors.types import CheckError
 from ..._process import cells, lifecycle, notices, patches
@@ -49,7 +50,7 @@ def _rescue(ending: BaseException, stem: str, was_shown: bool) -> bool:
         parts = torch_rescue.save(error, ending, stem)
     except (Exception, KeyboardInterrupt) as trouble:
         parts = [f"The run could not be saved ({trouble!r:.200})."]
-    types.set_message(error, types.message_of(error).plus(*parts))
+    message.extend(error, *parts)
     if was_shown:
         notices.say("cudadbg: " + "\n".join(map(layout.part_as_text, parts)))
     return True

@@ -92,7 +92,6 @@ class _State(lifecycle.State):
     is_on = defers = rescues = False
     generation = 0  # an iterator from before the last stop has missed some batches
     size = 0
-    latest: Trail | None = None
 
 
 state = _State()
@@ -110,7 +109,7 @@ def forget() -> None:
             trail.limits = None
         trails.clear()
         inbox.clear()
-        state.size, state.latest = 0, None
+        state.size = 0
         state.generation += 1
 
 
@@ -135,7 +134,7 @@ def file_inbox() -> None:
                 )
             trail.append(Batch(trail, number, keys, sketch, samples, order, thread, size))
             state.size += size
-            if state.latest is not trail:
+            if not trails or trails[-1] is not trail:
                 _put_last(trail)
             # A thread of the program's may run any distance ahead.
             most = _MOST_BATCHES if is_late or thread != main else trail.ahead + _SPARE_BATCHES
@@ -158,7 +157,6 @@ def _drop_oldest(trail: Trail) -> None:
 
 
 def _put_last(trail: Trail) -> None:
-    state.latest = trail
     trails[:] = [*(each for each in trails if each is not trail), trail]
     if len(trails) > _MOST_TRAILS:
         dropped = next((each for each in trails if not each.iterator()), trails[0])
